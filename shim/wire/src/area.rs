@@ -1,0 +1,229 @@
+//! The layout of the shared memory, and how the tracer makes it and the job finds it.
+
+use crate::record::Slot;
+use std::cell::UnsafeCell;
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+/// A thread starts in a small ring and moves to a large one once it proves busy, so that thousands of
+/// quiet threads cost little.
+pub(crate) const SMALL_RINGS: Range<usize> = 0..4096;
+pub(crate) const LARGE_RINGS: Range<usize> = SMALL_RINGS.end..SMALL_RINGS.end + 96;
+pub(crate) const RINGS: usize = LARGE_RINGS.end;
+const SMALL_SLOTS: usize = 1 << 10;
+const LARGE_SLOTS: usize = 1 << 17;
+
+const SLOTS_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
+const TOTAL_SLOTS: usize = SMALL_RINGS.end * SMALL_SLOTS + (RINGS - SMALL_RINGS.end) * LARGE_SLOTS;
+const AREA_BYTES: usize = SLOTS_OFFSET + TOTAL_SLOTS * size_of::<Slot>();
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum GpuTiming {
+    /// CUPTI where it works, else events.
+    #[default]
+    Auto,
+    Cupti,
+    Events,
+    Off,
+}
+
+/// What the tracer asks of the shim for the whole job.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub struct Settings {
+    pub gpu_timing: GpuTiming,
+    /// Whether launches are tied to their Python call sites.
+    pub call_sites: bool,
+}
+
+#[repr(C)]
+pub(crate) struct Header {
+    gpu_timing: AtomicU32,
+    call_sites: AtomicU32,
+    recording: AtomicU32,
+    tracer: Liveness,
+    pub shared: Counters,
+    pub rings: [RingHeader; RINGS],
+}
+
+/// Kept off the cache line that every hook reads.
+#[repr(C, align(64))]
+pub(crate) struct Counters {
+    pub last_id: AtomicU32,
+    /// Records dropped because no ring was free.
+    pub homeless: AtomicU64,
+    /// A bit for each ring that is taken, so that neither side has to visit the others.
+    pub taken: [AtomicU64; RINGS.div_ceil(64)],
+}
+
+#[repr(C, align(64))]
+pub(crate) struct RingHeader {
+    pub head: AtomicU64,
+    /// Non-zero once the other fields are the present owner's.
+    pub ready: AtomicU32,
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    pub dropped: AtomicU64,
+    pub dropped_from: AtomicU64,
+    pub dropped_to: AtomicU64,
+    pub consumer: Consumer,
+}
+
+#[repr(C, align(64))]
+pub(crate) struct Consumer {
+    pub tail: AtomicU64,
+    pub owner: Liveness,
+}
+
+/// A robust mutex that a thread holds for as long as it lives. The kernel marks it when the thread exits,
+/// calls `exec` or is killed, in whatever pid namespace.
+#[repr(C)]
+pub(crate) struct Liveness(UnsafeCell<libc::pthread_mutex_t>);
+
+impl Liveness {
+    /// The caller must be the only one to use this until it returns.
+    pub fn hold(&self) {
+        // SAFETY: the mutex and the attributes are valid places, and nobody holds the mutex.
+        unsafe {
+            let mut attributes = std::mem::zeroed();
+            libc::pthread_mutexattr_init(&mut attributes);
+            libc::pthread_mutexattr_setpshared(&mut attributes, libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);
+            // Emulators lack robust lists; a plain mutex then says "alive" until it is released.
+            if libc::pthread_mutex_init(self.0.get(), &attributes) != 0 {
+                libc::pthread_mutex_init(self.0.get(), std::ptr::null());
+            }
+            libc::pthread_mutex_trylock(self.0.get());
+        }
+    }
+
+    /// Only the thread that holds it may call this.
+    pub fn release(&self) {
+        // SAFETY: `hold` initialised the mutex.
+        unsafe { libc::pthread_mutex_unlock(self.0.get()) };
+    }
+
+    pub fn is_held(&self) -> bool {
+        // SAFETY: glibc's mutex starts with its futex word, which is aligned and only changed atomically.
+        let word = unsafe { AtomicU32::from_ptr(self.0.get().cast()) };
+        word.load(Acquire) & libc::FUTEX_TID_MASK != 0
+    }
+}
+
+/// The mapping. It is never unmapped: threads write to it for as long as they live.
+#[derive(Clone, Copy)]
+pub struct Area(NonNull<Header>);
+
+// SAFETY: the header is all atomics and mutexes, and each ring's slots are handed over by its head and tail.
+unsafe impl Send for Area {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Area {}
+
+impl Area {
+    /// Makes an area that is [recording](Self::recording) for as long as the calling thread lives, and
+    /// gives its address.
+    ///
+    /// It is a memfd, so it takes nothing from `/dev/shm`, which loaders need, and leaves no file behind.
+    pub(crate) fn create(settings: Settings) -> io::Result<(Self, File, String)> {
+        let name = format!("stepscope-{}", crate::now());
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        let c_name = CString::new(name.as_str())?;
+        // SAFETY: the name is a C string.
+        let descriptor = unsafe { libc::memfd_create(c_name.as_ptr(), flags) };
+        if descriptor < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new and ours.
+        let file = unsafe { File::from_raw_fd(descriptor) };
+        file.set_len(AREA_BYTES as u64)?;
+        // A shrunken file would kill its users with SIGBUS.
+        // SAFETY: a plain call on a descriptor of ours.
+        unsafe { libc::fcntl(descriptor, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) };
+
+        let area = Self::map(&file)?;
+        let header = area.header();
+        header.gpu_timing.store(settings.gpu_timing as u32, Relaxed);
+        header.call_sites.store(settings.call_sites.into(), Relaxed);
+        header.tracer.hold();
+        area.set_recording(true);
+        // Asked of /proc itself, whose numbers are another namespace's after `unshare --pid`.
+        let pid = std::fs::read_link("/proc/self")?;
+        Ok((area, file, format!("/proc/{}/fd/{descriptor} {name}", pid.display())))
+    }
+
+    /// Maps the area at `address`, the value of [`crate::AREA_VARIABLE`]. It leaves no descriptor open.
+    pub fn attach(address: &str) -> io::Result<Self> {
+        let (path, name) = address.split_once(' ').ok_or(io::ErrorKind::InvalidInput)?;
+        // The tracer may be gone and its pid reused: open nothing that is not the area.
+        if !std::fs::read_link(path)?.to_string_lossy().starts_with(&format!("/memfd:{name} ")) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        if file.metadata()?.len() != AREA_BYTES as u64 {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Self::map(&file)
+    }
+
+    fn map(file: &File) -> io::Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice.
+        let base =
+            unsafe { libc::mmap(std::ptr::null_mut(), AREA_BYTES, access, flags, file.as_raw_fd(), 0) };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: advice on the mapping just made.
+        unsafe { libc::madvise(base, AREA_BYTES, libc::MADV_DONTDUMP) };
+        NonNull::new(base.cast()).map(Self).ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+    }
+
+    #[inline]
+    pub(crate) fn header(self) -> &'static Header {
+        // SAFETY: the mapping is never unmapped, and any bytes are a valid header.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The slots of a ring; their number is a power of two.
+    pub(crate) fn slots(self, ring: usize) -> NonNull<[Slot]> {
+        let (first, count) = match ring.checked_sub(LARGE_RINGS.start) {
+            None => (ring * SMALL_SLOTS, SMALL_SLOTS),
+            Some(large) => (SMALL_RINGS.end * SMALL_SLOTS + large * LARGE_SLOTS, LARGE_SLOTS),
+        };
+        // SAFETY: callers pass rings below `RINGS`, whose slots are inside the mapping.
+        let first = unsafe { self.0.byte_add(SLOTS_OFFSET).cast::<Slot>().add(first) };
+        NonNull::slice_from_raw_parts(first, count)
+    }
+
+    pub fn settings(self) -> Settings {
+        let header = self.header();
+        let timing = header.gpu_timing.load(Relaxed);
+        let gpu_timing = [GpuTiming::Auto, GpuTiming::Cupti, GpuTiming::Events]
+            .into_iter()
+            .find(|&candidate| candidate as u32 == timing)
+            .unwrap_or(GpuTiming::Off);
+        Settings { gpu_timing, call_sites: header.call_sites.load(Relaxed) != 0 }
+    }
+
+    /// Whether the tracer is alive and its window is open. While it is not, hooks only forward, and only
+    /// what counts steps is written.
+    #[inline]
+    pub fn recording(self) -> bool {
+        self.header().recording.load(Relaxed) != 0 && self.tracer_alive()
+    }
+
+    #[inline]
+    pub fn tracer_alive(self) -> bool {
+        self.header().tracer.is_held()
+    }
+
+    pub fn set_recording(self, on: bool) {
+        self.header().recording.store(on.into(), Release);
+    }
+}

@@ -1,0 +1,28 @@
+//! The shared memory between the job and the tracer: fixed-size records in per-thread rings.
+//!
+//! The tracer makes one [`Area`] and names it in the job's environment. Each thread that has something to
+//! say claims a ring through a [`Writer`]; a [`Reader`] drains them all. A full ring drops and counts.
+
+mod area;
+mod reader;
+pub mod record;
+mod writer;
+
+pub use area::{Area, GpuTiming, Settings};
+pub use reader::{Drained, Loss, Reader, Source};
+pub use writer::Writer;
+
+/// The variable that holds the area's address, for [`Area::attach`].
+pub const AREA_VARIABLE: &str = "STEPSCOPE_AREA";
+
+/// The variable that holds the path of the preloaded shim, for the Python hook.
+pub const SHIM_VARIABLE: &str = "STEPSCOPE_SHIM";
+
+/// Nanoseconds of `CLOCK_MONOTONIC`, the clock of every record.
+#[inline]
+pub fn now() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is a valid place for the result.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,163 @@
+//! The tracer's end of the rings. It trusts nothing in them.
+
+use crate::area::{Area, RINGS, Settings};
+use crate::record::{Record, Slot, TextPart};
+use crate::writer::LONGEST_TEXT;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The thread that owns a ring, by the numbers it knows itself by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Source {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// Records that a ring dropped or that were overwritten, and the time that they were about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Loss {
+    pub records: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Drained<'a> {
+    /// Never a `TextPart`: those come joined, as `Text`.
+    Record(Record),
+    Text {
+        id: u32,
+        bytes: &'a [u8],
+    },
+    Loss(Loss),
+}
+
+pub struct Reader {
+    area: Area,
+    address: String,
+    cursors: Vec<Cursor>,
+    last_drain: u64,
+    /// Held open, since the job finds the area through it.
+    _file: File,
+}
+
+#[derive(Default, Clone)]
+struct Cursor {
+    tail: u64,
+    text_id: u32,
+    text: Vec<u8>,
+    last_loss_start: u64,
+}
+
+impl Reader {
+    /// Makes a new area. The job takes the tracer for dead once the calling thread has ended.
+    pub fn create(settings: Settings) -> io::Result<Self> {
+        let (area, file, address) = Area::create(settings)?;
+        Ok(Self {
+            area,
+            address,
+            cursors: vec![Cursor::default(); RINGS],
+            last_drain: crate::now(),
+            _file: file,
+        })
+    }
+
+    pub fn area(&self) -> Area {
+        self.area
+    }
+
+    /// The value for [`crate::AREA_VARIABLE`].
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Records that were dropped because their thread found no free ring.
+    pub fn homeless_records(&self) -> u64 {
+        self.area.header().shared.homeless.load(Relaxed)
+    }
+
+    /// Hands over all that has been written, in order within each ring, and frees the rings of threads that
+    /// are gone.
+    pub fn drain(&mut self, mut take: impl FnMut(Source, Drained)) {
+        let started = crate::now();
+        for (word_index, word) in self.area.header().shared.taken.iter().enumerate() {
+            let taken = word.load(Acquire);
+            let bits = (0..64).take_while(|bit| taken >> bit != 0).filter(|bit| taken >> bit & 1 != 0);
+            for bit in bits {
+                let ring = word_index * 64 + bit;
+                if ring < RINGS && self.drain_ring(ring, &mut take) {
+                    word.fetch_and(!(1 << bit), Release);
+                }
+            }
+        }
+        self.last_drain = started;
+    }
+
+    /// Says whether the ring is now free.
+    fn drain_ring(&mut self, ring: usize, take: &mut impl FnMut(Source, Drained)) -> bool {
+        let header = &self.area.header().rings[ring];
+        if header.ready.load(Acquire) == 0 {
+            return false;
+        }
+        // Read before the head, so that a thread's last records are not missed.
+        let abandoned = !header.consumer.owner.is_held();
+        let head = header.head.load(Acquire);
+        let source = Source { pid: header.pid.load(Relaxed), tid: header.tid.load(Relaxed) };
+        let slots = self.area.slots(ring);
+        let cursor = &mut self.cursors[ring];
+
+        let mut damaged = 0;
+        if head.wrapping_sub(cursor.tail) > slots.len() as u64 {
+            (cursor.tail, damaged) = (head, 1);
+        }
+        while cursor.tail != head {
+            let position = cursor.tail as usize & (slots.len() - 1);
+            // SAFETY: the position is inside the ring, and any bytes are a valid slot.
+            let slot = unsafe { slots.cast::<Slot>().add(position).read_volatile() };
+            cursor.tail = cursor.tail.wrapping_add(1);
+            match slot.decode() {
+                Some(Record::TextPart(part)) if cursor.join(&part) => {
+                    take(source, Drained::Text { id: part.id, bytes: &cursor.text });
+                    cursor.text.clear();
+                }
+                Some(Record::TextPart(_)) => {}
+                Some(record) => take(source, Drained::Record(record)),
+                None => damaged += 1,
+            }
+        }
+        header.consumer.tail.store(head, Release);
+
+        if damaged > 0 {
+            take(source, Drained::Loss(Loss { records: damaged, start: self.last_drain, end: crate::now() }));
+        }
+        if header.dropped.load(Relaxed) > 0 {
+            let records = header.dropped.swap(0, Acquire);
+            // A drop that raced with the last drain had its start taken then.
+            match header.dropped_from.swap(u64::MAX, Relaxed) {
+                u64::MAX => {}
+                start => cursor.last_loss_start = start,
+            }
+            let end = header.dropped_to.load(Relaxed);
+            take(source, Drained::Loss(Loss { records, start: cursor.last_loss_start, end }));
+        }
+        if abandoned {
+            *cursor = Cursor::default();
+            header.ready.store(0, Relaxed);
+        }
+        abandoned
+    }
+}
+
+impl Cursor {
+    /// Adds a piece to `text`, and says whether that is now whole.
+    fn join(&mut self, part: &TextPart) -> bool {
+        if part.id != self.text_id || self.text.len() >= LONGEST_TEXT {
+            self.text.clear();
+            self.text_id = part.id;
+        }
+        let remaining = part.remaining as usize;
+        self.text.extend_from_slice(&part.bytes[..remaining.min(part.bytes.len())]);
+        remaining <= part.bytes.len()
+    }
+}

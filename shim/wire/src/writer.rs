@@ -1,0 +1,155 @@
+//! The job's end of a ring.
+
+use crate::area::{Area, LARGE_RINGS, RingHeader, SMALL_RINGS};
+use crate::record::{Frame, Payload, Slot, TextPart};
+use bytemuck::Zeroable;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// Longer strings are cut; C++ kernel names reach a few thousand bytes.
+pub(crate) const LONGEST_TEXT: usize = 16 << 10;
+
+/// One thread's ring. It never blocks, allocates or, after its first record, makes a system call.
+///
+/// It has no destructor, so it can live in a `const` thread-local: the tracer takes the ring back when the
+/// thread is gone. It must stay on its thread, and a forked child must replace it with a new one.
+pub struct Writer {
+    area: Area,
+    ring: Option<Ring>,
+}
+
+struct Ring {
+    index: usize,
+    header: &'static RingHeader,
+    slots: NonNull<[Slot]>,
+    head: u64,
+    /// The head at which the tail is next looked at.
+    check_at: u64,
+}
+
+impl Writer {
+    pub const fn new(area: Area) -> Self {
+        Self { area, ring: None }
+    }
+
+    pub fn area(&self) -> Area {
+        self.area
+    }
+
+    /// Writes a record about `time`, or counts it as dropped there.
+    #[inline]
+    pub fn write<P: Payload>(&mut self, record: P, time: Range<u64>) {
+        if !self.try_write(record) {
+            self.count_drop(time);
+        }
+    }
+
+    /// Writes a record if there is room, and counts nothing if not: for callers that can try again.
+    #[inline]
+    pub fn try_write<P: Payload>(&mut self, record: P) -> bool {
+        self.reserve(1).map(|ring| ring.put(record)).is_some()
+    }
+
+    /// Defines a string and gives its id, which callers cache. `None` if the ring is full.
+    pub fn text(&mut self, text: &[u8]) -> Option<u32> {
+        if text.is_empty() {
+            return Some(0);
+        }
+        let text = &text[..text.len().min(LONGEST_TEXT)];
+        let mut part = TextPart { id: self.next_id(), remaining: text.len() as u32, ..Zeroable::zeroed() };
+        let pieces = text.chunks(part.bytes.len());
+        let ring = self.reserve(pieces.len() as u64)?;
+        for piece in pieces {
+            part.bytes[..piece.len()].copy_from_slice(piece);
+            ring.put(part);
+            part.remaining -= piece.len() as u32;
+        }
+        Some(part.id)
+    }
+
+    /// Defines the stack of a frame called from `caller` and gives its id. `None` if the ring is full.
+    pub fn frame(&mut self, caller: u32, function: u32, file: u32, line: u32) -> Option<u32> {
+        let id = self.next_id();
+        self.try_write(Frame { id, caller, function, file, line }).then_some(id)
+    }
+
+    fn next_id(&self) -> u32 {
+        self.area.header().shared.last_id.fetch_add(1, Relaxed).wrapping_add(1)
+    }
+
+    #[inline]
+    fn reserve(&mut self, slots: u64) -> Option<&mut Ring> {
+        let surely_free = self.ring.as_ref().is_some_and(|ring| ring.head + slots <= ring.check_at);
+        if surely_free || self.make_room(slots) { self.ring.as_mut() } else { None }
+    }
+
+    #[cold]
+    fn make_room(&mut self, slots: u64) -> bool {
+        if self.ring.is_none() {
+            self.ring = Ring::claim(self.area, SMALL_RINGS);
+        }
+        let Some(ring) = &mut self.ring else { return false };
+        let capacity = ring.slots.len() as u64;
+        let tail = ring.header.consumer.tail.load(Acquire).min(ring.head);
+        if SMALL_RINGS.contains(&ring.index) {
+            ring.check_at = tail + capacity / 2;
+            if ring.head + slots > ring.check_at
+                && let Some(large) = Ring::claim(self.area, LARGE_RINGS)
+            {
+                ring.header.consumer.owner.release();
+                *ring = large;
+                return true;
+            }
+        } else {
+            ring.check_at = tail + capacity;
+        }
+        ring.head + slots <= tail + capacity
+    }
+
+    #[cold]
+    fn count_drop(&self, time: Range<u64>) {
+        let Some(Ring { header, .. }) = self.ring else {
+            self.area.header().shared.homeless.fetch_add(1, Relaxed);
+            return;
+        };
+        header.dropped_from.fetch_min(time.start, Relaxed);
+        header.dropped_to.fetch_max(time.end, Relaxed);
+        header.dropped.fetch_add(1, Release);
+    }
+}
+
+impl Ring {
+    fn claim(area: Area, candidates: Range<usize>) -> Option<Self> {
+        let taken = &area.header().shared.taken;
+        let index = candidates.into_iter().find(|index| {
+            let (word, bit) = (&taken[index / 64], 1 << (index % 64));
+            word.load(Relaxed) & bit == 0 && word.fetch_or(bit, AcqRel) & bit == 0
+        })?;
+        let header = &area.header().rings[index];
+        header.consumer.owner.hold();
+        header.consumer.tail.store(0, Relaxed);
+        header.head.store(0, Relaxed);
+        header.dropped.store(0, Relaxed);
+        header.dropped_from.store(u64::MAX, Relaxed);
+        header.dropped_to.store(0, Relaxed);
+        header.pid.store(std::process::id(), Relaxed);
+        // SAFETY: `gettid` takes no arguments. Old glibc has no function for it.
+        header.tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, Relaxed);
+        header.ready.store(1, Release);
+        Some(Self { index, header, slots: area.slots(index), head: 0, check_at: 0 })
+    }
+
+    #[inline]
+    fn put<P: Payload>(&mut self, record: P) {
+        let position = self.head as usize & (self.slots.len() - 1);
+        // SAFETY: the position is inside the ring, `reserve` found it free, and a payload fits a slot.
+        unsafe {
+            let slot = self.slots.cast::<Slot>().add(position).as_ptr();
+            (*slot).tag = P::TAG;
+            (&raw mut (*slot).payload).cast::<P>().write(record);
+        }
+        self.head += 1;
+        self.header.head.store(self.head, Release);
+    }
+}

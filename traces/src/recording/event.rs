@@ -1,0 +1,199 @@
+//! What a recording holds. Times are `CLOCK_MONOTONIC`; pids and tids are as the tracer sees them.
+//!
+//! Each kind's number and the order of its fields are the file format: add kinds and trailing fields only.
+
+use super::TextId;
+use crate::{CallKind, FrameKind, Ns, OpKind, SourceKind, SpanKind, ThreadState};
+
+macro_rules! events {
+    ($($(#[$doc:meta])* $number:literal $kind:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Debug, Default, Clone, Copy, PartialEq)]
+            pub struct $kind { $($(#[$field_doc])* pub $field: $type,)* }
+
+            impl From<$kind> for Event {
+                fn from(event: $kind) -> Self {
+                    Self::$kind(event)
+                }
+            }
+        )*
+
+        #[derive(Debug, Clone, Copy, PartialEq)]
+        pub enum Event { $($kind($kind),)* }
+    };
+}
+
+events! {
+    /// A frame and its caller, which together are the stack `id`.
+    1 Frame {
+        id: u32,
+        caller: u32,
+        kind: FrameKind,
+        function: TextId,
+        file: TextId,
+        line: u32,
+    }
+
+    /// A process was forked or ran a new program. Of several for one pid, later ones add to earlier ones.
+    2 Process {
+        at: Ns,
+        pid: u32,
+        /// Zero if unknown.
+        parent: u32,
+        name: TextId,
+        rank: Option<u32>,
+        world_size: Option<u32>,
+    }
+
+    3 ThreadName {
+        pid: u32,
+        tid: u32,
+        name: TextId,
+    }
+
+    /// A thread entered a state, which holds until its next. A thread's end is the state `Unknown`.
+    4 State {
+        pid: u32,
+        tid: u32,
+        at: Ns,
+        state: ThreadState,
+        /// The tid that woke this thread from the block that this event ends; zero if none of the job's.
+        waker: u32,
+        resource: TextId,
+        mount: TextId,
+        bytes: u64,
+    }
+
+    5 StackSample {
+        pid: u32,
+        tid: u32,
+        at: Ns,
+        stack: u32,
+        holds_gil: bool,
+    }
+
+    /// A call into the driver, as a hook saw it.
+    6 Call {
+        pid: u32,
+        tid: u32,
+        start: Ns,
+        duration: u64,
+        kind: CallKind,
+        name: TextId,
+        stack: u32,
+        device: Option<u32>,
+        bytes: u64,
+        /// Shared with the `DeviceOp`s it queued; zero where a `Correlation` tells it.
+        correlation: u32,
+    }
+
+    /// The correlation id of the `Call` that this thread was in at this time.
+    7 Correlation {
+        pid: u32,
+        tid: u32,
+        start: Ns,
+        duration: u64,
+        correlation: u32,
+    }
+
+    8 DeviceOp {
+        pid: u32,
+        device: u32,
+        stream: u32,
+        start: Ns,
+        duration: u64,
+        kind: OpKind,
+        name: TextId,
+        correlation: u32,
+        count: u32,
+        blocks: u32,
+        bytes: u64,
+        pageable: bool,
+    }
+
+    /// A device may have run work of this process that was not timed.
+    9 DeviceGap {
+        pid: u32,
+        /// `None` for all of the process's devices.
+        device: Option<u32>,
+        start: Ns,
+        /// `None` until the end of the recording.
+        duration: Option<u64>,
+        lost: u64,
+    }
+
+    /// Calls and spans of a thread were dropped.
+    10 ThreadGap {
+        pid: u32,
+        tid: u32,
+        start: Ns,
+        duration: u64,
+        lost: u64,
+    }
+
+    11 Span {
+        pid: u32,
+        tid: u32,
+        start: Ns,
+        duration: u64,
+        kind: SpanKind,
+        name: TextId,
+        stack: u32,
+        id: u64,
+        amount: u64,
+    }
+
+    12 Device {
+        pid: u32,
+        ordinal: u32,
+        name: TextId,
+        uuid: TextId,
+        multiprocessors: Option<u32>,
+        memory_bytes: Option<u64>,
+    }
+
+    13 DeviceSample {
+        at: Ns,
+        uuid: TextId,
+        utilisation_percent: Option<u32>,
+        memory_used_bytes: Option<u64>,
+        power_milliwatts: Option<u32>,
+        energy_millijoules: Option<u64>,
+        sm_clock_mhz: Option<u32>,
+        memory_clock_mhz: Option<u32>,
+        temperature_celsius: Option<u32>,
+        throttle_reasons: Option<u64>,
+    }
+
+    /// How a source stands in one process, or with pid zero in the whole job.
+    14 Status {
+        pid: u32,
+        source: SourceKind,
+        on: bool,
+        method: TextId,
+        reason: TextId,
+    }
+
+    15 Warning {
+        message: TextId,
+    }
+
+    /// The window of `--skip-steps` and `--max-steps` opened or closed.
+    16 Window {
+        at: Ns,
+        open: bool,
+    }
+
+    /// The recording has been written up to this time.
+    17 Progress {
+        at: Ns,
+    }
+
+    /// The job ended, and everything it wrote is in the recording.
+    18 End {
+        at: Ns,
+        /// Whether it was killed outright, so that what it had buffered is lost.
+        killed: bool,
+    }
+}

@@ -1,0 +1,76 @@
+//! What GPUs ran.
+
+use super::{CallRef, Interval, Name, Ns, ProcessId};
+
+/// One process's use of one GPU.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Device {
+    pub process: ProcessId,
+    /// The `N` of `cuda:N`.
+    pub ordinal: u32,
+    pub name: Option<String>,
+    /// As NVML spells it: `GPU-…`.
+    pub uuid: Option<String>,
+    pub multiprocessors: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    /// Sorted by start.
+    pub ops: Vec<DeviceOp>,
+    /// Times at which the device may have run work that `ops` lacks: lost records, no timing.
+    /// Sorted and disjoint.
+    pub gaps: Vec<Interval>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum CopyDirection {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+    PeerToPeer,
+    #[default]
+    Unknown,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum OpKind {
+    #[default]
+    Kernel,
+    Copy(CopyDirection),
+    Memset,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct DeviceOp {
+    pub time: Interval,
+    pub kind: OpKind,
+    /// A kernel's demangled name, or such as `Memcpy HtoD (Pageable -> Device)`.
+    pub name: Name,
+    pub stream: u32,
+    /// The call that queued it; all the work of a graph shares one.
+    pub launch: Option<CallRef>,
+    /// How many operations this stands for: one, unless several were timed together.
+    pub count: u32,
+    /// Blocks in a kernel's grid; zero if unknown.
+    pub blocks: u32,
+    /// Bytes of a copy, a memset or a collective; zero if unknown.
+    pub bytes: u64,
+    /// Whether a copy's host memory is pageable.
+    pub pageable: bool,
+}
+
+/// One reading of a whole GPU. What the card did not report is `None`.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct DeviceSample {
+    pub at: Ns,
+    pub uuid: Name,
+    pub utilisation_percent: Option<u32>,
+    pub memory_used_bytes: Option<u64>,
+    pub power_milliwatts: Option<u32>,
+    /// Since the driver was loaded.
+    pub energy_millijoules: Option<u64>,
+    pub sm_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    pub temperature_celsius: Option<u32>,
+    /// NVML's bit mask of clock event reasons.
+    pub throttle_reasons: Option<u64>,
+}
