@@ -1,0 +1,27 @@
+//! Benchmarks. Each alternates its contenders in one run and prints what it measured beside its target.
+
+use anyhow::{Result, bail};
+
+type Benchmark = fn() -> Result<()>;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[];
+
+pub fn run(names: &[String]) -> Result<()> {
+    let known: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!("there is no benchmark {unknown}; there are {}", known.join(", "));
+    }
+    for (name, benchmark) in BENCHMARKS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("\n## {name}");
+            benchmark()?;
+        }
+    }
+    Ok(())
+}
+
+/// The middle of several measurements.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}

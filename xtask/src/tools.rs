@@ -1,0 +1,160 @@
+//! Installs what tests and benchmarks need, each tool in a folder of its own.
+
+use crate::shell::{cargo, output, run};
+use anyhow::{Context, Result, ensure};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use stepscope_testkit::tools_folder;
+
+#[derive(Debug)]
+enum Recipe {
+    /// A conda-forge environment.
+    Conda(&'static [&'static str]),
+    /// One conda-forge package's own files.
+    CondaFiles(&'static str),
+    /// A virtual environment on the tool `python`.
+    Venv(&'static [&'static str]),
+    /// PyPI wheels' own files.
+    WheelFiles(&'static [&'static str]),
+    BpfLinker(&'static str),
+}
+
+const TOOLS: &[(&str, Recipe)] = &[
+    ("python", Recipe::Conda(&["python=3.11"])),
+    (
+        "venv",
+        Recipe::Venv(&[
+            "torch==2.16.0",
+            "cuda-bindings==13.5.1",
+            "numpy==2.4.6",
+            "nvidia-cuda-crt==13.2.*",
+            "nvidia-ml-py",
+            "nvidia-nvml-dev==13.2.*",
+            "nvtx",
+            "mypy",
+            "ruff",
+        ]),
+    ),
+    (
+        "cuda-12",
+        Recipe::WheelFiles(&[
+            "nvidia-cuda-cupti-cu12==12.9.79",
+            "nvidia-cuda-nvcc-cu12==12.9.86",
+            "nvidia-cuda-runtime-cu12==12.9.79",
+        ]),
+    ),
+    ("driver-12", Recipe::CondaFiles("cuda-compat-impl=575.57.08")),
+    ("driver-13", Recipe::CondaFiles("cuda-compat-impl=595.45.04")),
+    ("flatc", Recipe::Conda(&["flatbuffers=25.12.19"])),
+    ("rust-src", Recipe::CondaFiles("rust-src=1.95.0")),
+    ("bpf-linker", Recipe::BpfLinker("0.13.0")),
+];
+
+/// Tools that only benchmarks use, installed when they run.
+const BENCHMARK_TOOLS: &[(&str, Recipe)] = &[];
+
+pub fn install_all() -> Result<()> {
+    TOOLS.iter().try_for_each(|(name, _)| install(name).map(drop))
+}
+
+/// Gives the tool's folder, installing it unless it is there as its recipe asks.
+pub fn install(name: &str) -> Result<PathBuf> {
+    let (_, recipe) = (TOOLS.iter().chain(BENCHMARK_TOOLS))
+        .find(|(known, _)| *known == name)
+        .with_context(|| format!("there is no recipe for {name}"))?;
+    let folder = own_tools_folder()?.join(name);
+    let (stamp, wanted) = (folder.join(".recipe"), format!("{recipe:?}"));
+    let installed = fs::read_to_string(&stamp).ok();
+    if installed.as_ref() != Some(&wanted) {
+        eprintln!("installing {name} in {}", folder.display());
+        recipe.install(&folder).with_context(|| format!("cannot install {name}"))?;
+        fs::write(stamp, wanted)?;
+    }
+    Ok(folder)
+}
+
+/// The folder is under a world-writable one by default, and tests run what is in it.
+fn own_tools_folder() -> Result<PathBuf> {
+    let folder = tools_folder();
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    ensure!(
+        fs::symlink_metadata(&folder)?.uid() == fs::metadata("/proc/self")?.uid(),
+        "{} belongs to another user: name a folder of your own in STEPSCOPE_TOOLS",
+        folder.display()
+    );
+    Ok(folder)
+}
+
+impl Recipe {
+    fn install(&self, folder: &Path) -> Result<()> {
+        match self {
+            Self::Conda(packages) => run(micromamba(folder)?.args(*packages)),
+            Self::CondaFiles(package) => run(micromamba(folder)?.args(["--no-deps", package])),
+            Self::Venv(packages) => {
+                run(Command::new(install("python")?.join("bin/python")).args(["-m", "venv"]).arg(folder))?;
+                run(pip_install(folder).args(*packages))
+            }
+            Self::WheelFiles(packages) => run(pip_install(&install("python")?)
+                .args(["--upgrade", "--no-deps", "--target"])
+                .arg(folder)
+                .args(*packages)),
+            Self::BpfLinker(version) => install_bpf_linker(version, folder),
+        }
+    }
+}
+
+fn micromamba(prefix: &Path) -> Result<Command> {
+    if prefix.exists() {
+        fs::remove_dir_all(prefix)?;
+    }
+    let mut command = Command::new("micromamba");
+    command.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ]);
+    command.arg(prefix);
+    Ok(command)
+}
+
+fn pip_install(environment: &Path) -> Command {
+    let mut command = Command::new(environment.join("bin/python"));
+    command.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--disable-pip-version-check",
+        "--root-user-action=ignore",
+    ]);
+    command
+}
+
+/// Links bpf-linker against the compiler's own LLVM, so that the two agree on bitcode.
+fn install_bpf_linker(version: &str, folder: &Path) -> Result<()> {
+    let libraries = PathBuf::from(output(Command::new("rustc").args(["--print", "sysroot"]))?).join("lib");
+    let llvm = (fs::read_dir(&libraries)?.flatten())
+        .find(|entry| entry.file_name().to_string_lossy().starts_with("libLLVM.so.22"))
+        .context(
+            "the eBPF object is built with Rust 1.95, whose LLVM is 22, and this compiler has another",
+        )?;
+    let prefix = tools_folder().join("llvm");
+    if prefix.exists() {
+        fs::remove_dir_all(&prefix)?;
+    }
+    fs::create_dir_all(prefix.join("lib"))?;
+    for name in ["libLLVM.so".into(), llvm.file_name()] {
+        symlink(llvm.path(), prefix.join("lib").join(name))?;
+    }
+    run(cargo()
+        .args(["install", "bpf-linker", "--version", version, "--locked", "--debug", "--force", "--quiet"])
+        .args(["--no-default-features", "--features", "llvm-22", "--root"])
+        .arg(folder)
+        .env("LLVM_PREFIX", prefix))
+}
