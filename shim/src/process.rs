@@ -1,0 +1,95 @@
+//! This process's link to the tracer: made on first use, and renewed in a forked child.
+//!
+//! Nothing here takes a lock, since another thread may hold it at the moment of a fork.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use stepscope_wire::record::{Process, UNKNOWN};
+use stepscope_wire::{AREA_VARIABLE, Area, Writer, now};
+
+/// The variables for rank and world size, innermost launcher first: `torchrun` may run under `srun`.
+const RANK_VARIABLES: [(&str, &str); 5] = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("PMIX_RANK", "PMIX_SIZE"),
+];
+
+static AREA: AtomicPtr<Option<Area>> = AtomicPtr::new(std::ptr::null_mut());
+static ANNOUNCED: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    safe static program_invocation_short_name: AtomicPtr<c_char>;
+}
+
+/// The memory shared with the tracer, or `None` in a process that has none.
+#[inline]
+pub(crate) fn area() -> Option<Area> {
+    // SAFETY: the pointer is null or a leaked box.
+    match unsafe { AREA.load(Acquire).as_ref() } {
+        Some(&area) => area,
+        None => keeping_errno(attach),
+    }
+}
+
+/// Threads that race here each map the area, and all go on with the winner's mapping.
+#[cold]
+fn attach() -> Option<Area> {
+    let area = std::env::var(AREA_VARIABLE).ok().and_then(|address| Area::attach(&address).ok());
+    if area.is_some() {
+        // SAFETY: the handler stays loaded for as long as it is registered.
+        unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    }
+    match AREA.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::new(area)), AcqRel, Acquire) {
+        Ok(_) => area,
+        // SAFETY: the pointer is a leaked box.
+        Err(winner) => unsafe { *winner },
+    }
+}
+
+extern "C" fn in_forked_child() {
+    ANNOUNCED.store(false, Relaxed);
+    crate::thread::forget_writer();
+}
+
+/// Writes the `Process` record, unless another thread has.
+#[cold]
+pub(crate) fn announce(writer: &mut Writer) {
+    if ANNOUNCED.swap(true, Relaxed) {
+        return;
+    }
+    let (rank, world_size) = rank_and_world_size();
+    // SAFETY: glibc keeps this a C string or null.
+    let name = unsafe { c_bytes(program_invocation_short_name.load(Relaxed)) };
+    let name = writer.text(name).unwrap_or(0);
+    let process = Process { at: now(), parent: std::os::unix::process::parent_id(), name, rank, world_size };
+    ANNOUNCED.store(writer.try_write(process), Relaxed);
+}
+
+fn rank_and_world_size() -> (u32, u32) {
+    let number = |variable| std::env::var(variable).ok()?.trim().parse().ok();
+    RANK_VARIABLES
+        .into_iter()
+        .find_map(|(rank, size)| Some((number(rank)?, number(size).unwrap_or(UNKNOWN))))
+        .unwrap_or((UNKNOWN, UNKNOWN))
+}
+
+pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's, and valid for as long as it lives.
+    let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *errno = saved };
+    result
+}
+
+/// The bytes of a C string; none for null.
+///
+/// # Safety
+/// `text` is null, or a C string that outlives the result.
+pub(crate) unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+}

@@ -1,0 +1,57 @@
+//! Ids of strings, cached without locks. An id holds in every thread, and after a fork.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use stepscope_wire::Writer;
+
+/// A string that is known at compile time.
+pub(crate) struct StaticText {
+    text: &'static str,
+    id: AtomicU32,
+}
+
+impl StaticText {
+    pub const fn new(text: &'static str) -> Self {
+        Self { text, id: AtomicU32::new(0) }
+    }
+
+    /// Zero while the ring is full.
+    #[inline]
+    pub fn id(&self, writer: &mut Writer) -> u32 {
+        match self.id.load(Relaxed) {
+            0 => self.define(writer),
+            id => id,
+        }
+    }
+
+    #[cold]
+    fn define(&self, writer: &mut Writer) -> u32 {
+        let id = writer.text(self.text.as_bytes()).unwrap_or(0);
+        self.id.store(id, Relaxed);
+        id
+    }
+}
+
+const SETS: usize = 1 << 13;
+const WAYS: usize = 4;
+
+/// Each entry is the top half of a string's hash and its id. A full set evicts, so a job that makes up new
+/// names for ever takes no more memory.
+static RECENT: [[AtomicU64; WAYS]; SETS] = [const { [const { AtomicU64::new(0) }; WAYS] }; SETS];
+
+/// The id of any string, defined only if it has not been seen lately. Zero while the ring is full.
+pub(crate) fn text_id(writer: &mut Writer, text: &[u8]) -> u32 {
+    let hash = foldhash::quality::FixedState::default().hash_one(text);
+    let set = &RECENT[hash as usize % SETS];
+    let mut entries = set.iter().map(|entry| entry.load(Relaxed));
+    if let Some(entry) = entries.find(|&entry| entry != 0 && entry >> 32 == hash >> 32) {
+        return entry as u32;
+    }
+    let id = writer.text(text).unwrap_or(0);
+    if id != 0 {
+        let entry = set.iter().find(|entry| entry.load(Relaxed) == 0).unwrap_or(&set[id as usize % WAYS]);
+        entry.store(hash >> 32 << 32 | u64::from(id), Relaxed);
+    }
+    id
+}

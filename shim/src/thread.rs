@@ -1,0 +1,45 @@
+//! The calling thread's writer.
+
+use crate::process;
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use stepscope_wire::Writer;
+
+thread_local! {
+    // No destructor, so it is there even for calls made while the thread exits.
+    static WRITER: RefCell<Option<Writer>> = const { RefCell::new(None) };
+}
+
+/// Runs `work` with this thread's writer, whether or not the area is recording.
+///
+/// Gives `None` if there is no tracer, if the thread is inside `with_writer` already, or if `work` panics.
+#[inline]
+pub(crate) fn with_writer<T>(work: impl FnOnce(&mut Writer) -> T) -> Option<T> {
+    contained(|| {
+        WRITER.with(|writer| {
+            let mut writer = writer.try_borrow_mut().ok()?;
+            if writer.is_none() {
+                *writer = new_writer();
+            }
+            writer.as_mut().map(work)
+        })
+    })?
+}
+
+#[cold]
+fn new_writer() -> Option<Writer> {
+    let mut writer = Writer::new(process::area()?);
+    process::keeping_errno(|| process::announce(&mut writer));
+    Some(writer)
+}
+
+/// A forked child must not write to its parent's ring.
+pub(crate) fn forget_writer() {
+    WRITER.with(|writer| writer.try_borrow_mut().map(|mut writer| *writer = None).ok());
+}
+
+/// Keeps a panic in `work` from reaching the job.
+#[inline]
+pub(crate) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
