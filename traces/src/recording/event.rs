@@ -3,6 +3,7 @@
 //! Each kind's number and the order of its fields are the file format: add kinds and trailing fields only.
 
 use super::TextId;
+use super::columns::Cell;
 use crate::{CallKind, FrameKind, Ns, OpKind, SourceKind, SpanKind, ThreadState};
 
 macro_rules! events {
@@ -21,6 +22,26 @@ macro_rules! events {
 
         #[derive(Debug, Clone, Copy, PartialEq)]
         pub enum Event { $($kind($kind),)* }
+
+        impl Event {
+            /// Gives `take` the number of this event's kind, and its fields.
+            pub(super) fn encode(self, take: impl FnOnce(u16, &[u64])) {
+                match self {
+                    $(Self::$kind(event) => take($number, &[$(event.$field.encode()),*]),)*
+                }
+            }
+
+            /// `field` is asked for each field by its position.
+            #[inline]
+            pub(super) fn decode(kind: u16, mut field: impl FnMut(usize) -> u64) -> Option<Self> {
+                let mut positions = 0..;
+                let mut next = || positions.next().map_or(0, &mut field);
+                match kind {
+                    $($number => Some(Self::$kind($kind { $($field: Cell::decode(next()),)* })),)*
+                    _ => None,
+                }
+            }
+        }
     };
 }
 

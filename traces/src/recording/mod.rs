@@ -1,7 +1,26 @@
 //! The append-only recording: events in, a timeline out.
 
+mod assemble;
+mod columns;
+mod coverage;
+mod definitions;
 pub mod event;
+mod framing;
+mod links;
+mod op_names;
+mod reader;
+#[rustfmt::skip]
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, warnings, reason = "flatc writes it")]
+mod recording_generated;
 mod sink;
+mod sources;
+mod writer;
 
 pub use event::Event;
+pub use framing::is_recording;
+pub use reader::{ReadError, read};
 pub use sink::{Sink, TextId};
+pub use writer::{Job, Writer};
+
+/// The name of the recording inside its folder.
+pub const FILE_NAME: &str = "recording.stepscope";

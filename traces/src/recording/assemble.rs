@@ -1,0 +1,273 @@
+//! Sorts a recording's events into the processes, threads and devices of a timeline.
+
+use super::coverage::Coverage;
+use super::definitions::Definitions;
+use super::event::{self, Event};
+use super::links::Links;
+use super::op_names::OpNames;
+use super::sources::Statuses;
+use crate::*;
+use rustc_hash::FxHashMap;
+
+pub struct Assembler {
+    pub timeline: Timeline,
+    definitions: Definitions,
+    processes: FxHashMap<u32, ProcessId>,
+    threads: FxHashMap<(u32, u32), ThreadId>,
+    devices: FxHashMap<(ProcessId, u32), usize>,
+    /// Blocks by thread and the time they ended, with the tid that ended them.
+    wakes: Vec<(ThreadId, Ns, u32)>,
+    /// When a process was seen to have a parent, and that one's pid.
+    parents: Vec<(Ns, ProcessId, u32)>,
+    links: Links,
+    op_names: OpNames,
+    statuses: Statuses,
+    coverage: Coverage,
+}
+
+fn interval(start: Ns, duration: u64) -> Interval {
+    Interval::new(start, start.saturating_add_unsigned(duration).min(Interval::LIMIT))
+}
+
+impl Assembler {
+    pub fn new(timeline: Timeline, definitions: Definitions) -> Self {
+        Self {
+            timeline,
+            definitions,
+            processes: FxHashMap::default(),
+            threads: FxHashMap::default(),
+            devices: FxHashMap::default(),
+            wakes: Vec::new(),
+            parents: Vec::new(),
+            links: Links::default(),
+            op_names: OpNames::default(),
+            statuses: Statuses::default(),
+            coverage: Coverage::default(),
+        }
+    }
+
+    pub fn take(&mut self, event: Event) {
+        match event {
+            Event::Frame(_) => {}
+            Event::Process(process) => self.take_process(process),
+            Event::ThreadName(event) => {
+                self.thread(event.pid, event.tid).name = self.definitions.name(event.name)
+            }
+            Event::State(state) => self.take_state(state),
+            Event::StackSample(event::StackSample { pid, tid, at, stack, holds_gil }) => {
+                let stack = self.definitions.stack(stack);
+                self.thread(pid, tid).stacks.push(StackChange { at, stack, holds_gil });
+            }
+            Event::Call(call) => self.take_call(call),
+            Event::Correlation(event) => {
+                let thread = self.thread_id(event.pid, event.tid);
+                self.links.add_api_record(thread, interval(event.start, event.duration), event.correlation);
+            }
+            Event::DeviceOp(op) => self.take_op(op),
+            Event::DeviceGap(gap) => {
+                let process = self.count_lost(gap.pid, gap.lost);
+                let time = interval(gap.start, gap.duration.unwrap_or(u64::MAX));
+                self.coverage.add_device_gap(process, gap.device, time);
+            }
+            Event::ThreadGap(gap) => {
+                self.count_lost(gap.pid, gap.lost);
+                self.thread(gap.pid, gap.tid).gaps.push(interval(gap.start, gap.duration));
+            }
+            Event::Span(span) => self.take_span(span),
+            Event::Device(device) => self.take_device(device),
+            Event::DeviceSample(sample) => self.take_device_sample(sample),
+            Event::Status(event::Status { pid, source, on, method, reason }) => {
+                self.statuses.add(
+                    pid,
+                    source,
+                    SourceStatus { on, method: self.text(method), reason: self.text(reason) },
+                );
+            }
+            Event::Warning(warning) => self.timeline.warnings.extend(self.text(warning.message)),
+            Event::Window(window) => self.coverage.add_window(window),
+            Event::Progress(progress) => self.coverage.reach(progress.at),
+            Event::End(end) => self.coverage.end(end),
+        }
+    }
+
+    /// Notes that this many bytes could not be read at this point of the file.
+    pub fn damage(&mut self, bytes: usize) {
+        self.coverage.damage(bytes);
+    }
+
+    pub fn finish(mut self) -> Timeline {
+        for thread in &mut self.timeline.threads {
+            thread.spans.sort_by_key(|span| (span.time.start, -span.time.end));
+            thread.states.sort_by_key(|change| change.at);
+            thread.stacks.sort_by_key(|sample| sample.at);
+            thread.stacks_sampled = true;
+        }
+        self.name_wakers();
+        self.name_parents();
+        let mut timeline = self.timeline;
+        timeline.telemetry.sort_by_key(|sample| sample.at);
+        timeline.sources = self.statuses.merge();
+        self.links.apply(&mut timeline);
+        self.coverage.apply(&mut timeline);
+        // Every rank and worker says the same thing.
+        let mut seen = rustc_hash::FxHashSet::default();
+        timeline.warnings.retain(|warning| seen.insert(warning.clone()));
+        timeline
+    }
+
+    fn name_wakers(&mut self) {
+        let by_tid: FxHashMap<u32, ThreadId> =
+            self.threads.iter().map(|(&(_, tid), &id)| (tid, id)).collect();
+        for &(thread, at, waker) in &self.wakes {
+            let states = &mut self.timeline.threads[thread.index()].states;
+            if let Some(block) = states.partition_point(|change| change.at < at).checked_sub(1) {
+                states[block].waker = by_tid.get(&waker).copied();
+            }
+        }
+    }
+
+    /// The first parent counts, since an orphan gets another. Reused pids could make a cycle, which is left open.
+    fn name_parents(&mut self) {
+        self.parents.sort_unstable();
+        let processes = &mut self.timeline.processes;
+        for &(_, child, parent) in &self.parents {
+            let parent = self.processes.get(&parent).copied();
+            let mut ancestors = std::iter::successors(parent, |ancestor| processes[ancestor.index()].parent);
+            if processes[child.index()].parent.is_none() && !ancestors.any(|ancestor| ancestor == child) {
+                processes[child.index()].parent = parent;
+            }
+        }
+    }
+
+    fn take_process(&mut self, event: event::Process) {
+        let id = self.process_id(event.pid);
+        if event.parent != 0 {
+            self.parents.push((event.at, id, event.parent));
+        }
+        let name = self.definitions.name(event.name);
+        let process = &mut self.timeline.processes[id.index()];
+        process.rank = event.rank.or(process.rank);
+        process.world_size = event.world_size.or(process.world_size);
+        if name != Name::NONE {
+            process.name = name;
+        }
+    }
+
+    fn take_state(&mut self, event: event::State) {
+        let event::State { pid, tid, at, state, waker, resource, mount, bytes } = event;
+        let (resource, mount) = (self.definitions.name(resource), self.definitions.name(mount));
+        let thread = self.thread_id(pid, tid);
+        let change = StateChange { at, state, waker: None, resource, mount, bytes };
+        self.timeline.threads[thread.index()].states.push(change);
+        if waker != 0 {
+            self.wakes.push((thread, at, waker));
+        }
+    }
+
+    fn take_call(&mut self, event: event::Call) {
+        let thread = self.thread_id(event.pid, event.tid);
+        self.timeline.threads[thread.index()].calls.push(Call {
+            time: interval(event.start, event.duration),
+            kind: event.kind,
+            name: self.definitions.name(event.name),
+            stack: self.definitions.stack(event.stack),
+            device: event.device.and_then(|ordinal| ordinal.try_into().ok()),
+            bytes: event.bytes,
+        });
+        if event.correlation != 0 {
+            self.links.add_api_record(thread, interval(event.start, event.duration), event.correlation);
+        }
+    }
+
+    fn take_op(&mut self, event: event::DeviceOp) {
+        let event::DeviceOp { kind, stream, count, blocks, bytes, pageable, .. } = event;
+        let time = interval(event.start, event.duration);
+        let device = self.device_index(event.pid, event.device);
+        let recorded_name = self.definitions.name(event.name);
+        if event.name != 0 && recorded_name == Name::NONE {
+            // Without its name, a kernel may be compute or communication.
+            self.timeline.devices[device].gaps.push(time);
+            self.count_lost(event.pid, 1);
+            return;
+        }
+        let name = self.op_names.of(kind, recorded_name, pageable, &mut self.timeline.names);
+        let op = DeviceOp { time, kind, name, stream, launch: None, count, blocks, bytes, pageable };
+        self.timeline.devices[device].ops.push(op);
+        self.links.add_op(device, event.correlation);
+    }
+
+    fn take_span(&mut self, event: event::Span) {
+        let event::Span { pid, tid, start, duration, kind, name, stack, id, amount } = event;
+        let (name, stack) = (self.definitions.name(name), self.definitions.stack(stack));
+        self.thread(pid, tid).spans.push(Span {
+            time: interval(start, duration),
+            kind,
+            name,
+            stack,
+            id,
+            amount,
+        });
+    }
+
+    fn take_device(&mut self, event: event::Device) {
+        let (name, uuid) = (self.text(event.name), self.text(event.uuid));
+        let index = self.device_index(event.pid, event.ordinal);
+        let device = &mut self.timeline.devices[index];
+        (device.name, device.uuid) = (name, uuid);
+        (device.multiprocessors, device.memory_bytes) = (event.multiprocessors, event.memory_bytes);
+    }
+
+    fn take_device_sample(&mut self, sample: event::DeviceSample) {
+        self.timeline.telemetry.push(DeviceSample {
+            at: sample.at,
+            uuid: self.definitions.name(sample.uuid),
+            utilisation_percent: sample.utilisation_percent,
+            memory_used_bytes: sample.memory_used_bytes,
+            power_milliwatts: sample.power_milliwatts,
+            energy_millijoules: sample.energy_millijoules,
+            sm_clock_mhz: sample.sm_clock_mhz,
+            memory_clock_mhz: sample.memory_clock_mhz,
+            temperature_celsius: sample.temperature_celsius,
+            throttle_reasons: sample.throttle_reasons,
+        });
+    }
+
+    fn count_lost(&mut self, pid: u32, records: u64) -> ProcessId {
+        let id = self.process_id(pid);
+        let lost = &mut self.timeline.processes[id.index()].lost;
+        *lost = lost.saturating_add(records);
+        id
+    }
+
+    fn text(&self, id: super::TextId) -> Option<String> {
+        Some(self.timeline.names.text(self.definitions.name(id)).to_owned()).filter(|text| !text.is_empty())
+    }
+
+    fn process_id(&mut self, pid: u32) -> ProcessId {
+        let new = || self.timeline.add_process(Process { pid: pid.into(), ..Process::default() });
+        *self.processes.entry(pid).or_insert_with(new)
+    }
+
+    fn thread_id(&mut self, pid: u32, tid: u32) -> ThreadId {
+        if let Some(&id) = self.threads.get(&(pid, tid)) {
+            return id;
+        }
+        let process = self.process_id(pid);
+        let id = self.timeline.add_thread(Thread { process, tid: tid.into(), ..Thread::default() });
+        self.threads.insert((pid, tid), id);
+        id
+    }
+
+    fn thread(&mut self, pid: u32, tid: u32) -> &mut Thread {
+        let id = self.thread_id(pid, tid);
+        &mut self.timeline.threads[id.index()]
+    }
+
+    fn device_index(&mut self, pid: u32, ordinal: u32) -> usize {
+        let process = self.process_id(pid);
+        *self.devices.entry((process, ordinal)).or_insert_with(|| {
+            self.timeline.devices.push(Device { process, ordinal, ..Device::default() });
+            self.timeline.devices.len() - 1
+        })
+    }
+}

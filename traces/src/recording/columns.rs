@@ -1,0 +1,140 @@
+//! Events as columns of small numbers, which compress far better than records do.
+
+use crate::{CallKind, CopyDirection, FrameKind, Interval, Ns, OpKind, SourceKind, SpanKind, ThreadState};
+
+/// A field of an event. Any number decodes to some value.
+pub trait Cell: Sized {
+    fn encode(self) -> u64;
+    fn decode(number: u64) -> Self;
+}
+
+impl Cell for u64 {
+    fn encode(self) -> u64 {
+        self
+    }
+    fn decode(number: u64) -> Self {
+        number
+    }
+}
+
+impl Cell for u32 {
+    fn encode(self) -> u64 {
+        self.into()
+    }
+    fn decode(number: u64) -> Self {
+        number as u32
+    }
+}
+
+impl Cell for bool {
+    fn encode(self) -> u64 {
+        self.into()
+    }
+    fn decode(number: u64) -> Self {
+        number != 0
+    }
+}
+
+impl Cell for Ns {
+    fn encode(self) -> u64 {
+        self as u64
+    }
+    fn decode(number: u64) -> Self {
+        (number as Ns).clamp(0, Interval::LIMIT)
+    }
+}
+
+impl<T: Cell> Cell for Option<T> {
+    fn encode(self) -> u64 {
+        self.map_or(0, |value| value.encode().wrapping_add(1))
+    }
+    fn decode(number: u64) -> Self {
+        number.checked_sub(1).map(T::decode)
+    }
+}
+
+/// The numbers are the file format: never change one.
+macro_rules! numbered {
+    ($type:ty { $($number:literal $variant:ident $(($inner:path))?),* $(,)? }) => {
+        impl Cell for $type {
+            fn encode(self) -> u64 {
+                match self { $(Self::$variant $(($inner))? => $number,)* }
+            }
+            fn decode(number: u64) -> Self {
+                match number {
+                    $($number => Self::$variant $(($inner))?,)*
+                    _ => Self::default(),
+                }
+            }
+        }
+    };
+}
+
+numbered!(FrameKind { 0 Python, 1 Native, 2 Operator, 3 Annotation });
+numbered!(SourceKind { 0 Gpu, 1 Host, 2 Python, 3 Nvml, 4 Stacks });
+numbered!(ThreadState { 0 Unknown, 1 Running, 2 Runnable, 3 Storage, 4 Network, 5 Pipe, 6 Lock, 7 Sleep, 8 Blocked });
+numbered!(SpanKind {
+    0 Range, 1 Fetch, 2 Produce, 3 Pin, 4 LoaderStart, 5 Optimizer, 6 ScalerUpdate, 7 Backward, 8 Checkpoint,
+    9 Eval, 10 Compile, 11 Gc, 12 Collective, 13 CollectiveWait,
+});
+numbered!(CallKind {
+    0 Other, 1 Launch, 2 GraphLaunch, 3 Memset, 4 HostFunction, 5 Sync, 6 Alloc, 7 Captured,
+    32 Copy(CopyDirection::Unknown), 33 Copy(CopyDirection::HostToDevice), 34 Copy(CopyDirection::DeviceToHost),
+    35 Copy(CopyDirection::DeviceToDevice), 36 Copy(CopyDirection::HostToHost), 37 Copy(CopyDirection::PeerToPeer),
+});
+numbered!(OpKind {
+    0 Kernel, 1 Memset,
+    32 Copy(CopyDirection::Unknown), 33 Copy(CopyDirection::HostToDevice), 34 Copy(CopyDirection::DeviceToHost),
+    35 Copy(CopyDirection::DeviceToDevice), 36 Copy(CopyDirection::HostToHost), 37 Copy(CopyDirection::PeerToPeer),
+});
+
+/// Packs a column, as differences if that is shorter, and says whether it was.
+pub fn pack(values: impl Iterator<Item = u64> + Clone, bytes: &mut Vec<u8>) -> bool {
+    let differences = values.clone().scan(0u64, |previous, value| {
+        let difference = value.wrapping_sub(std::mem::replace(previous, value)) as i64;
+        Some(((difference << 1) ^ (difference >> 63)) as u64)
+    });
+    let length = |number: u64| u64::from((number | 1).ilog2() / 7);
+    let delta = differences.clone().map(length).sum::<u64>() < values.clone().map(length).sum();
+    bytes.clear();
+    let push = |mut number: u64| {
+        while number >= 0x80 {
+            bytes.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        bytes.push(number as u8);
+    };
+    if delta {
+        differences.for_each(push)
+    } else {
+        values.for_each(push)
+    }
+    delta
+}
+
+/// Reads a packed column. Past its end every value is zero, as for a field that an older writer lacked.
+pub struct Unpacker<'a> {
+    bytes: std::slice::Iter<'a, u8>,
+    previous: Option<u64>,
+}
+
+impl<'a> Unpacker<'a> {
+    pub fn new(bytes: &'a [u8], delta: bool) -> Self {
+        Self { bytes: bytes.iter(), previous: delta.then_some(0) }
+    }
+
+    #[inline]
+    pub fn next_value(&mut self) -> u64 {
+        let (mut number, mut shift) = (0u64, 0u32);
+        for &byte in &mut self.bytes {
+            number |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            shift = shift.wrapping_add(7);
+            if byte < 0x80 {
+                break;
+            }
+        }
+        let Some(previous) = &mut self.previous else { return number };
+        *previous = previous.wrapping_add((number >> 1) ^ (number & 1).wrapping_neg());
+        *previous
+    }
+}

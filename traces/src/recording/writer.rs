@@ -1,0 +1,240 @@
+//! Gathers events and appends them to a recording, a chunk at a time.
+
+use super::event::{self, Event};
+use super::framing::{self, Content};
+use super::recording_generated::stepscope as schema;
+use super::{Sink, TextId, columns};
+use crate::{FrameKind, Ns};
+use flatbuffers::{FlatBufferBuilder, WIPOffset};
+use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+
+pub(super) const EVENTS_IN_A_CHUNK: usize = 1 << 16;
+const TEXT_BYTES_IN_A_CHUNK: usize = 4 << 20;
+
+/// Past this the writer forgets which strings and stacks it has defined, so that a job that reads millions
+/// of files costs no more memory than one that reads few.
+const REMEMBERED_DEFINITIONS: usize = 1 << 18;
+
+/// What was run.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Job {
+    pub start: Ns,
+    /// Added to `CLOCK_MONOTONIC`, gives nanoseconds since the Unix epoch.
+    pub epoch_offset: Ns,
+    pub host: String,
+    /// With secrets masked.
+    pub command: Vec<String>,
+    pub job_type: Option<String>,
+    pub step_on: Option<String>,
+    pub cpus: u32,
+    pub simulated: bool,
+}
+
+/// After the first failed write it drops everything, so the file stays a readable prefix.
+///
+/// It gives odd ids to strings and stacks. The even ones are for callers that number their own.
+pub struct Writer<W> {
+    out: W,
+    job: Job,
+    failure: Option<io::Error>,
+    definitions: Pending,
+    events: Pending,
+    last_id: u32,
+    text_ids: FxHashMap<Box<str>, TextId>,
+    stack_ids: FxHashMap<(u32, FrameKind, TextId, TextId, u32), u32>,
+}
+
+#[derive(Default)]
+struct Pending {
+    with_job: bool,
+    texts: Vec<(TextId, Box<str>)>,
+    text_bytes: usize,
+    /// By kind.
+    batches: Vec<Rows>,
+    count: usize,
+}
+
+#[derive(Default, Clone)]
+struct Rows {
+    width: usize,
+    cells: Vec<u64>,
+}
+
+impl<W: Write> Writer<W> {
+    pub fn new(mut out: W, job: Job) -> Self {
+        let mut writer = Self {
+            failure: out.write_all(&framing::file_header()).err(),
+            out,
+            job,
+            definitions: Pending { with_job: true, ..Pending::default() },
+            events: Pending::default(),
+            last_id: 1,
+            text_ids: FxHashMap::default(),
+            stack_ids: FxHashMap::default(),
+        };
+        writer.write_pending();
+        writer
+    }
+
+    /// Defines a string under an even id of the caller's choice.
+    pub fn define_text(&mut self, id: TextId, text: &str) {
+        self.definitions.texts.push((id, text.into()));
+        self.definitions.text_bytes += text.len() + size_of::<(TextId, Box<str>)>();
+        if self.definitions.text_bytes >= TEXT_BYTES_IN_A_CHUNK {
+            self.write_pending();
+        }
+    }
+
+    /// Writes all that it holds, and that the recording reaches to `now`.
+    pub fn flush(&mut self, now: Ns) {
+        self.event(event::Progress { at: now }.into());
+        self.write_pending();
+    }
+
+    /// The error that stopped the recording.
+    pub fn failure(&self) -> Option<&io::Error> {
+        self.failure.as_ref()
+    }
+
+    pub fn finish(mut self, end: event::End) -> io::Result<W> {
+        // A second copy, in case the first is damaged.
+        self.definitions.with_job = true;
+        self.event(end.into());
+        self.flush(end.at);
+        self.failure.map_or(Ok(self.out), Err)
+    }
+
+    fn write_pending(&mut self) {
+        for (content, pending) in
+            [(Content::Definitions, &mut self.definitions), (Content::Events, &mut self.events)]
+        {
+            if self.failure.is_none() && (pending.with_job || pending.count + pending.texts.len() > 0) {
+                let chunk = framing::frame(content, pending.build(&self.job).finished_data());
+                self.failure = chunk.and_then(|chunk| self.out.write_all(&chunk)).err();
+            }
+            pending.clear();
+        }
+    }
+
+    fn next_id(&mut self) -> u32 {
+        if self.text_ids.len() + self.stack_ids.len() >= REMEMBERED_DEFINITIONS {
+            self.text_ids.clear();
+            self.stack_ids.clear();
+        }
+        self.last_id = self.last_id.wrapping_add(2);
+        self.last_id
+    }
+}
+
+impl<W: Write> Sink for Writer<W> {
+    fn event(&mut self, event: Event) {
+        let pending = if matches!(event, Event::Frame(_)) { &mut self.definitions } else { &mut self.events };
+        pending.push(event);
+        if pending.count >= EVENTS_IN_A_CHUNK {
+            self.write_pending();
+        }
+    }
+
+    fn text(&mut self, text: &str) -> TextId {
+        if text.is_empty() {
+            return 0;
+        }
+        if let Some(&id) = self.text_ids.get(text) {
+            return id;
+        }
+        let id = self.next_id();
+        self.text_ids.insert(text.into(), id);
+        self.define_text(id, text);
+        id
+    }
+
+    fn frame(&mut self, caller: u32, kind: FrameKind, function: &str, file: &str, line: u32) -> u32 {
+        let (function, file) = (self.text(function), self.text(file));
+        let key = (caller, kind, function, file, line);
+        if let Some(&id) = self.stack_ids.get(&key) {
+            return id;
+        }
+        let id = self.next_id();
+        self.stack_ids.insert(key, id);
+        self.event(event::Frame { id, caller, kind, function, file, line }.into());
+        id
+    }
+}
+
+impl Pending {
+    fn push(&mut self, event: Event) {
+        self.count += 1;
+        event.encode(|kind, fields| {
+            let kind = usize::from(kind);
+            if self.batches.len() <= kind {
+                self.batches.resize(kind + 1, Rows::default());
+            }
+            self.batches[kind].width = fields.len();
+            self.batches[kind].cells.extend_from_slice(fields);
+        });
+    }
+
+    fn clear(&mut self) {
+        (self.with_job, self.text_bytes, self.count) = (false, 0, 0);
+        self.texts.clear();
+        self.batches.iter_mut().for_each(|rows| rows.cells.clear());
+    }
+
+    fn build(&self, job: &Job) -> FlatBufferBuilder<'static> {
+        let mut builder = FlatBufferBuilder::new();
+        let texts: Vec<_> = (self.texts.iter())
+            .map(|(id, text)| {
+                let text = Some(builder.create_string(text));
+                schema::Text::create(&mut builder, &schema::TextArgs { id: *id, text })
+            })
+            .collect();
+        let batches: Vec<_> = (0..)
+            .zip(&self.batches)
+            .filter(|(_, rows)| !rows.cells.is_empty())
+            .map(|(kind, rows)| rows.build(kind, &mut builder))
+            .collect();
+        let chunk = schema::ChunkArgs {
+            job: self.with_job.then(|| job.build(&mut builder)),
+            texts: Some(builder.create_vector(&texts)),
+            batches: Some(builder.create_vector(&batches)),
+            simulated: job.simulated,
+        };
+        let chunk = schema::Chunk::create(&mut builder, &chunk);
+        builder.finish(chunk, None);
+        builder
+    }
+}
+
+impl Rows {
+    fn build<'a>(&self, kind: u16, builder: &mut FlatBufferBuilder<'a>) -> WIPOffset<schema::Batch<'a>> {
+        let mut packed = Vec::new();
+        let columns: Vec<_> = (0..self.width)
+            .map(|field| {
+                let delta =
+                    columns::pack(self.cells.chunks_exact(self.width).map(|row| row[field]), &mut packed);
+                let values = Some(builder.create_vector(&packed));
+                schema::Column::create(builder, &schema::ColumnArgs { values, delta })
+            })
+            .collect();
+        let columns = Some(builder.create_vector(&columns));
+        let count = (self.cells.len() / self.width) as u32;
+        schema::Batch::create(builder, &schema::BatchArgs { kind, count, columns })
+    }
+}
+
+impl Job {
+    fn build<'a>(&self, builder: &mut FlatBufferBuilder<'a>) -> WIPOffset<schema::Job<'a>> {
+        let command: Vec<_> = self.command.iter().map(|word| builder.create_string(word)).collect();
+        let job = schema::JobArgs {
+            start: self.start,
+            epoch_offset: self.epoch_offset,
+            host: Some(builder.create_string(&self.host)),
+            command: Some(builder.create_vector(&command)),
+            job_type: self.job_type.as_deref().map(|text| builder.create_string(text)),
+            step_on: self.step_on.as_deref().map(|text| builder.create_string(text)),
+            cpus: self.cpus,
+        };
+        schema::Job::create(builder, &job)
+    }
+}
