@@ -1,5 +1,7 @@
 //! What the shim does for Python jobs.
 
+mod marks;
+
 use stepscope_wire::Writer;
 
 /// The Python stack of the calling thread; zero if it has none.

@@ -1,0 +1,90 @@
+"""Waits for a framework to be imported, and only then loads the code that marks it.
+
+This runs at the start of every Python process of the job, so it imports nothing that is not loaded already.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+# Each module is patched as soon as it has run, before its package can copy names out of it.
+PATCHES = {
+    "jax._src.monitoring": "compilation.patch_jax",
+    "safetensors.flax": "checkpoints.patch_safetensors",
+    "safetensors.numpy": "checkpoints.patch_safetensors",
+    "safetensors.torch": "checkpoints.patch_safetensors",
+    "torch._dynamo": "compilation.patch_dynamo",
+    "torch.amp.grad_scaler": "steps.patch_scaler",
+    "torch.autograd": "steps.patch_autograd",
+    "torch.autograd.grad_mode": "evaluation.patch_grad_mode",
+    "torch.autograd.profiler": "steps.patch_annotations",
+    "torch.cuda.amp.grad_scaler": "steps.patch_scaler",
+    "torch.distributed": "collectives.patch_bindings",
+    "torch.distributed.checkpoint.state_dict_saver": "checkpoints.patch_distributed",
+    "torch.distributed.distributed_c10d": "collectives.patch_functions",
+    "torch.distributed.fsdp.sharded_grad_scaler": "steps.patch_scaler",
+    "torch.nn.modules.module": "evaluation.patch_module",
+    "torch.optim.optimizer": "steps.patch_optimizer",
+    "torch.serialization": "checkpoints.patch_torch",
+    "torch.utils.data.dataloader": "loaders.patch",
+}
+
+
+def watch_imports() -> None:
+    sys.meta_path.insert(0, _Watcher())
+    # A `.pth` file runs before `sitecustomize`, and may have imported anything.
+    for name in PATCHES:
+        _patch(name)
+
+
+class _Watcher:
+    """Finds nothing itself: it passes on what the finders after it find."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in PATCHES or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                _patch_when_loaded(spec)
+                return spec
+        return None
+
+
+def _patch_when_loaded(spec: "ModuleSpec") -> None:
+    """Watches the flag that importlib clears after running a module.
+
+    A wrapper around the loader would instead show in the tracebacks and warnings of the import.
+    """
+    plain = type(spec)
+
+    def set_attribute(self: "ModuleSpec", attribute: str, value: object) -> None:
+        object.__setattr__(self, attribute, value)
+        if attribute == "_initializing" and value is False:
+            object.__setattr__(self, "__class__", plain)
+            _patch(self.name)
+
+    if plain is type(sys.__spec__):
+        spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": set_attribute})
+
+
+def _patch(name: str) -> None:
+    if name not in sys.modules:
+        return
+    try:
+        from . import wrapping
+    except Exception:
+        # Without the shim there is nobody to tell. The report says that the hook never ran.
+        return
+    try:
+        part, function = PATCHES[name].split(".")
+        getattr(__import__(f"{__name__}.{part}", fromlist=[function]), function)(sys.modules[name])
+        wrapping.hide_loaded_parts()
+    except Exception as error:
+        wrapping.report(name, error)

@@ -1,0 +1,56 @@
+"""The shim's C interface. Importing this switches the hook on."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import gc
+import os
+import time
+from typing import Any, Callable
+
+# The wire format's span kinds.
+RANGE = 0
+FETCH = 1
+PRODUCE = 2
+PIN = 3
+LOADER_START = 4
+OPTIMIZER = 5
+SCALER_UPDATE = 6
+BACKWARD = 7
+CHECKPOINT = 8
+EVAL = 9
+COMPILE = 10
+COLLECTIVE = 12
+COLLECTIVE_WAIT = 13
+
+# A PyDLL keeps the GIL: giving it up could cost the caller a whole switch interval.
+_library = ctypes.PyDLL(os.environ["STEPSCOPE_SHIM"])
+_U32, _U64, _BYTES = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_char_p
+
+
+def _function(name: str, *arguments: Any) -> Callable[..., None]:
+    function = _library[f"stepscope_python_{name}"]
+    function.argtypes = arguments
+    function.restype = None
+    return function
+
+
+# Tools that freeze time look for `time.monotonic_ns` in every module, but not for this.
+now: Callable[[], int] = functools.partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
+
+# Takes kind, name, start, end (zero for now), id and amount.
+span: Callable[[int, bytes, int, int, int, int], None] = _function(
+    "span", _U32, _BYTES, _U64, _U64, _U64, _U64
+)
+
+warning: Callable[[bytes], None] = _function("warning", _BYTES)
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+_function("started")()
+# Native, since a Python callback would swallow a KeyboardInterrupt that arrives during a collection.
+gc.callbacks.append(_function("gc", ctypes.c_wchar_p, ctypes.py_object))

@@ -1,0 +1,143 @@
+"""Marks optimizer steps, the backward pass, and the job's own annotations.
+
+`Optimizer.step` is not wrapped, since schedulers and dynamo both look closely at it. Each call of it opens
+an annotation and ends by calling `_optimizer_step_code`, and those two are marked instead.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import ModuleType
+from typing import Any
+
+from . import collectives, evaluation, shim, wrapping
+from .wrapping import RAISED, wrap
+
+_STEP_PREFIX = "Optimizer.step#"
+# Fetches are marked where their batch is known.
+_FETCH_PREFIX = "enumerate(DataLoader)#"
+_MOST_OPEN_ANNOTATIONS = 10_000
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # The names of the optimizer steps that are under way, outermost first.
+        self.steps: list[str] = []
+        self.last_optimizer = 0
+
+
+_thread = _Thread()
+_annotation_starts: dict[int, int] = {}
+
+
+def patch_annotations(module: Any) -> None:
+    wrap(module.record_function, "__enter__", _open_annotation)
+    wrap(module.record_function, "__exit__", _close_annotation)
+
+
+def _open_annotation(annotation: Any) -> None:
+    name = annotation.name
+    if not isinstance(name, str) or name.startswith(_FETCH_PREFIX) or wrapping.thread.compiling:
+        return
+    if name.startswith(_STEP_PREFIX):
+        _thread.steps.append(name)
+        _thread.last_optimizer = 0
+    if len(_annotation_starts) >= _MOST_OPEN_ANNOTATIONS:
+        _annotation_starts.clear()
+    _annotation_starts[id(annotation)] = shim.now()
+
+
+def _close_annotation(annotation: Any, *_exception: object, **_kwargs: object) -> None:
+    start = _annotation_starts.pop(id(annotation), None)
+    if start is None:
+        return
+    name = annotation.name
+    if name in _thread.steps:
+        _thread.steps.remove(name)
+        _mark_step(name, start, _thread.last_optimizer)
+    else:
+        shim.span(shim.RANGE, shim.encoded(name), start, 0, 0, 0)
+
+
+def _mark_step(name: str, start: int, optimizer: int) -> None:
+    evaluation.passes.stepped()
+    shim.span(shim.OPTIMIZER, shim.encoded(name), start, 0, optimizer, 0)
+
+
+def _stepped(optimizer: object) -> None:
+    try:
+        name = f"{_STEP_PREFIX}{type(optimizer).__name__}.step"
+        if name in _thread.steps:
+            _thread.last_optimizer = id(optimizer)
+        elif not wrapping.thread.compiling:
+            # Dynamo drops annotations, so only the end of a compiled step is seen.
+            _mark_step(name, shim.now(), id(optimizer))
+    except Exception as error:
+        wrapping.report("Optimizer.step", error)
+
+
+def _optimizer_step_code(self: object) -> None:
+    """Replaces an empty method. `torch.profiler` reads the argument by its name."""
+    if wrapping.traced():
+        # A call would break the graph. An assignment is replayed after each run of it, and needs no guard.
+        global compiled_step
+        compiled_step = self  # type: ignore[name-defined]
+    else:
+        _stepped(self)
+
+
+class _ReplayTarget(ModuleType):
+    """The class of this module: it receives the assignment that dynamo replays."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "compiled_step":
+            _stepped(value)
+        else:
+            super().__setattr__(name, value)
+
+
+def patch_optimizer(module: Any) -> None:
+    # Before torch 2.0 there is no such method, and optimizers are told apart by name.
+    if hasattr(module.Optimizer, "_optimizer_step_code"):
+        sys.modules[__name__].__class__ = _ReplayTarget
+        module.Optimizer._optimizer_step_code = _optimizer_step_code
+
+
+def patch_scaler(module: Any) -> None:
+    scaler = getattr(module, "ShardedGradScaler", None) or module.GradScaler
+    if "update" in vars(scaler):
+        wrap(scaler, "update", _enter_update, _leave_update)
+
+
+def _enter_update(scaler: Any, *_args: Any, **_kwargs: Any) -> int | None:
+    return shim.now() if scaler._enabled else None
+
+
+def _leave_update(start: int, result: object) -> None:
+    if result is not RAISED:
+        evaluation.passes.stepped()
+        shim.span(shim.SCALER_UPDATE, b"GradScaler.update", start, 0, 0, 0)
+
+
+def patch_autograd(module: Any) -> None:
+    # The first serves `grad` too, and sees every way of importing `backward`.
+    name = "_engine_run_backward" if hasattr(module, "_engine_run_backward") else "backward"
+    wrap(module, name, _enter_backward, _leave_backward)
+
+
+def _enter_backward(roots: Any = (), *_args: Any, **kwargs: Any) -> tuple[int, Any] | None:
+    if wrapping.thread.compiling:
+        return None
+    # `autograd.grad` is also used to evaluate: for forces, saliency, adversarial examples.
+    if not kwargs.get("accumulate_grad", True):
+        return shim.now(), None
+    evaluation.passes.training()
+    return shim.now(), collectives.watch_reduction(roots)
+
+
+def _leave_backward(entered: tuple[int, Any], _result: object) -> None:
+    start, reduction = entered
+    if reduction is not None:
+        reduction.finish()
+    shim.span(shim.BACKWARD, b"backward", start, 0, 0, 0)

@@ -1,0 +1,80 @@
+//! The C interface through which the Python hook writes its marks.
+
+use super::call_site;
+use crate::process::c_bytes;
+use crate::text::text_id;
+use crate::thread::with_writer;
+use std::cell::Cell;
+use std::ffi::{c_char, c_void};
+use stepscope_wire::now;
+use stepscope_wire::record::{SourceKind, Span, SpanKind, Status, Warning};
+
+/// Young collections come by the thousand from all over a program; only a pause is worth its stack.
+const SHORTEST_GC_WITH_STACK: u64 = 1_000_000;
+
+#[unsafe(no_mangle)]
+extern "C" fn stepscope_python_started() {
+    with_writer(|writer| writer.try_write(Status { source: SourceKind::PYTHON, on: 1, ..Status::default() }));
+}
+
+/// # Safety
+/// `message` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stepscope_python_warning(message: *const c_char) {
+    with_writer(|writer| {
+        // SAFETY: the caller's promise.
+        let message = text_id(writer, unsafe { c_bytes(message) });
+        writer.try_write(Warning { message })
+    });
+}
+
+/// Writes a span of the calling thread, which ends now if `end` is zero.
+///
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stepscope_python_span(
+    kind: SpanKind,
+    name: *const c_char,
+    start: u64,
+    end: u64,
+    id: u64,
+    amount: u64,
+) {
+    let end = if end == 0 { now() } else { end };
+    // An evaluation is recognised later, somewhere else in the program.
+    let with_stack = kind != SpanKind::EVAL;
+    // SAFETY: the caller's promise.
+    write(Span { start, end, id, amount, kind, ..Span::default() }, unsafe { c_bytes(name) }, with_stack);
+}
+
+/// An entry of `gc.callbacks`.
+///
+/// # Safety
+/// `phase` is the wide string `start` or `stop`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stepscope_python_gc(phase: *const libc::wchar_t, _details: *mut c_void) {
+    thread_local! {
+        static START: Cell<Option<u64>> = const { Cell::new(None) };
+    }
+    // SAFETY: both words have a third letter.
+    if unsafe { *phase.add(2) } == b'a'.into() {
+        START.set(Some(now()));
+    } else if let Some(start) = START.take() {
+        let span = Span { start, end: now(), kind: SpanKind::GC, ..Span::default() };
+        write(span, b"garbage collection", span.end - start >= SHORTEST_GC_WITH_STACK);
+    }
+}
+
+fn write(span: Span, name: &[u8], with_stack: bool) {
+    with_writer(|writer| {
+        let counts_steps =
+            [SpanKind::OPTIMIZER, SpanKind::SCALER_UPDATE, SpanKind::FETCH].contains(&span.kind);
+        let recording = writer.area().recording();
+        if recording || (counts_steps && writer.area().tracer_alive()) {
+            let stack = if recording && with_stack { call_site(writer) } else { 0 };
+            let name = text_id(writer, name);
+            writer.write(Span { name, stack, ..span }, span.start..span.end);
+        }
+    });
+}
