@@ -1,1 +1,28 @@
+//! A stand-in for NVIDIA's `libcuda.so.1`, whose streams run in real time.
+//!
+//! Nothing executes. Each operation gets its start and end when it is queued, and waits sleep until then.
 
+// The exported functions and their arguments are NVIDIA's.
+#![allow(non_snake_case, clippy::too_many_arguments)]
+
+#[macro_use]
+mod entry;
+
+mod capture;
+mod context;
+mod copy;
+mod device;
+mod effects;
+mod error;
+mod event;
+mod gpu;
+mod graph;
+mod launch;
+mod log;
+mod lookup;
+mod memory;
+mod memset;
+mod module;
+mod schedule;
+mod shaped_copy;
+mod stream;

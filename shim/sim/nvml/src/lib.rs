@@ -1,1 +1,245 @@
+//! A stand-in for NVIDIA's `libnvidia-ml.so.1`, which reports on the simulated devices.
 
+// The exported functions are NVIDIA's.
+#![allow(non_snake_case)]
+
+mod sensors;
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::UNIX_EPOCH;
+
+use stepscope_sim_core::ffi::{self, Array, Out, TextBuffer};
+use stepscope_sim_core::machine;
+
+const UNINITIALIZED: u32 = 1;
+const INVALID_ARGUMENT: u32 = 2;
+const NOT_SUPPORTED: u32 = 3;
+const NOT_FOUND: u32 = 6;
+const INSUFFICIENT_SIZE: u32 = 7;
+const DRIVER_NOT_LOADED: u32 = 9;
+
+const GPU_IDLE_REASON: u64 = 1;
+const MEMORY_CLOCK: u32 = 2;
+
+type Result<T = ()> = std::result::Result<T, u32>;
+
+/// How many `nvmlInit` calls have no `nvmlShutdown` yet.
+static CLIENTS: AtomicU32 = AtomicU32::new(0);
+
+/// An `nvmlDevice_t`: one more than the device's index.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+struct Device(usize);
+
+impl Device {
+    fn index(self) -> Result<u32> {
+        let count = device_count()? as usize;
+        given(self.0.checked_sub(1).filter(|&index| index < count)).map(|index| index as u32)
+    }
+}
+
+#[repr(C)]
+struct MemoryV2 {
+    version: u32,
+    /// In all, reserved, free and used.
+    bytes: [u64; 4],
+}
+
+#[repr(C)]
+struct Process {
+    pid: u32,
+    memory_bytes: u64,
+    mig_instances: [u32; 2],
+}
+
+#[repr(C)]
+struct ProcessSample {
+    pid: u32,
+    microseconds: u64,
+    /// Of the multiprocessors, the memory, the encoder and the decoder.
+    percent: [u32; 4],
+}
+
+fn given<T>(argument: Option<T>) -> Result<T> {
+    argument.ok_or(INVALID_ARGUMENT)
+}
+
+fn put<T>(place: Out<T>, value: T) -> Result {
+    given(ffi::put(place, value))
+}
+
+fn put_text(buffer: TextBuffer, capacity: u32, text: &str) -> Result {
+    (text.len() < capacity as usize).then_some(()).ok_or(INSUFFICIENT_SIZE)?;
+    given(buffer.put(capacity as usize, text))
+}
+
+/// `count` brings the room in `list`, and takes back how many `items` there are.
+fn put_list<T>(list: Array<T>, count: Option<&mut u32>, items: impl ExactSizeIterator<Item = T>) -> Result {
+    let capacity = std::mem::replace(given(count)?, items.len() as u32) as usize;
+    if items.len() > if list.is_null() { 0 } else { capacity } {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    list.fill(capacity, items);
+    Ok(())
+}
+
+fn init() -> Result {
+    (machine::device_count() > 0).then_some(()).ok_or(DRIVER_NOT_LOADED)?;
+    CLIENTS.fetch_add(1, Relaxed);
+    Ok(())
+}
+
+fn device_count() -> Result<u32> {
+    (CLIENTS.load(Relaxed) > 0).then(machine::device_count).ok_or(UNINITIALIZED)
+}
+
+/// In all, free and used.
+fn memory_bytes(device: Device) -> Result<[u64; 3]> {
+    let held: u64 = sensors::processes(device.index()?).iter().map(|(_, bytes)| bytes).sum();
+    let used = held.min(machine::MEMORY_BYTES);
+    Ok([machine::MEMORY_BYTES, machine::MEMORY_BYTES - used, used])
+}
+
+fn clock_megahertz(device: Device, clock: u32) -> Result<u32> {
+    device.index()?;
+    Ok(if clock == MEMORY_CLOCK { machine::MEMORY_MEGAHERTZ } else { machine::CORE_MEGAHERTZ })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
+    let text = match code {
+        0 => c"Success",
+        UNINITIALIZED => c"Uninitialized",
+        INVALID_ARGUMENT => c"Invalid Argument",
+        NOT_SUPPORTED => c"Not Supported",
+        NOT_FOUND => c"Not Found",
+        INSUFFICIENT_SIZE => c"Insufficient Size",
+        DRIVER_NOT_LOADED => c"Driver Not Loaded",
+        _ => c"Unknown Error",
+    };
+    text.as_ptr()
+}
+
+/// Exports functions. Names with a slash between them share a body.
+macro_rules! exports {
+    ($($($name:ident)/+ ($($arguments:tt)*) $body:block)*) => {
+        $(exports!(@each [$($name)+] ($($arguments)*) $body);)*
+    };
+    (@each [$($name:ident)+] $arguments:tt $body:block) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $arguments -> u32 {
+            code(|| $body)
+        }
+    )+};
+}
+
+fn code(body: impl FnOnce() -> Result) -> u32 {
+    body().err().unwrap_or(0)
+}
+
+exports! {
+    nvmlInit / nvmlInit_v2() {
+        init()
+    }
+    nvmlInitWithFlags(_flags: u32) {
+        init()
+    }
+    nvmlShutdown() {
+        CLIENTS.try_update(Relaxed, Relaxed, |clients| clients.checked_sub(1)).map(drop).map_err(|_| UNINITIALIZED)
+    }
+    nvmlSystemGetDriverVersion / nvmlSystemGetNVMLVersion(text: TextBuffer, capacity: u32) {
+        put_text(text, capacity, "simulated")
+    }
+    nvmlSystemGetCudaDriverVersion / nvmlSystemGetCudaDriverVersion_v2(version: Out<i32>) {
+        put(version, machine::CUDA_VERSION)
+    }
+    nvmlDeviceGetCount / nvmlDeviceGetCount_v2(count: Out<u32>) {
+        put(count, device_count()?)
+    }
+    nvmlDeviceGetHandleByIndex / nvmlDeviceGetHandleByIndex_v2(index: u32, handle: Out<Device>) {
+        let device = Device(index as usize + 1);
+        device.index()?;
+        put(handle, device)
+    }
+    nvmlDeviceGetHandleByUUID(uuid: *const c_char, handle: Out<Device>) {
+        // SAFETY: the caller gave a terminated string.
+        let uuid = given((!uuid.is_null()).then(|| unsafe { CStr::from_ptr(uuid) }))?.to_bytes();
+        let index = (0..device_count()?).find(|&index| machine::uuid_text(index).as_bytes() == uuid);
+        put(handle, Device(index.ok_or(NOT_FOUND)? as usize + 1))
+    }
+    nvmlDeviceGetIndex(device: Device, index: Out<u32>) {
+        put(index, device.index()?)
+    }
+    nvmlDeviceGetName(device: Device, text: TextBuffer, capacity: u32) {
+        device.index()?;
+        put_text(text, capacity, machine::NAME)
+    }
+    nvmlDeviceGetUUID(device: Device, text: TextBuffer, capacity: u32) {
+        put_text(text, capacity, &machine::uuid_text(device.index()?))
+    }
+    nvmlDeviceGetCudaComputeCapability(device: Device, major: Out<i32>, minor: Out<i32>) {
+        device.index()?;
+        put(major, machine::COMPUTE_CAPABILITY.0)?;
+        put(minor, machine::COMPUTE_CAPABILITY.1)
+    }
+    nvmlDeviceGetMigMode(device: Device, _current: Out<u32>, _pending: Out<u32>) {
+        device.index().and(Err(NOT_SUPPORTED))
+    }
+    // Traffic to memory is not modelled, and reads as none.
+    nvmlDeviceGetUtilizationRates(device: Device, percent: Out<[u32; 2]>) {
+        put(percent, [sensors::utilisation_percent(device.index()?), 0])
+    }
+    nvmlDeviceGetMemoryInfo(device: Device, bytes: Out<[u64; 3]>) {
+        put(bytes, memory_bytes(device)?)
+    }
+    nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Option<&mut MemoryV2>) {
+        let [total, free, used] = memory_bytes(device)?;
+        given(memory)?.bytes = [total, 0, free, used];
+        Ok(())
+    }
+    nvmlDeviceGetPowerUsage(device: Device, milliwatts: Out<u32>) {
+        put(milliwatts, sensors::milliwatts(device.index()?))
+    }
+    nvmlDeviceGetEnforcedPowerLimit / nvmlDeviceGetPowerManagementLimit(device: Device, milliwatts: Out<u32>) {
+        device.index()?;
+        put(milliwatts, sensors::LIMIT_WATTS as u32 * 1000)
+    }
+    nvmlDeviceGetTotalEnergyConsumption(device: Device, millijoules: Out<u64>) {
+        put(millijoules, sensors::millijoules(device.index()?))
+    }
+    nvmlDeviceGetClockInfo / nvmlDeviceGetMaxClockInfo(device: Device, clock: u32, megahertz: Out<u32>) {
+        put(megahertz, clock_megahertz(device, clock)?)
+    }
+    nvmlDeviceGetClock(device: Device, clock: u32, _which: u32, megahertz: Out<u32>) {
+        put(megahertz, clock_megahertz(device, clock)?)
+    }
+    nvmlDeviceGetTemperature(device: Device, _sensor: u32, celsius: Out<u32>) {
+        put(celsius, sensors::celsius(device.index()?))
+    }
+    nvmlDeviceGetCurrentClocksThrottleReasons / nvmlDeviceGetCurrentClocksEventReasons(
+        device: Device, reasons: Out<u64>,
+    ) {
+        put(reasons, if sensors::utilisation_percent(device.index()?) == 0 { GPU_IDLE_REASON } else { 0 })
+    }
+    nvmlDeviceGetComputeRunningProcesses_v2 / nvmlDeviceGetComputeRunningProcesses_v3(
+        device: Device, count: Option<&mut u32>, list: Array<Process>,
+    ) {
+        let process = |(pid, memory_bytes)| Process { pid, memory_bytes, mig_instances: [u32::MAX; 2] };
+        put_list(list, count, sensors::processes(device.index()?).into_iter().map(process))
+    }
+    nvmlDeviceGetGraphicsRunningProcesses_v2 / nvmlDeviceGetGraphicsRunningProcesses_v3(
+        device: Device, count: Option<&mut u32>, list: Array<Process>,
+    ) {
+        device.index()?;
+        put_list(list, count, std::iter::empty())
+    }
+    nvmlDeviceGetProcessUtilization(device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, _since: u64) {
+        let busy = sensors::busy_processes(device.index()?);
+        let microseconds = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        let sample = |&(pid, percent): &(u32, u32)| ProcessSample { pid, microseconds, percent: [percent, 0, 0, 0] };
+        put_list(list, count, busy.iter().map(sample))?;
+        if busy.is_empty() { Err(NOT_FOUND) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,9 @@
+//! What the stand-ins for the driver, CUPTI and NVML share.
+
+pub mod callbacks;
+pub mod ffi;
+pub mod machine;
+pub mod tool;
+pub mod usage;
+
+pub use stepscope_wire::now;

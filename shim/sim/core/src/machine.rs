@@ -1,0 +1,53 @@
+//! The simulated hardware, as every stand-in describes it.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+pub const NAME: &str = "Simulated GPU";
+pub const CUDA_VERSION: i32 = 13020;
+pub const MEMORY_BYTES: u64 = 80 << 30;
+pub const MULTIPROCESSORS: i32 = 132;
+pub const COMPUTE_CAPABILITY: (i32, i32) = (9, 0);
+pub const CORE_MEGAHERTZ: u32 = 1980;
+pub const MEMORY_MEGAHERTZ: u32 = 2619;
+
+const MOST_DEVICES: u32 = 64;
+
+/// How many devices the machine has. With none, or a setting that is no such number, it has no GPU.
+pub fn device_count() -> u32 {
+    static COUNT: LazyLock<u32> = LazyLock::new(|| match std::env::var("STEPSCOPE_SIM_DEVICES") {
+        Ok(text) => text.parse().ok().filter(|&count| count <= MOST_DEVICES).unwrap_or_else(|| {
+            complain(&format!("STEPSCOPE_SIM_DEVICES is {text:?}, not a number from 0 to {MOST_DEVICES}"));
+            0
+        }),
+        Err(_) => 1,
+    });
+    *COUNT
+}
+
+/// Tells the user of a setting or a file that the simulator cannot use.
+pub fn complain(message: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "stepscope's simulated GPU: {message}");
+}
+
+/// The folder for the log and for what processes share.
+pub fn folder() -> Option<PathBuf> {
+    std::env::var_os("STEPSCOPE_SIM_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+pub fn uuid(device: u32) -> [u8; 16] {
+    let mut uuid = *b"simulated-gpu\0\0\0";
+    uuid[15] = device as u8;
+    uuid
+}
+
+/// The UUID as NVML and `CUDA_VISIBLE_DEVICES` spell it.
+pub fn uuid_text(device: u32) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid(device)));
+    format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+}
+
+pub fn pci_bus(device: u32) -> u32 {
+    0x10 + device
+}

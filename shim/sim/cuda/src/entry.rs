@@ -1,0 +1,76 @@
+//! What every exported function does on the way in and out.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+
+use stepscope_sim_core::tool::{Entered, Table, Tool};
+
+use crate::error::Result;
+
+/// Exports functions and lists them in `ENTRIES`. Each is written as the CUDA version that brought its ABI,
+/// its symbol, after a slash the symbol of its per-thread-stream form, its arguments and its body.
+macro_rules! entries {
+    ($call:ident; $($since:literal $name:ident $(/ $per_thread:ident)? ($($arguments:tt)*) $body:block)*) => {
+        $(
+            entries!(@export $call false $name ($($arguments)*) $body);
+            entries!(@per_thread $call [$($per_thread)?] ($($arguments)*) $body);
+        )*
+
+        pub const ENTRIES: &[$crate::entry::Entry] = &[$($crate::entry::Entry {
+            symbol: stringify!($name),
+            since: $since,
+            forms: &[$name as *const _ $(, $per_thread as *const _)?],
+        }),*];
+    };
+    (@per_thread $call:ident [] $arguments:tt $body:block) => {};
+    (@per_thread $call:ident [$name:ident] $arguments:tt $body:block) => {
+        entries!(@export $call true $name $arguments $body);
+    };
+    (@export $call:ident $per_thread:literal $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: $type),*) -> u32 {
+            let callback = const { stepscope_sim_core::callbacks::id(stringify!($name)) };
+            $crate::entry::run(callback, $per_thread, |#[allow(unused_variables)] $call| $body)
+        }
+    };
+}
+
+/// One ABI of one function.
+pub struct Entry {
+    pub symbol: &'static str,
+    pub since: i32,
+    /// Its address, then that of its per-thread-stream form if it has one.
+    pub forms: &'static [*const c_void],
+}
+
+/// The call in progress.
+#[derive(Clone, Copy)]
+pub struct Call {
+    /// Whether the null stream is the thread's own.
+    pub per_thread: bool,
+    pub correlation: u32,
+}
+
+static TOOL: OnceLock<&'static Tool> = OnceLock::new();
+
+pub static TOOL_TABLE: Table = Table { attach };
+
+extern "C" fn attach(tool: &'static Tool) {
+    let _ = TOOL.set(tool);
+}
+
+pub fn tool() -> Option<&'static Tool> {
+    TOOL.get().copied()
+}
+
+#[inline]
+pub fn run(callback: u32, per_thread: bool, body: impl FnOnce(Call) -> Result) -> u32 {
+    let tool = tool();
+    let entered = tool.map_or_else(Entered::default, |tool| (tool.enter)(callback));
+    let code =
+        body(Call { per_thread, correlation: entered.correlation }).map_or_else(|error| error.0, |()| 0);
+    if let Some(tool) = tool {
+        (tool.exit)(callback, entered, code);
+    }
+    code
+}

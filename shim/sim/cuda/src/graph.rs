@@ -1,0 +1,191 @@
+//! Graphs and their replay.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use stepscope_sim_core::ffi::{Array, Out};
+use stepscope_sim_core::tool::Placed;
+
+use crate::entry::Call;
+use crate::error::{Error, Result, given, put};
+use crate::gpu::{Handle, gpu, new_handle};
+use crate::launch::{Arguments, Shape};
+use crate::schedule::{self, GAP_NS, Op};
+
+#[derive(Clone)]
+struct Node {
+    handle: Handle,
+    op: Op,
+    /// Indices of earlier nodes.
+    dependencies: Vec<usize>,
+}
+
+/// Its nodes are in the order they were added, which is that of their handles.
+#[derive(Default)]
+pub struct Graph(Vec<Node>);
+
+#[derive(Clone)]
+pub struct Executable {
+    id: u32,
+    nodes: Arc<[Node]>,
+    /// When its last replay ends. Replays of one graph never overlap.
+    done: u64,
+}
+
+impl Graph {
+    fn index(&self, node: Handle) -> Option<usize> {
+        self.0.binary_search_by_key(&node, |node| node.handle).ok()
+    }
+
+    pub fn add(&mut self, op: Op, dependencies: &[Handle]) -> Result<Handle> {
+        let dependencies = given(dependencies.iter().map(|&node| self.index(node)).collect())?;
+        let handle = new_handle();
+        self.0.push(Node { handle, op, dependencies });
+        Ok(handle)
+    }
+
+    /// Whether each of `nodes` is one of `tails` or comes before one.
+    pub fn all_lead_to(&self, nodes: &[Handle], tails: &[Handle]) -> bool {
+        let mut leads: Vec<_> = self.0.iter().map(|node| tails.contains(&node.handle)).collect();
+        for (index, node) in self.0.iter().enumerate().rev() {
+            for &dependency in &node.dependencies {
+                leads[dependency] |= leads[index];
+            }
+        }
+        nodes.iter().all(|&node| self.index(node).is_some_and(|index| leads[index]))
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS` as it was first.
+#[repr(C)]
+struct KernelNode {
+    function: Handle,
+    shape: Shape,
+    arguments: Arguments,
+}
+
+#[repr(C)]
+struct KernelNodeV2 {
+    node: KernelNode,
+    kernel: Handle,
+    context: Handle,
+}
+
+#[repr(C)]
+struct InstantiateParameters {
+    flags: u64,
+    upload_stream: Handle,
+    failed_node: Handle,
+    result: u32,
+}
+
+fn op_of(node: Handle) -> Result<Op> {
+    given(gpu()?.graphs.0.values().find_map(|graph| Some(graph.0[graph.index(node)?].op.clone())))
+}
+
+fn kernel_node(node: Handle) -> Result<KernelNode> {
+    let Op::Kernel(kernel) = op_of(node)? else { return Err(Error::INVALID_VALUE) };
+    Ok(KernelNode { function: kernel.handle, shape: kernel.shape, arguments: Arguments::NONE })
+}
+
+fn add_node(node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, op: Op) -> Result {
+    let after = if count == 0 { &[] } else { given(after.items(count))? };
+    put(node, gpu()?.graphs.get(graph)?.add(op, after)?)
+}
+
+fn instantiate(executable: Out<Handle>, graph: Handle) -> Result {
+    let mut gpu = gpu()?;
+    let nodes = gpu.graphs.get(graph)?.0.as_slice().into();
+    gpu.last_graph_id += 1;
+    let id = gpu.last_graph_id;
+    put(executable, gpu.executables.add(Executable { id, nodes, done: 0 }))
+}
+
+fn replay(call: Call, executable: Handle, stream: Handle) -> Result {
+    let mut gpu = gpu()?;
+    let Executable { id, nodes, done } = gpu.executables.get(executable)?.clone();
+    let stream = gpu.uncaptured_stream(call, stream)?;
+    let launch = gpu.next_place(call, stream)?;
+    let first_start = launch.start.max(done + GAP_NS);
+    let mut ends: Vec<u64> = Vec::with_capacity(nodes.len());
+    for (index, node) in nodes.iter().enumerate() {
+        let start = node.dependencies.iter().map(|&before| ends[before] + GAP_NS).fold(first_start, u64::max);
+        ends.push(gpu.run(&node.op, Placed { start, end: start, graph: id, node: index as u32, ..launch }));
+    }
+    let end = ends.into_iter().fold(first_start, u64::max);
+    gpu.executables.get(executable)?.done = end;
+    schedule::take_queue_slot(gpu, stream, Placed { end, ..launch })
+}
+
+type Unused = *mut c_void;
+
+entries! { call;
+    10000 cuGraphCreate(graph: Out<Handle>, _flags: u32) {
+        put(graph, gpu()?.graphs.add(Graph::default()))
+    }
+    10000 cuGraphDestroy(graph: Handle) {
+        gpu()?.graphs.remove(graph).map(drop)
+    }
+    10000 cuGraphAddEmptyNode(node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize) {
+        add_node(node, graph, after, count, Op::Empty)
+    }
+    12000 cuGraphAddKernelNode_v2(
+        node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, parameters: Option<&KernelNodeV2>,
+    ) {
+        let &KernelNodeV2 { node: KernelNode { function, shape, arguments }, kernel, .. } = given(parameters)?;
+        let kernel = gpu()?.kernel(if function == 0 { kernel } else { function }, shape, arguments)?;
+        add_node(node, graph, after, count, Op::Kernel(kernel))
+    }
+    10000 cuGraphGetNodes(graph: Handle, nodes: Array<Handle>, count: Option<&mut usize>) {
+        let (mut gpu, count) = (gpu()?, given(count)?);
+        let all = &gpu.graphs.get(graph)?.0;
+        let listed = if nodes.is_null() { all.len() } else { all.len().min(*count) };
+        nodes.fill(*count, all.iter().map(|node| node.handle).chain(std::iter::repeat(0)));
+        *count = listed;
+        Ok(())
+    }
+    10000 cuGraphNodeGetType(node: Handle, kind: Out<u32>) {
+        put(kind, match op_of(node)? {
+            Op::Kernel(_) => 0,
+            Op::Copy(_) => 1,
+            Op::Memset(_) => 2,
+            Op::Host(_) => 3,
+            Op::Empty => 5,
+            Op::Allocate => 10,
+            Op::Free => 11,
+        })
+    }
+    10000 cuGraphKernelNodeGetParams(node: Handle, parameters: Out<KernelNode>) {
+        put(parameters, kernel_node(node)?)
+    }
+    12000 cuGraphKernelNodeGetParams_v2(node: Handle, parameters: Out<KernelNodeV2>) {
+        put(parameters, KernelNodeV2 { node: kernel_node(node)?, kernel: 0, context: 0 })
+    }
+    10000 cuGraphInstantiate(executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize) {
+        instantiate(executable, graph)
+    }
+    11000 cuGraphInstantiate_v2(executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize) {
+        instantiate(executable, graph)
+    }
+    11040 cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, _flags: u64) {
+        instantiate(executable, graph)
+    }
+    12000 cuGraphInstantiateWithParams / cuGraphInstantiateWithParams_ptsz(
+        executable: Out<Handle>, graph: Handle, parameters: Option<&mut InstantiateParameters>,
+    ) {
+        let (parameters, result) = (given(parameters)?, instantiate(executable, graph));
+        (parameters.failed_node, parameters.result) = (0, result.is_err().into());
+        result
+    }
+    11010 cuGraphUpload / cuGraphUpload_ptsz(executable: Handle, stream: Handle) {
+        let mut gpu = gpu()?;
+        gpu.uncaptured_stream(call, stream)?;
+        gpu.executables.get(executable).map(drop)
+    }
+    10000 cuGraphLaunch / cuGraphLaunch_ptsz(executable: Handle, stream: Handle) {
+        replay(call, executable, stream)
+    }
+    10000 cuGraphExecDestroy(executable: Handle) {
+        gpu()?.executables.remove(executable).map(drop)
+    }
+}

@@ -1,0 +1,86 @@
+//! The log of what truly ran: a line of JSON for each operation, written as it is queued.
+
+use std::fs::{File, OpenOptions};
+use std::io::Write;
+
+use stepscope_sim_core::machine;
+use stepscope_sim_core::tool::{Memory, Placed};
+
+use crate::copy::Transfer;
+use crate::schedule::Op;
+
+const BUFFER_BYTES: usize = 32 << 10;
+
+#[derive(Default)]
+pub struct Log {
+    file: Option<File>,
+    text: String,
+    unbuffered: bool,
+}
+
+impl Log {
+    pub fn open() -> Self {
+        let open = |folder: std::path::PathBuf| {
+            let path = folder.join(format!("{}.jsonl", std::process::id()));
+            let file = OpenOptions::new().create(true).append(true).open(&path);
+            file.inspect_err(|error| machine::complain(&format!("cannot write {}: {error}", path.display())))
+                .ok()
+        };
+        Self { file: machine::folder().and_then(open), ..Self::default() }
+    }
+
+    /// `gpu` is the device's index in the machine.
+    pub fn write(&mut self, op: &Op, placed: &Placed, gpu: u32) {
+        let (kind, name, bytes) = match op {
+            _ if self.file.is_none() => return,
+            Op::Kernel(kernel) => ("kernel", kernel.function.name_as_json.as_str(), 0),
+            Op::Copy(copy) => ("copy", direction(copy), copy.bytes()),
+            Op::Memset(fill) => ("memset", r#""Memset""#, fill.bytes()),
+            Op::Host(_) => ("host_function", r#""HostFunction""#, 0),
+            Op::Empty | Op::Allocate | Op::Free => return,
+        };
+        self.text.extend([r#"{"kind":""#, kind, r#"","name":"#, name]);
+        for (key, number) in [
+            (r#","device":"#, placed.device.into()),
+            (r#","gpu":"#, gpu.into()),
+            (r#","stream":"#, placed.stream.into()),
+            (r#","graph":"#, placed.graph.into()),
+            (r#","queued_ns":"#, placed.queued),
+            (r#","start_ns":"#, placed.start),
+            (r#","end_ns":"#, placed.end),
+            (r#","bytes":"#, bytes),
+        ] {
+            self.text.extend([key, itoa::Buffer::new().format::<u64>(number)]);
+        }
+        if let Op::Copy(copy) = op {
+            let pageable = [copy.from.end.memory, copy.to.end.memory].contains(&Memory::Pageable);
+            self.text.push_str(if pageable { r#","pageable":true"# } else { r#","pageable":false"# });
+        }
+        self.text.push_str("}\n");
+        if self.unbuffered || self.text.len() >= BUFFER_BYTES {
+            self.flush();
+        }
+    }
+
+    pub fn flush(&mut self) {
+        // A full disk ends the log, never the job.
+        self.file.take_if(|file| file.write_all(self.text.as_bytes()).is_err());
+        self.text.clear();
+    }
+
+    /// For the end of the process, whose later exit handlers may still queue work.
+    pub fn stop_buffering(&mut self) {
+        self.unbuffered = true;
+        self.flush();
+    }
+}
+
+fn direction(copy: &Transfer) -> &'static str {
+    match (copy.from.end.memory.on_host(), copy.to.end.memory.on_host()) {
+        (true, true) => r#""HtoH""#,
+        (true, false) => r#""HtoD""#,
+        (false, true) => r#""DtoH""#,
+        _ if copy.from.end.is_peer_of(copy.to.end) => r#""PtoP""#,
+        _ => r#""DtoD""#,
+    }
+}

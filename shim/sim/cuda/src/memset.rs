@@ -1,0 +1,106 @@
+//! Memsets.
+
+use crate::copy::{Extent, Place, Region};
+use crate::entry::Call;
+use crate::error::{Error, Result, require};
+use crate::gpu::{Handle, gpu};
+use crate::schedule::{self, Op};
+
+const BYTES_PER_NS: u64 = 2000;
+
+#[derive(Clone)]
+pub struct Fill {
+    pub to: Region,
+    pub value: u32,
+    value_bytes: usize,
+    extent: Extent,
+    pub asynchronous: bool,
+}
+
+impl Fill {
+    pub fn bytes(&self) -> u64 {
+        self.extent.iter().product()
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        schedule::SHORTEST_NS + self.bytes() / BYTES_PER_NS
+    }
+
+    pub fn set_bytes(&self) {
+        let count = self.extent[0] as usize / self.value_bytes;
+        for row in self.to.rows(self.extent) {
+            // SAFETY: the row is aligned for its values and lies in an allocation that we keep alive.
+            unsafe {
+                match self.value_bytes {
+                    1 => row.write_bytes(self.value as u8, count),
+                    2 => std::slice::from_raw_parts_mut(row.cast(), count).fill(self.value as u16),
+                    _ => std::slice::from_raw_parts_mut(row.cast(), count).fill(self.value),
+                }
+            }
+        }
+    }
+}
+
+/// Queues a memset of `rows` rows of `width` values. Its synchronous forms have no `stream`.
+fn set<T: Into<u32>>(
+    call: Call,
+    to: u64,
+    value: T,
+    [pitch, width, rows]: [u64; 3],
+    stream: Option<Handle>,
+) -> Result {
+    let (gpu, value_bytes) = (gpu()?, size_of::<T>());
+    let extent = [width.saturating_mul(value_bytes as u64), rows, 1];
+    if extent.contains(&0) {
+        return Ok(());
+    }
+    require((to | pitch).is_multiple_of(value_bytes as u64), Error::INVALID_VALUE)?;
+    let to = gpu.region(Place { strides: [pitch, 0], ..Place::device(to) }, extent)?;
+    let fill = Fill { to, value: value.into(), value_bytes, extent, asynchronous: stream.is_some() };
+    schedule::submit(gpu, call, stream.unwrap_or(0), Op::Memset(fill))
+}
+
+entries! { call;
+    3020 cuMemsetD8_v2 / cuMemsetD8_v2_ptds(to: u64, value: u8, count: u64) {
+        set(call, to, value, [0, count, 1], None)
+    }
+    3020 cuMemsetD8Async / cuMemsetD8Async_ptsz(to: u64, value: u8, count: u64, stream: Handle) {
+        set(call, to, value, [0, count, 1], Some(stream))
+    }
+    3020 cuMemsetD2D8_v2 / cuMemsetD2D8_v2_ptds(to: u64, pitch: u64, value: u8, width: u64, rows: u64) {
+        set(call, to, value, [pitch, width, rows], None)
+    }
+    3020 cuMemsetD2D8Async / cuMemsetD2D8Async_ptsz(
+        to: u64, pitch: u64, value: u8, width: u64, rows: u64, stream: Handle,
+    ) {
+        set(call, to, value, [pitch, width, rows], Some(stream))
+    }
+    3020 cuMemsetD16_v2 / cuMemsetD16_v2_ptds(to: u64, value: u16, count: u64) {
+        set(call, to, value, [0, count, 1], None)
+    }
+    3020 cuMemsetD16Async / cuMemsetD16Async_ptsz(to: u64, value: u16, count: u64, stream: Handle) {
+        set(call, to, value, [0, count, 1], Some(stream))
+    }
+    3020 cuMemsetD2D16_v2 / cuMemsetD2D16_v2_ptds(to: u64, pitch: u64, value: u16, width: u64, rows: u64) {
+        set(call, to, value, [pitch, width, rows], None)
+    }
+    3020 cuMemsetD2D16Async / cuMemsetD2D16Async_ptsz(
+        to: u64, pitch: u64, value: u16, width: u64, rows: u64, stream: Handle,
+    ) {
+        set(call, to, value, [pitch, width, rows], Some(stream))
+    }
+    3020 cuMemsetD32_v2 / cuMemsetD32_v2_ptds(to: u64, value: u32, count: u64) {
+        set(call, to, value, [0, count, 1], None)
+    }
+    3020 cuMemsetD32Async / cuMemsetD32Async_ptsz(to: u64, value: u32, count: u64, stream: Handle) {
+        set(call, to, value, [0, count, 1], Some(stream))
+    }
+    3020 cuMemsetD2D32_v2 / cuMemsetD2D32_v2_ptds(to: u64, pitch: u64, value: u32, width: u64, rows: u64) {
+        set(call, to, value, [pitch, width, rows], None)
+    }
+    3020 cuMemsetD2D32Async / cuMemsetD2D32Async_ptsz(
+        to: u64, pitch: u64, value: u32, width: u64, rows: u64, stream: Handle,
+    ) {
+        set(call, to, value, [pitch, width, rows], Some(stream))
+    }
+}

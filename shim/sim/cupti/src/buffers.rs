@@ -1,0 +1,145 @@
+//! The client's buffers: filled as work is queued, and handed back once that work is complete.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once};
+use std::time::Duration;
+
+use stepscope_sim_core::ffi::lock;
+use stepscope_sim_core::now;
+
+use crate::error::{Code, Result};
+use crate::records::{DEVICE_TIMES, Record};
+use crate::tracing;
+
+/// How often CUPTI's own thread looks for full buffers.
+const WORKER_PERIOD: Duration = Duration::from_millis(50);
+
+pub type Request = extern "C" fn(start: &mut *mut u8, bytes: &mut usize, most_records: &mut usize);
+pub type Complete =
+    extern "C" fn(context: *mut c_void, stream: u32, start: *mut u8, bytes: usize, valid: usize);
+
+struct Buffer {
+    start: *mut u8,
+    bytes: usize,
+    valid: usize,
+    records_left: usize,
+    /// The offset of each record of device work, and when that work runs.
+    work: Vec<(usize, Range<u64>)>,
+    complete_at: u64,
+}
+
+// SAFETY: the client gave the memory over until we hand it back, from whichever thread.
+unsafe impl Send for Buffer {}
+
+impl Buffer {
+    fn request(request: Request) -> Option<Self> {
+        let (mut start, mut bytes, mut most_records) = (std::ptr::null_mut(), 0, 0);
+        request(&mut start, &mut bytes, &mut most_records);
+        let records_left = if most_records == 0 { usize::MAX } else { most_records };
+        (!start.is_null()).then_some(Self {
+            start,
+            bytes,
+            valid: 0,
+            records_left,
+            work: Vec::new(),
+            complete_at: 0,
+        })
+    }
+
+    fn fits(&self, record: &Record) -> bool {
+        self.records_left > 0 && self.valid + record.bytes().len() <= self.bytes
+    }
+
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= self.bytes);
+        // SAFETY: it lies within the memory that the client gave.
+        unsafe { self.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    fn append(&mut self, record: &Record, runs: Option<Range<u64>>) {
+        self.write(self.valid, record.bytes());
+        if let Some(runs) = runs {
+            self.complete_at = self.complete_at.max(runs.end);
+            self.work.push((self.valid, runs));
+        }
+        self.valid += record.bytes().len();
+        self.records_left -= 1;
+    }
+
+    /// Gives the work that has finished by `time` its times, on the client's clock.
+    fn stamp(&mut self, time: u64) {
+        let clock_offset = tracing::clock_offset();
+        for (offset, runs) in std::mem::take(&mut self.work).into_iter().filter(|(_, runs)| runs.end <= time)
+        {
+            let times = [runs.start, runs.end].map(|time| time.wrapping_add(clock_offset).to_ne_bytes());
+            self.write(offset + DEVICE_TIMES, times.as_flattened());
+        }
+    }
+}
+
+struct Buffers {
+    callbacks: Option<(Request, Complete)>,
+    filling: Option<Buffer>,
+    full: VecDeque<Buffer>,
+}
+
+static BUFFERS: Mutex<Buffers> =
+    Mutex::new(Buffers { callbacks: None, filling: None, full: VecDeque::new() });
+/// Held while buffers go back, so that a flush also waits for those that another thread is delivering.
+static DELIVERING: Mutex<()> = Mutex::new(());
+pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
+
+/// As with NVIDIA's, a later client silently takes the callbacks over, with the buffers that are out.
+pub fn register(request: Request, complete: Complete) {
+    lock(&BUFFERS).callbacks = Some((request, complete));
+    static WORKER: Once = Once::new();
+    let work = || loop {
+        std::thread::sleep(WORKER_PERIOD);
+        let _ = deliver(Which::Full);
+    };
+    WORKER.call_once(|| drop(std::thread::Builder::new().name("simulated-cupti".into()).spawn(work)));
+}
+
+/// Adds `record`, or counts it as dropped. Device work comes with the time when it `runs`.
+pub fn append(record: &Record, runs: Option<Range<u64>>) {
+    let buffers = &mut *lock(&BUFFERS);
+    buffers.full.extend(buffers.filling.take_if(|buffer| !buffer.fits(record)));
+    if buffers.filling.is_none() {
+        buffers.filling = buffers.callbacks.and_then(|(request, _)| Buffer::request(request));
+    }
+    match buffers.filling.as_mut().filter(|buffer| buffer.fits(record)) {
+        Some(buffer) => buffer.append(record, runs),
+        None => drop(DROPPED.fetch_add(1, Relaxed)),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Which {
+    /// Full buffers whose work is all complete.
+    Full,
+    /// Any buffer whose work is all complete.
+    Complete,
+    /// Every buffer. Work that is not complete has no times.
+    All,
+}
+
+pub fn deliver(which: Which) -> Result {
+    let _delivering = lock(&DELIVERING);
+    let mut buffers = lock(&BUFFERS);
+    let (_, complete) = buffers.callbacks.ok_or(Code::INVALID_OPERATION)?;
+    let time = now();
+    let is_due = |buffer: &Buffer| which == Which::All || buffer.complete_at <= time;
+    let (mut due, later): (VecDeque<_>, _) = std::mem::take(&mut buffers.full).into_iter().partition(is_due);
+    buffers.full = later;
+    due.extend(buffers.filling.take_if(|buffer| which != Which::Full && is_due(buffer)));
+    drop(buffers);
+    for mut buffer in due {
+        buffer.stamp(time);
+        complete(std::ptr::null_mut(), 0, buffer.start, buffer.bytes, buffer.valid);
+    }
+    Ok(())
+}

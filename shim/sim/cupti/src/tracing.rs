@@ -1,0 +1,154 @@
+//! What is traced and by which clock, and the functions that the driver calls.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{LazyLock, Mutex};
+use std::time::UNIX_EPOCH;
+
+use stepscope_sim_core::ffi::lock;
+use stepscope_sim_core::tool::{Entered, Placed, TABLE_ID, Table, Tool, Work};
+use stepscope_sim_core::{callbacks, machine, now};
+
+use crate::buffers::{self, DROPPED};
+use crate::error::{Code, Result};
+use crate::records::{ApiCall, CONCURRENT_KERNEL, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, Record};
+
+pub type Clock = extern "C" fn() -> u64;
+
+/// A bit for each activity kind that is on.
+static KINDS: AtomicU64 = AtomicU64::new(0);
+/// By callback id, whether calls of that function are recorded.
+pub static TRACED_CALLS: [AtomicBool; callbacks::COUNT as usize] = [const { AtomicBool::new(false) }; _];
+pub static SYSTEM_THREAD_IDS: AtomicBool = AtomicBool::new(false);
+pub static CLOCK: Mutex<Clock> = Mutex::new(real_time);
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Attaches to the driver on first use. It fails with any driver but ours, and in a forked child.
+pub fn attach() -> Result {
+    static ATTACHED: LazyLock<bool> = LazyLock::new(|| attach_to_driver().is_some());
+    if *ATTACHED && !FORKED.load(Relaxed) { Ok(()) } else { Err(Code::NOT_INITIALIZED) }
+}
+
+fn attach_to_driver() -> Option<()> {
+    static TOOL: Tool = Tool { enter, exit, queued };
+    extern "C" fn forked() {
+        FORKED.store(true, Relaxed);
+    }
+    type GetExportTable = extern "C" fn(&mut Option<&Table>, &[u8; 16]) -> u32;
+    // SAFETY: every CUDA driver has this function with this type, and the driver stays loaded.
+    let get_export_table = unsafe {
+        libc::pthread_atfork(None, None, Some(forked));
+        let driver = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
+        let address = (!driver.is_null()).then(|| libc::dlsym(driver, c"cuGetExportTable".as_ptr()))?;
+        std::mem::transmute::<*mut c_void, Option<GetExportTable>>(address)?
+    };
+    let mut table = None;
+    (get_export_table(&mut table, &TABLE_ID) == 0).then_some(())?;
+    (table?.attach)(&TOOL);
+    Some(())
+}
+
+fn is_on(kind: u32) -> bool {
+    KINDS.load(Relaxed) & 1 << kind != 0
+}
+
+/// Kinds that the simulator has no records of can be turned on, and stay silent.
+pub fn switch(kind: u32, on: bool) -> Result {
+    attach()?;
+    let bit = 1_u64.checked_shl(kind).filter(|_| kind != 0).ok_or(Code::INVALID_KIND)?;
+    if on && (kind == KERNEL && is_on(CONCURRENT_KERNEL) || kind == CONCURRENT_KERNEL && is_on(KERNEL)) {
+        return Err(Code::NOT_COMPATIBLE);
+    }
+    if kind == DRIVER {
+        TRACED_CALLS.iter().for_each(|traced| traced.store(on, Relaxed));
+    }
+    KINDS.update(Relaxed, Relaxed, |kinds| if on { kinds | bit } else { kinds & !bit });
+    Ok(())
+}
+
+pub fn switch_all_off() {
+    KINDS.store(0, Relaxed);
+    TRACED_CALLS.iter().for_each(|traced| traced.store(false, Relaxed));
+}
+
+pub extern "C" fn real_time() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+}
+
+fn client_time() -> u64 {
+    let clock = *lock(&CLOCK);
+    clock()
+}
+
+/// What to add, wrapping, to a time of `CLOCK_MONOTONIC` for the client's clock.
+pub fn clock_offset() -> u64 {
+    let readings = (0..5).map(|_| (now(), client_time(), now()));
+    match readings.min_by_key(|(before, _, after)| after - before) {
+        Some((before, client, after)) if !(before..=after).contains(&client) => {
+            client.wrapping_sub(before.midpoint(after))
+        }
+        _ => 0,
+    }
+}
+
+fn thread_id() -> u32 {
+    thread_local!(static SYSTEM_ID: Cell<u32> = const { Cell::new(0) });
+    if !SYSTEM_THREAD_IDS.load(Relaxed) {
+        // SAFETY: it has no preconditions. Records have room for only the low half.
+        return unsafe { libc::pthread_self() } as u32;
+    }
+    if SYSTEM_ID.get() == 0 {
+        // SAFETY: it has no preconditions.
+        SYSTEM_ID.set(unsafe { libc::gettid() } as u32);
+    }
+    SYSTEM_ID.get()
+}
+
+/// Every call takes an id, whether or not it is recorded.
+extern "C" fn enter(callback: u32) -> Entered {
+    static LAST_CORRELATION: AtomicU32 = AtomicU32::new(0);
+    let correlation = LAST_CORRELATION.fetch_add(1, Relaxed).wrapping_add(1);
+    let traced = TRACED_CALLS[callback as usize].load(Relaxed) && !FORKED.load(Relaxed);
+    Entered { start: if traced { client_time() } else { 0 }, correlation, traced }
+}
+
+extern "C" fn exit(callback: u32, Entered { start, correlation, traced }: Entered, result: u32) {
+    static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
+    if traced {
+        let (end, process, thread) = (client_time(), *PROCESS, thread_id());
+        let call = ApiCall { callback, start, end, process, thread, correlation, result };
+        buffers::append(&Record::of_call(&call), None);
+    }
+}
+
+extern "C" fn queued(work: &Work, placed: &Placed) {
+    let kind = match work {
+        Work::Kernel { .. } if is_on(KERNEL) => KERNEL,
+        Work::Kernel { .. } => CONCURRENT_KERNEL,
+        Work::Copy { from, to, .. } if from.is_peer_of(*to) => PEER_MEMCPY,
+        Work::Copy { .. } => MEMCPY,
+        Work::Memset { .. } => MEMSET,
+    };
+    if !is_on(kind) {
+        return;
+    }
+    static SEEN: AtomicU64 = AtomicU64::new(0);
+    static TO_DROP: LazyLock<Range<u64>> = LazyLock::new(records_to_drop);
+    if TO_DROP.contains(&SEEN.fetch_add(1, Relaxed)) {
+        DROPPED.fetch_add(1, Relaxed);
+    } else {
+        buffers::append(&Record::of_work(kind, work, placed), Some(placed.start..placed.end));
+    }
+}
+
+fn records_to_drop() -> Range<u64> {
+    let Ok(text) = std::env::var("STEPSCOPE_SIM_DROP") else { return 0..0 };
+    let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
+    range.unwrap_or_else(|| {
+        machine::complain(&format!("STEPSCOPE_SIM_DROP is {text:?}, not a range such as 100..150"));
+        0..0
+    })
+}
