@@ -1,0 +1,63 @@
+//! The commands other than `run`.
+
+mod doctor;
+
+pub use doctor::doctor;
+
+use crate::cli::{FlamegraphOptions, Input, RunOptions};
+use crate::run::{self, Ending};
+use crate::{load, terminal};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+use stepscope_analyzer::{FlameOptions, analyze};
+
+pub fn report(input: &Input, json: bool) -> Result<()> {
+    let job = load::job(&input.traces)?;
+    let analysis = analyze(&job, &(&input.analysis).into());
+    let colour = terminal::wants_colour(&io::stdout());
+    write_to(None, |out| {
+        if json { analysis.report().write_json(out) } else { analysis.report().write_text(out, colour) }
+    })
+}
+
+pub fn flamegraph(input: &Input, options: &FlamegraphOptions) -> Result<()> {
+    let job = load::job(&input.traces)?;
+    let analysis = analyze(&job, &(&input.analysis).into());
+    let graph = analysis.flame_graph(&FlameOptions { rank: options.rank, steps: options.steps.clone() })?;
+    let mut file = options.output.as_deref();
+    if file.is_none() && !options.folded && io::stdout().is_terminal() {
+        terminal::notice("writing flamegraph.svg");
+        file = Some(Path::new("flamegraph.svg"));
+    }
+    let file = file.filter(|&file| file != "-");
+    write_to(file, |out| if options.folded { graph.write_folded(out) } else { graph.write_svg(out) })
+}
+
+pub fn demo(mut options: RunOptions) -> Result<Ending> {
+    if !options.simulate_gpu && !stepscope_demo::gpu_present() {
+        terminal::notice("this machine has no NVIDIA GPU, so the demo runs on a simulated one");
+        options.simulate_gpu = true;
+    }
+    run::profile(&options, &demo_job()?)
+}
+
+fn demo_job() -> Result<Vec<OsString>> {
+    Ok(vec![std::env::current_exe().context("cannot find this program")?.into(), "demo-job".into()])
+}
+
+/// Writes to a file, or else to stdout.
+pub fn write_to(file: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let buffered = |out: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        write(&mut out).and_then(|()| out.flush())
+    };
+    match file {
+        Some(path) => File::create(path)
+            .and_then(|mut file| buffered(&mut file))
+            .with_context(|| format!("cannot write {}", path.display())),
+        None => buffered(&mut io::stdout().lock()).context("cannot write to stdout"),
+    }
+}

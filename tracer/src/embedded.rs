@@ -1,0 +1,112 @@
+//! Puts the embedded shim, Python hook and simulator where a job can load them.
+//!
+//! They stay there: a job that outlives stepscope still preloads the shim into every program it starts.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use std::ffi::CString;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+
+pub struct Embedded {
+    folder: PathBuf,
+}
+
+impl Embedded {
+    /// Extracts the files, unless they are there already, into the first folder that will do.
+    pub fn extract() -> Result<Self> {
+        let mut failures = Vec::new();
+        for home in candidate_folders() {
+            match extract_under(&home) {
+                Ok(folder) => return Ok(Self { folder }),
+                Err(failure) => failures.push(format!("{}: {failure:#}", home.display())),
+            }
+        }
+        Err(anyhow!("no folder can hold the shim ({}); name one in STEPSCOPE_CACHE", failures.join("; ")))
+    }
+
+    pub fn shim(&self) -> PathBuf {
+        self.folder.join("libstepscope.so")
+    }
+
+    pub fn python_hook(&self) -> PathBuf {
+        self.folder.join("python")
+    }
+
+    pub fn simulator(&self) -> PathBuf {
+        self.folder.join("simulator")
+    }
+
+    pub fn simulated_nvml(&self) -> PathBuf {
+        self.simulator().join("libnvidia-ml.so.1")
+    }
+}
+
+fn user() -> u32 {
+    // SAFETY: `geteuid` has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
+fn candidate_folders() -> Vec<PathBuf> {
+    let variable = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    // Root's job may become a user who cannot read root's home.
+    let cache = cache.filter(|_| user() != 0).map(|cache| cache.join("stepscope"));
+    let shared = ["/var/tmp".into(), std::env::temp_dir(), "/dev/shm".into()]
+        .map(|folder: PathBuf| folder.join(format!("stepscope-{}", user())));
+    let beside_the_binary = std::env::current_exe().ok().map(|binary| binary.with_file_name(".stepscope"));
+    variable("STEPSCOPE_CACHE").into_iter().chain(cache).chain(shared).chain(beside_the_binary).collect()
+}
+
+fn extract_under(home: &Path) -> Result<PathBuf> {
+    let separators = b" :;$";
+    let usable =
+        home.is_absolute() && !home.as_os_str().as_bytes().iter().any(|byte| separators.contains(byte));
+    ensure!(usable, "LD_PRELOAD cannot name this path");
+    create_folder(home)?;
+    let metadata = fs::symlink_metadata(home)?;
+    ensure!(
+        metadata.uid() == user() && fs::metadata(home)?.mode() & 0o022 == 0,
+        "other users can write to it"
+    );
+    ensure!(allows_code(home)?, "it is mounted noexec");
+
+    let folder = home.join(HASH);
+    for (name, bytes) in FILES {
+        let path = folder.join(name);
+        if fs::read(&path).ok().as_deref() != Some(bytes) {
+            replace(&path, bytes).with_context(|| format!("cannot write {name}"))?;
+        }
+    }
+    Ok(folder)
+}
+
+fn create_folder(folder: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)
+}
+
+/// In one step, since another stepscope's job may be loading it.
+fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().context("it has no folder")?;
+    create_folder(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.persist(path)?;
+    Ok(())
+}
+
+fn allows_code(folder: &Path) -> Result<bool> {
+    let path = CString::new(folder.as_os_str().as_bytes())?;
+    // SAFETY: all zeroes are a valid `statvfs`, and the path is a C string.
+    let (result, mount) = unsafe {
+        let mut mount: libc::statvfs = std::mem::zeroed();
+        (libc::statvfs(path.as_ptr(), &mut mount), mount)
+    };
+    ensure!(result == 0, std::io::Error::last_os_error());
+    Ok(mount.f_flag & libc::ST_NOEXEC == 0)
+}

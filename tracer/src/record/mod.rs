@@ -1,0 +1,183 @@
+//! Gathers what every source sees into the recording.
+
+mod background_file;
+mod nvml;
+mod rings;
+mod window;
+
+pub use nvml::open as open_nvml;
+pub use rings::Rings;
+
+use crate::cli::{HostMethod, RunOptions};
+use crate::terminal::notice;
+use background_file::BackgroundFile;
+use nvml::Telemetry;
+use std::fs::File;
+use std::path::PathBuf;
+use stepscope_host::{Collector, Method};
+use stepscope_stacks::Sampler;
+use stepscope_traces::recording::{Event, Job, Sink, TextId, Writer, event};
+use stepscope_traces::{FrameKind, Ns, SourceKind, SourceStatus};
+use window::Window;
+
+/// What a recording loses at most when stepscope is killed.
+const FLUSH_INTERVAL: Ns = 500_000_000;
+
+pub fn now() -> Ns {
+    stepscope_wire::now() as Ns
+}
+
+type RecordingWriter = Writer<BackgroundFile>;
+
+pub struct Recorder {
+    writer: RecordingWriter,
+    rings: Option<Rings>,
+    host: Collector,
+    stacks: Option<Sampler>,
+    telemetry: Telemetry,
+    window: Window,
+    sources_on: bool,
+    flushed_at: Ns,
+    failure_told: bool,
+}
+
+impl Recorder {
+    /// `root` is the job's first process, which has not yet called `exec`.
+    pub fn start(
+        options: &RunOptions,
+        job: Job,
+        file: File,
+        root: u32,
+        rings: anyhow::Result<Rings>,
+        simulated_nvml: Option<PathBuf>,
+    ) -> Self {
+        let (host, host_status) = Collector::start(options.host.into(), root);
+        if let Some(reason) = host_status.reason.as_ref().filter(|_| options.host != HostMethod::Off) {
+            notice(reason);
+        }
+        let mut stacks = (!options.no_stacks).then(Sampler::start);
+        stacks.iter_mut().for_each(|stacks| stacks.watch(root));
+        let telemetry = Telemetry::start(simulated_nvml);
+
+        // Loading the probes is no part of the job's time.
+        let start = now();
+        let mut writer = Writer::new(BackgroundFile::new(file), Job { start, ..job });
+        writer.status(SourceKind::Host, &host_status);
+        if options.no_stacks {
+            writer.status(SourceKind::Stacks, &SourceStatus::off("--no-stacks was given"));
+        }
+        let rings = rings::announce(rings, &mut writer);
+        let window = Window::new(options, start);
+        let mut recorder = Self {
+            writer,
+            rings,
+            host,
+            stacks,
+            telemetry,
+            window,
+            sources_on: true,
+            flushed_at: start,
+            failure_told: false,
+        };
+        recorder.switch_sources();
+        recorder.writer.flush(start);
+        recorder
+    }
+
+    /// Takes what the sources hold. It never waits.
+    pub fn collect(&mut self) {
+        let now = now();
+        self.drain_sources();
+        self.window.advance(now, &mut self.writer);
+        if self.writer.failure().is_some() && !self.failure_told {
+            self.failure_told = true;
+            self.writer
+                .failure()
+                .inspect(|error| notice(format_args!("recording stops, and the job runs on: {error}")));
+        }
+        self.switch_sources();
+        if now - self.flushed_at >= FLUSH_INTERVAL && self.sources_on {
+            self.writer.flush(now);
+            self.flushed_at = now;
+        }
+    }
+
+    pub fn wants_job_stopped(&self) -> bool {
+        self.window.wants_job_stopped()
+    }
+
+    pub fn finish(mut self, killed: bool) {
+        let at = now();
+        self.drain_sources();
+        let mut writer = self.writer;
+        self.window.finish(at, &mut writer);
+        self.rings.into_iter().for_each(|rings| rings.finish(&mut writer));
+        self.host.finish(&mut writer);
+        self.stacks.into_iter().for_each(|stacks| stacks.finish(&mut writer));
+        self.telemetry.finish(&mut writer);
+        let closed = writer.finish(event::End { at, killed }).and_then(BackgroundFile::close);
+        if let Some(error) = closed.err().filter(|_| !self.failure_told) {
+            notice(format_args!("the end of the recording is lost: {error}"));
+        }
+    }
+
+    fn drain_sources(&mut self) {
+        let mut sink =
+            Watching { writer: &mut self.writer, stacks: &mut self.stacks, telemetry: &self.telemetry };
+        self.host.drain(&mut sink);
+        if let Some(rings) = &mut self.rings {
+            rings.drain(&mut sink, &mut self.window);
+        }
+        if let Some(stacks) = &mut self.stacks {
+            stacks.drain(&mut self.writer);
+        }
+        self.telemetry.drain(&mut self.writer);
+    }
+
+    fn switch_sources(&mut self) {
+        let on = self.window.wants_sources_on() && !self.failure_told;
+        if on != self.sources_on {
+            self.sources_on = on;
+            self.rings.iter().for_each(|rings| rings.set_recording(on));
+            self.host.set_recording(on);
+            self.stacks.iter_mut().for_each(|stacks| stacks.set_recording(on));
+            self.telemetry.set_recording(on);
+            self.writer.flush(now());
+        }
+    }
+}
+
+/// The writer, seen through what the samplers need to know: which processes and GPUs are the job's.
+struct Watching<'a> {
+    writer: &'a mut RecordingWriter,
+    stacks: &'a mut Option<Sampler>,
+    telemetry: &'a Telemetry,
+}
+
+impl Sink for Watching<'_> {
+    fn event(&mut self, event: Event) {
+        if let (Event::Process(process), Some(stacks)) = (&event, &mut self.stacks) {
+            stacks.watch(process.pid);
+        }
+        self.writer.event(event);
+    }
+
+    fn text(&mut self, text: &str) -> TextId {
+        self.writer.text(text)
+    }
+
+    fn frame(&mut self, caller: u32, kind: FrameKind, function: &str, file: &str, line: u32) -> u32 {
+        self.writer.frame(caller, kind, function, file, line)
+    }
+}
+
+impl From<HostMethod> for Method {
+    fn from(method: HostMethod) -> Self {
+        match method {
+            HostMethod::Auto => Self::Auto,
+            HostMethod::Ebpf => Self::Ebpf,
+            HostMethod::Perf => Self::Perf,
+            HostMethod::Off => Self::Off,
+        }
+    }
+}

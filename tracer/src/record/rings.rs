@@ -1,0 +1,261 @@
+//! Turns the shim's records into the recording's events.
+
+use super::window::Window;
+use super::{RecordingWriter, Watching};
+use crate::cli::{GpuTiming, RunOptions};
+use crate::terminal::notice;
+use anyhow::{Context, Result};
+use stepscope_traces::recording::{Event, Sink, event};
+use stepscope_traces::{CallKind, CopyDirection, FrameKind, Ns, OpKind, SourceKind, SourceStatus, SpanKind};
+use stepscope_wire::record::{self, Record};
+use stepscope_wire::{Drained, Loss, Reader, Settings, Source};
+
+pub struct Rings(Reader);
+
+impl Rings {
+    pub fn create(options: &RunOptions) -> Result<Self> {
+        let gpu_timing = match options.gpu_timing {
+            GpuTiming::Auto => stepscope_wire::GpuTiming::Auto,
+            GpuTiming::Cupti => stepscope_wire::GpuTiming::Cupti,
+            GpuTiming::Events => stepscope_wire::GpuTiming::Events,
+            GpuTiming::Off => stepscope_wire::GpuTiming::Off,
+        };
+        let reader = Reader::create(Settings { gpu_timing, call_sites: !options.no_stacks });
+        reader.map(Self).context("cannot share memory with the job")
+    }
+
+    pub fn address(&self) -> &str {
+        self.0.address()
+    }
+
+    pub(super) fn set_recording(&self, on: bool) {
+        self.0.area().set_recording(on);
+    }
+
+    pub(super) fn drain(&mut self, sink: &mut Watching, window: &mut Window) {
+        self.0.drain(|source, drained| match drained {
+            Drained::Text { id, bytes } => {
+                let text = String::from_utf8_lossy(bytes);
+                window.learn_name(shim_id(id), &text);
+                sink.writer.define_text(shim_id(id), &text);
+            }
+            Drained::Loss(loss) => lose(source, loss, sink),
+            Drained::Record(record) => match translate(source, record, sink) {
+                Some(Event::Span(span)) if !window.admit(&span) => {}
+                Some(event) => sink.event(event),
+                None => {}
+            },
+        });
+    }
+
+    pub(super) fn finish(self, sink: &mut dyn Sink) {
+        let lost = self.0.homeless_records();
+        if lost > 0 {
+            sink.warning(&format!(
+                "{lost} records are lost: too many threads wrote at once for each to get a ring"
+            ));
+        }
+    }
+}
+
+impl Drop for Rings {
+    fn drop(&mut self) {
+        self.set_recording(false);
+    }
+}
+
+/// Records why the sources inside the job are off, for as long as no process says otherwise.
+pub(super) fn announce(rings: Result<Rings>, writer: &mut RecordingWriter) -> Option<Rings> {
+    let (gpu, python) = match &rings {
+        Ok(_) => (
+            "the job gave a GPU no work".to_owned(),
+            "no process of the job imported PyTorch with the hook in place".to_owned(),
+        ),
+        Err(error) => {
+            notice(format_args!("GPU work and steps are not recorded: {error:#}"));
+            (format!("{error:#}"), format!("{error:#}"))
+        }
+    };
+    writer.status(SourceKind::Gpu, &SourceStatus::off(gpu));
+    writer.status(SourceKind::Python, &SourceStatus::off(python));
+    rings.ok()
+}
+
+/// The shim's strings and stacks take the recording's even ids.
+fn shim_id(id: u32) -> u32 {
+    id << 1
+}
+
+fn known(value: u32) -> Option<u32> {
+    (value != record::UNKNOWN).then_some(value)
+}
+
+/// A ring does not say what it dropped, so both the thread and the devices are unknown meanwhile.
+fn lose(Source { pid, tid }: Source, loss: Loss, sink: &mut dyn Sink) {
+    let (start, duration) = (loss.start as Ns, loss.end.saturating_sub(loss.start));
+    sink.event(event::ThreadGap { pid, tid, start, duration, lost: loss.records }.into());
+    sink.event(event::DeviceGap { pid, device: None, start, duration: Some(duration), lost: 0 }.into());
+}
+
+fn translate(Source { pid, tid }: Source, record: Record, sink: &mut Watching) -> Option<Event> {
+    Some(match record {
+        Record::TextPart(_) => return None,
+        Record::Frame(frame) => Event::Frame(event::Frame {
+            id: shim_id(frame.id),
+            caller: shim_id(frame.caller),
+            kind: FrameKind::Python,
+            function: shim_id(frame.function),
+            file: shim_id(frame.file),
+            line: frame.line,
+        }),
+        Record::Process(process) => Event::Process(event::Process {
+            at: process.at as Ns,
+            pid,
+            parent: process.parent,
+            name: shim_id(process.name),
+            rank: known(process.rank),
+            world_size: known(process.world_size),
+        }),
+        Record::Call(call) => Event::Call(event::Call {
+            pid,
+            tid,
+            start: call.start as Ns,
+            duration: call.end.saturating_sub(call.start),
+            kind: call_kind(call.kind, call.direction),
+            name: shim_id(call.name),
+            stack: shim_id(call.stack),
+            device: known(call.device),
+            bytes: call.bytes,
+            correlation: call.correlation,
+        }),
+        Record::Correlation(record::Correlation { start, end, tid, correlation }) => event::Correlation {
+            pid,
+            tid,
+            start: start as Ns,
+            duration: end.saturating_sub(start),
+            correlation,
+        }
+        .into(),
+        Record::DeviceOp(op) => device_op(pid, op).into(),
+        Record::DeviceGap(gap) => Event::DeviceGap(event::DeviceGap {
+            pid,
+            device: known(gap.device),
+            start: gap.start as Ns,
+            duration: (gap.end != u64::MAX).then(|| gap.end.saturating_sub(gap.start)),
+            lost: gap.lost.into(),
+        }),
+        Record::Span(span) => Event::Span(event::Span {
+            pid,
+            tid: if span.tid == 0 { tid } else { span.tid },
+            start: span.start as Ns,
+            duration: span.end.saturating_sub(span.start),
+            kind: span_kind(span.kind),
+            name: shim_id(span.name),
+            stack: shim_id(span.stack),
+            id: span.id,
+            amount: span.amount,
+        }),
+        Record::Device(device) => describe_device(pid, device, sink).into(),
+        Record::Status(status) => Event::Status(event::Status {
+            pid,
+            source: source_kind(status.source)?,
+            on: status.on != 0,
+            method: shim_id(status.method),
+            reason: shim_id(status.reason),
+        }),
+        Record::Warning(warning) => event::Warning { message: shim_id(warning.message) }.into(),
+    })
+}
+
+fn device_op(pid: u32, op: record::DeviceOp) -> event::DeviceOp {
+    event::DeviceOp {
+        pid,
+        device: op.device.into(),
+        stream: op.stream,
+        start: op.start as Ns,
+        duration: op.end.saturating_sub(op.start),
+        kind: match op.kind {
+            record::OpKind::COPY => OpKind::Copy(direction(op.direction)),
+            record::OpKind::MEMSET => OpKind::Memset,
+            _ => OpKind::Kernel,
+        },
+        name: shim_id(op.name),
+        correlation: op.correlation,
+        count: op.count,
+        blocks: op.blocks,
+        bytes: op.bytes,
+        pageable: op.pageable != 0,
+    }
+}
+
+fn describe_device(pid: u32, device: record::Device, sink: &mut Watching) -> event::Device {
+    let mut uuid = 0;
+    if device.uuid != [0; 16] {
+        let hex = format!("{:032x}", u128::from_be_bytes(device.uuid));
+        let text =
+            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
+        uuid = sink.text(&text);
+        sink.telemetry.follow(text);
+    }
+    event::Device {
+        pid,
+        ordinal: device.ordinal,
+        name: shim_id(device.name),
+        uuid,
+        multiprocessors: known(device.multiprocessors).filter(|&count| count > 0),
+        memory_bytes: Some(device.memory_bytes).filter(|&bytes| bytes > 0),
+    }
+}
+
+fn direction(direction: record::Direction) -> CopyDirection {
+    match direction {
+        record::Direction::HOST_TO_DEVICE => CopyDirection::HostToDevice,
+        record::Direction::DEVICE_TO_HOST => CopyDirection::DeviceToHost,
+        record::Direction::DEVICE_TO_DEVICE => CopyDirection::DeviceToDevice,
+        record::Direction::HOST_TO_HOST => CopyDirection::HostToHost,
+        record::Direction::PEER_TO_PEER => CopyDirection::PeerToPeer,
+        _ => CopyDirection::Unknown,
+    }
+}
+
+fn call_kind(kind: record::CallKind, copy: record::Direction) -> CallKind {
+    match kind {
+        record::CallKind::LAUNCH => CallKind::Launch,
+        record::CallKind::GRAPH_LAUNCH => CallKind::GraphLaunch,
+        record::CallKind::COPY => CallKind::Copy(direction(copy)),
+        record::CallKind::MEMSET => CallKind::Memset,
+        record::CallKind::HOST_FUNCTION => CallKind::HostFunction,
+        record::CallKind::SYNC => CallKind::Sync,
+        record::CallKind::ALLOC => CallKind::Alloc,
+        record::CallKind::CAPTURED => CallKind::Captured,
+        _ => CallKind::Other,
+    }
+}
+
+fn span_kind(kind: record::SpanKind) -> SpanKind {
+    match kind {
+        record::SpanKind::FETCH => SpanKind::Fetch,
+        record::SpanKind::PRODUCE => SpanKind::Produce,
+        record::SpanKind::PIN => SpanKind::Pin,
+        record::SpanKind::LOADER_START => SpanKind::LoaderStart,
+        record::SpanKind::OPTIMIZER => SpanKind::Optimizer,
+        record::SpanKind::SCALER_UPDATE => SpanKind::ScalerUpdate,
+        record::SpanKind::BACKWARD => SpanKind::Backward,
+        record::SpanKind::CHECKPOINT => SpanKind::Checkpoint,
+        record::SpanKind::EVAL => SpanKind::Eval,
+        record::SpanKind::COMPILE => SpanKind::Compile,
+        record::SpanKind::GC => SpanKind::Gc,
+        record::SpanKind::COLLECTIVE => SpanKind::Collective,
+        record::SpanKind::COLLECTIVE_WAIT => SpanKind::CollectiveWait,
+        _ => SpanKind::Range,
+    }
+}
+
+fn source_kind(source: record::SourceKind) -> Option<SourceKind> {
+    match source {
+        record::SourceKind::GPU => Some(SourceKind::Gpu),
+        record::SourceKind::PYTHON => Some(SourceKind::Python),
+        record::SourceKind::STACKS => Some(SourceKind::Stacks),
+        _ => None,
+    }
+}

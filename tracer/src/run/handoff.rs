@@ -1,0 +1,3 @@
+pub fn advice(_command: &[String]) -> Option<String> {
+    None
+}

@@ -1,0 +1,91 @@
+//! `stepscope run`: starts the job, stands in for it towards its parent, and reports when it has ended.
+
+mod child;
+mod environment;
+mod handoff;
+mod output;
+mod reports;
+mod secrets;
+mod signals;
+mod supervisor;
+mod witness;
+
+pub use child::Ending;
+pub use witness::serve_if_witness;
+
+use crate::cli::RunOptions;
+use crate::embedded::Embedded;
+use crate::record::{Recorder, Rings};
+use crate::terminal::notice;
+use anyhow::{Context, Result, ensure};
+use child::HeldChild;
+use environment::Environment;
+use output::Output;
+use signals::Inherited;
+use std::ffi::OsString;
+use stepscope_traces::recording::Job;
+use supervisor::Supervisor;
+
+/// Fails only before the job starts. It must be called before any thread is.
+pub fn profile(options: &RunOptions, command: &[OsString]) -> Result<Ending> {
+    ensure!(
+        options.stop_after.is_none_or(|last| last > options.skip_steps),
+        "--stop-after must be more than --skip-steps, or no step is recorded"
+    );
+    let inherited = Inherited::take_over();
+    let (output, file) = Output::create(options.output.as_deref())?;
+    let (environment, rings) = instrument(options, &output).inspect_err(|_| output.discard())?;
+
+    let mut supervisor = Supervisor::new(command).context("cannot watch for signals")?;
+    let held = HeldChild::fork(command, &environment, &inherited).context("cannot start the command")?;
+    let job = describe(options, command);
+    let masked_command = job.command.clone();
+    let recorder = Recorder::start(options, job, file, held.pid(), rings, environment.simulated_nvml());
+    let child = match held.release() {
+        Ok(child) => child,
+        Err(error) => {
+            notice(format_args!("cannot run {}: {error}", command[0].display()));
+            output.discard();
+            return Ok(Ending::of_failed_exec(&error));
+        }
+    };
+
+    let ending = supervisor.watch(&child, recorder);
+    let analysis = options.analysis.clone();
+    supervisor.unless_interrupted(move || reports::write(&output, &analysis, &masked_command));
+    supervisor.shut_down();
+    Ok(ending)
+}
+
+/// Without the shim the job still runs, unless it was promised a simulated GPU.
+fn instrument(options: &RunOptions, output: &Output) -> Result<(Environment, Result<Rings>)> {
+    let mut environment = Environment::default();
+    let embedded = match Embedded::extract() {
+        Ok(embedded) => embedded,
+        Err(error) if options.simulate_gpu => return Err(error),
+        Err(error) => return Ok((environment, Err(error))),
+    };
+    if options.simulate_gpu {
+        environment.simulate_gpu(&embedded, &output.create_simulator_folder()?);
+    }
+    let rings = Rings::create(options);
+    if let Ok(rings) = &rings {
+        environment.preload(&embedded, rings.address());
+    }
+    Ok((environment, rings))
+}
+
+fn describe(options: &RunOptions, command: &[OsString]) -> Job {
+    let start = crate::record::now();
+    let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    Job {
+        start,
+        epoch_offset: jiff::Timestamp::now().as_nanosecond() as i64 - start,
+        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+        command: secrets::masked(&words),
+        job_type: options.job_type.clone(),
+        step_on: options.analysis.step_on.clone(),
+        cpus: std::thread::available_parallelism().map_or(0, |cpus| cpus.get() as u32),
+        simulated: options.simulate_gpu,
+    }
+}
