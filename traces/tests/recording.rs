@@ -1,0 +1,243 @@
+//! Recordings, written and read back: whole, cut and damaged.
+
+use rand::{Rng, SeedableRng, rngs::StdRng};
+use stepscope_traces::recording::{self, Job, ReadError, Sink, Writer, event};
+use stepscope_traces::*;
+
+const MS: Ns = 1_000_000;
+const START: Ns = 5_000 * MS;
+const STEP: Ns = 100 * MS;
+const PID: u32 = 40;
+
+fn writer() -> Writer<Vec<u8>> {
+    let job = Job {
+        start: START,
+        epoch_offset: 1_700_000_000_000 * MS,
+        host: "node-1".into(),
+        command: vec!["python".into(), "träin.py".into()],
+        job_type: Some("vision".into()),
+        step_on: None,
+        cpus: 8,
+        simulated: true,
+    };
+    Writer::new(Vec::new(), job)
+}
+
+fn call(writer: &mut impl Sink, tid: u32, start: Ns, kind: CallKind) {
+    let name = writer.text("cuLaunchKernel");
+    let main = writer.frame(0, FrameKind::Python, "main", "train.py", 3);
+    let stack = writer.frame(main, FrameKind::Python, "forward", "model.py", 9);
+    let device = Some(0);
+    writer.event(
+        event::Call { pid: PID, tid, start, duration: 4000, kind, name, stack, device, ..Default::default() }
+            .into(),
+    );
+}
+
+fn api_record(writer: &mut impl Sink, tid: u32, start: Ns, duration: u64, correlation: u32) {
+    writer.event(event::Correlation { pid: PID, tid, start, duration, correlation }.into());
+}
+
+fn kernel(writer: &mut impl Sink, start: Ns, correlation: u32) {
+    let name = writer.text("_Z4gemmPfi");
+    let op = event::DeviceOp {
+        pid: PID,
+        start,
+        duration: 30 * MS as u64,
+        name,
+        correlation,
+        count: 1,
+        ..Default::default()
+    };
+    writer.event(op.into());
+}
+
+/// Each step launches one kernel and is flushed on its own.
+fn steps(count: u32) -> Writer<Vec<u8>> {
+    let mut writer = writer();
+    let (name, uuid) = (writer.text("python"), writer.text("GPU-1"));
+    writer.event(
+        event::Process { at: START, pid: PID, parent: 1, name, rank: Some(3), world_size: Some(4) }.into(),
+    );
+    writer.event(event::Process { at: START + 1, pid: PID + 1, parent: PID, ..Default::default() }.into());
+    writer.event(event::Device { pid: PID, uuid, multiprocessors: Some(132), ..Default::default() }.into());
+    writer.event(
+        event::DeviceSample { at: START, uuid, utilisation_percent: Some(0), ..Default::default() }.into(),
+    );
+    writer.event(event::StackSample { pid: PID + 1, tid: PID + 1, at: START, ..Default::default() }.into());
+    writer.status(SourceKind::Host, &SourceStatus::on(Some("ebpf")));
+    writer.warning("a warning");
+    for step in 0..count {
+        let at = START + Ns::from(step) * STEP;
+        let thread = event::State { pid: PID, tid: PID, ..Default::default() };
+        writer.event(event::State { at, state: ThreadState::Pipe, ..thread }.into());
+        writer.event(
+            event::State { at: at + 9 * MS, state: ThreadState::Running, waker: PID + 1, ..thread }.into(),
+        );
+        call(&mut writer, PID, at + 10 * MS, CallKind::Launch);
+        api_record(&mut writer, PID, at + 10 * MS + 100, 3000, step + 1);
+        kernel(&mut writer, at + 11 * MS, step + 1);
+        let span =
+            event::Span { pid: PID, tid: PID, kind: SpanKind::Optimizer, id: u64::MAX, ..Default::default() };
+        writer.event(event::Span { start: at + 50 * MS, duration: MS as u64, ..span }.into());
+        writer.flush(at + STEP);
+    }
+    writer
+}
+
+fn finished(writer: Writer<Vec<u8>>, steps: Ns) -> Vec<u8> {
+    writer.finish(event::End { at: START + steps * STEP, killed: false }).unwrap()
+}
+
+fn read(bytes: &[u8]) -> Timeline {
+    recording::read(bytes, &|_| {}).unwrap()
+}
+
+fn assert_is_ten_steps(timeline: &Timeline) {
+    let origin = &timeline.origin;
+    assert_eq!(origin.recorded, Interval::new(START, START + 10 * STEP));
+    assert!(origin.simulated && !origin.incomplete && !origin.starts_late && !origin.ends_early);
+    assert_eq!((origin.host.as_deref(), origin.job_type.as_deref()), (Some("node-1"), Some("vision")));
+    assert_eq!(origin.command, ["python", "träin.py"]);
+    assert_eq!(timeline.warnings, ["a warning"]);
+    assert_eq!(timeline.sources[&SourceKind::Host], SourceStatus::on(Some("ebpf")));
+    assert_eq!(
+        (timeline.telemetry[0].utilisation_percent, timeline.telemetry[0].power_milliwatts),
+        (Some(0), None)
+    );
+
+    let [device] = &timeline.devices[..] else { panic!("one device") };
+    assert_eq!((device.ops.len(), device.uuid.as_deref(), &device.gaps[..]), (10, Some("GPU-1"), &[][..]));
+    assert_eq!(timeline.process(device.process).rank, Some(3));
+    assert_eq!(timeline.processes[1].parent, Some(device.process));
+    let op = device.ops[7];
+    assert_eq!(op.time, Interval::new(START + 711 * MS, START + 741 * MS));
+    assert_eq!(timeline.names.text(op.name), "gemm(float*, int)");
+
+    let launch = op.launch.unwrap();
+    assert_eq!(timeline.call(launch).time.start, START + 710 * MS);
+    let frames = timeline.stacks.outermost_first(timeline.call(launch).stack);
+    let frames: Vec<_> =
+        frames.iter().map(|frame| (timeline.names.text(frame.function), frame.line)).collect();
+    assert_eq!(frames, [("main", 3), ("forward", 9)]);
+    let thread = timeline.thread(launch.thread);
+    assert_eq!((thread.spans.len(), thread.spans[0].id), (10, u64::MAX));
+    assert_eq!(thread.states[2].state, ThreadState::Pipe);
+    assert_eq!(timeline.thread(thread.states[2].waker.unwrap()).tid, i64::from(PID + 1));
+}
+
+#[test]
+fn what_is_written_is_read() {
+    assert_is_ten_steps(&read(&finished(steps(10), 10)));
+}
+
+#[test]
+fn the_sample_of_format_1_opens_whole() {
+    assert_is_ten_steps(&read(include_bytes!("samples/format-1.stepscope")));
+}
+
+#[test]
+fn a_newer_format_is_refused_by_version() {
+    let mut bytes = finished(steps(1), 1);
+    bytes[12] = 9;
+    assert!(matches!(recording::read(&bytes, &|_| {}), Err(ReadError::Version { found: 9 })));
+    assert!(matches!(recording::read(b"{\"traceEvents\": []}", &|_| {}), Err(ReadError::NotARecording)));
+}
+
+#[test]
+fn every_prefix_opens_with_all_that_it_holds() {
+    let bytes = finished(steps(10), 10);
+    let mut most = 0;
+    for length in 0..bytes.len() {
+        let timeline = read(&bytes[..length]);
+        let kernels = timeline.devices.first().map_or(0, |device| device.ops.len());
+        assert!(kernels >= most, "{length} bytes hold less than fewer do");
+        assert!(
+            timeline.origin.incomplete && timeline.warnings.iter().any(|line| line.contains("breaks off"))
+        );
+        assert_eq!(timeline.origin.recorded.len(), kernels as Ns * STEP);
+        most = kernels;
+    }
+    assert_eq!(most, 10);
+}
+
+#[test]
+fn a_kernel_in_a_damaged_chunk_is_unknown_and_the_rest_are_read() {
+    let bytes = finished(steps(10), 10);
+    let whole = read(&bytes).devices.remove(0).ops;
+    let mut with_one_missing = 0;
+    for position in 16..bytes.len() {
+        let mut damaged = bytes.clone();
+        damaged[position] ^= 0x55;
+        let timeline = read(&damaged);
+        assert!(timeline.origin.incomplete && timeline.origin.simulated, "damage at byte {position}");
+        let device = &timeline.devices[0];
+        for op in whole.iter().filter(|op| timeline.origin.recorded.encloses(op.time)) {
+            let accounted_for = device.ops.iter().any(|read| read.time == op.time)
+                || device.gaps.iter().any(|gap| gap.encloses(op.time));
+            assert!(accounted_for, "damage at byte {position} passes {:?} off as idle", op.time);
+        }
+        with_one_missing += usize::from(device.ops.len() == 9);
+    }
+    assert!(with_one_missing > bytes.len() / 2);
+}
+
+#[test]
+fn launches_are_found_by_driver_and_runtime_records_on_their_own_thread() {
+    let mut writer = writer();
+    for (tid, offset, kind) in [
+        (1, 0, CallKind::Alloc),
+        (1, 4000, CallKind::Launch),
+        (1, 8000, CallKind::Launch),
+        (2, 4100, CallKind::Launch),
+    ] {
+        call(&mut writer, tid, START + offset, kind);
+    }
+    api_record(&mut writer, 1, START - 50, 8050, 1);
+    api_record(&mut writer, 1, START + 8000, 3000, 2);
+    api_record(&mut writer, 2, START + 4200, 100, 3);
+    // The same id again, as after `exec`.
+    call(&mut writer, 1, START + 50 * MS, CallKind::GraphLaunch);
+    api_record(&mut writer, 1, START + 50 * MS + 5, 5, 1);
+    for (offset, correlation) in [(1, 1), (2, 2), (3, 3), (4, 9), (51, 1), (52, 1)] {
+        kernel(&mut writer, START + offset * MS, correlation);
+    }
+    let timeline = read(&finished(writer, 1));
+    let launched = |op: &DeviceOp| op.launch.map(|call| timeline.call(call).time.start - START);
+    let launched: Vec<_> = timeline.devices[0].ops.iter().map(launched).collect();
+    assert_eq!(launched, [Some(4000), Some(8000), Some(4100), None, Some(50 * MS), Some(50 * MS)]);
+}
+
+#[test]
+fn launches_whose_timings_never_came_make_the_rest_unknown() {
+    let mut writer = steps(2);
+    call(&mut writer, PID, START + 210 * MS, CallKind::Launch);
+    let timeline = read(&finished(writer, 3));
+    assert_eq!(timeline.devices[0].gaps, [Interval::new(START + 210 * MS, START + 300 * MS)]);
+}
+
+#[test]
+fn any_values_survive_the_columns() {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut writer = writer();
+    let mut number = || random.random::<u64>() >> random.random_range(0..64);
+    let written: Vec<(u64, u64)> = (0..200_000).map(|_| (number(), number())).collect();
+    for (start, &(id, amount)) in (0..).zip(&written) {
+        writer.event(event::Span { start, id, amount, ..Default::default() }.into());
+    }
+    let timeline = read(&finished(writer, 1));
+    assert!(timeline.threads[0].spans.iter().map(|span| (span.id, span.amount)).eq(written));
+}
+
+#[test]
+fn after_a_failed_write_the_file_is_a_prefix() {
+    let mut disk = [0; 1500];
+    let mut writer = Writer::new(&mut disk[..], Job::default());
+    for step in 0..50 {
+        kernel(&mut writer, step * STEP, 0);
+        writer.flush((step + 1) * STEP);
+    }
+    assert!(writer.failure().is_some());
+    let timeline = read(&disk);
+    assert!(timeline.origin.incomplete && (1..50).contains(&timeline.devices[0].ops.len()));
+}
