@@ -42,13 +42,18 @@ static RECENT: [[AtomicU64; WAYS]; SETS] = [const { [const { AtomicU64::new(0) }
 
 /// The id of any string, defined only if it has not been seen lately. Zero while the ring is full.
 pub(crate) fn text_id(writer: &mut Writer, text: &[u8]) -> u32 {
-    let hash = foldhash::quality::FixedState::default().hash_one(text);
+    recent_id(foldhash::quality::FixedState::default().hash_one(text), || writer.text(text).unwrap_or(0))
+}
+
+/// The id that `define` gave for this hash lately, or else gives now. Zero is not kept.
+#[inline]
+pub(crate) fn recent_id(hash: u64, define: impl FnOnce() -> u32) -> u32 {
     let set = &RECENT[hash as usize % SETS];
     let mut entries = set.iter().map(|entry| entry.load(Relaxed));
     if let Some(entry) = entries.find(|&entry| entry != 0 && entry >> 32 == hash >> 32) {
         return entry as u32;
     }
-    let id = writer.text(text).unwrap_or(0);
+    let id = define();
     if id != 0 {
         let entry = set.iter().find(|entry| entry.load(Relaxed) == 0).unwrap_or(&set[id as usize % WAYS]);
         entry.store(hash >> 32 << 32 | u64::from(id), Relaxed);

@@ -18,6 +18,9 @@ pub const AREA_VARIABLE: &str = "STEPSCOPE_AREA";
 /// The variable that holds the path of the preloaded shim, for the Python hook.
 pub const SHIM_VARIABLE: &str = "STEPSCOPE_SHIM";
 
+/// Part of the file name of each frame of the Python hook. Stacks leave those frames out.
+pub const HOOK_FOLDER: &str = "/_stepscope/";
+
 /// Nanoseconds of `CLOCK_MONOTONIC`, the clock of every record.
 #[inline]
 pub fn now() -> u64 {

@@ -1,0 +1,109 @@
+//! Notices the two things that the interpreter frees behind the reader's back: code objects, whose addresses
+//! are then reused, and at exit the frames of threads that still run.
+
+use super::interpreter::symbol;
+use super::layout::TYPE_DEALLOC;
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::time::{Duration, Instant};
+
+type Object = *mut c_void;
+
+/// How many code objects have been freed at the addresses that map to each entry.
+static FREED: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; 1 << 14];
+static FREE_CODE: AtomicUsize = AtomicUsize::new(0);
+
+static EXITING: AtomicBool = AtomicBool::new(false);
+static READERS: AtomicU32 = AtomicU32::new(0);
+
+/// With its address, tells a live code object from every earlier one.
+#[inline]
+pub(super) fn generation(code: usize) -> &'static AtomicU32 {
+    &FREED[(code >> 4) % FREED.len()]
+}
+
+/// # Safety
+/// `code_type` is the interpreter's `PyCode_Type`, and this is called once.
+pub(super) unsafe fn count_freed_code(code_type: usize) {
+    unsafe extern "C" fn free_code(code: Object) {
+        generation(code as usize).fetch_add(1, Relaxed);
+        // SAFETY: this is the type's own function, stored before ours took its place.
+        unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(Object)>(FREE_CODE.load(Acquire))(code) }
+    }
+    // SAFETY: a type object is writable, and the slot is an aligned pointer that others only read.
+    let slot = unsafe { AtomicUsize::from_ptr((code_type + TYPE_DEALLOC) as *mut usize) };
+    FREE_CODE.store(slot.load(Relaxed), Release);
+    slot.store(free_code as *const () as usize, Release);
+}
+
+/// While it lives, the interpreter does not get past its `atexit` functions.
+pub(super) struct Running(());
+
+#[inline]
+pub(super) fn keep_running() -> Option<Running> {
+    READERS.fetch_add(1, SeqCst);
+    let running = Running(());
+    (!EXITING.load(SeqCst)).then_some(running)
+}
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        READERS.fetch_sub(1, Release);
+    }
+}
+
+/// Has the main thread register [`stop_readers`] with `atexit`, which takes the GIL that we may not hold.
+pub(super) fn stop_at_exit() {
+    type AddPendingCall = unsafe extern "C" fn(extern "C" fn(Object) -> c_int, Object) -> c_int;
+    extern "C" fn with_gil(_: Object) -> c_int {
+        // SAFETY: pending calls run with the GIL.
+        unsafe { register_with_atexit() };
+        0
+    }
+    // SAFETY: that is the function's type, and it needs neither the GIL nor a thread state.
+    unsafe { symbol::<AddPendingCall>(c"Py_AddPendingCall").map(|add| add(with_gil, std::ptr::null_mut())) };
+}
+
+#[repr(C)]
+struct MethodDef {
+    name: *const c_char,
+    function: extern "C" fn(Object, Object) -> Object,
+    flags: c_int,
+    doc: *const c_char,
+}
+
+/// # Safety
+/// The thread holds the GIL.
+unsafe fn register_with_atexit() -> Option<()> {
+    const METH_NOARGS: c_int = 4;
+    let (name, doc) = (c"stepscope_stop".as_ptr(), std::ptr::null());
+    let method = Box::leak(Box::new(MethodDef { name, function: stop_readers, flags: METH_NOARGS, doc }));
+    let null = std::ptr::null_mut();
+    // SAFETY: these are the functions' types. Given a null object, `PyObject_CallMethod` just fails.
+    unsafe {
+        let import: unsafe extern "C" fn(*const c_char) -> Object = symbol(c"PyImport_ImportModule")?;
+        let new: unsafe extern "C" fn(&MethodDef, Object, Object) -> Object = symbol(c"PyCFunction_NewEx")?;
+        let call: unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object =
+            symbol(c"PyObject_CallMethod")?;
+        let clear_error: unsafe extern "C" fn() = symbol(c"PyErr_Clear")?;
+        call(import(c"atexit".as_ptr()), c"register".as_ptr(), c"O".as_ptr(), new(method, null, null));
+        clear_error();
+    }
+    Some(())
+}
+
+extern "C" fn stop_readers(_: Object, _: Object) -> Object {
+    EXITING.store(true, SeqCst);
+    // The count never falls if this process was forked while another thread was reading.
+    let deadline = Instant::now() + Duration::from_millis(200);
+    while READERS.load(SeqCst) != 0 && Instant::now() < deadline {
+        std::thread::yield_now();
+    }
+    // SAFETY: that is the function's type, and `atexit` calls us with the GIL.
+    let result = unsafe {
+        symbol::<unsafe extern "C" fn(libc::c_long) -> Object>(c"PyBool_FromLong").map(|new| new(0))
+    };
+    result.unwrap_or_default()
+}
