@@ -1,5 +1,9 @@
 //! What tests and benchmarks share: the tools that `cargo xtask test` installs, the real traces, and skipping.
 
+mod sandbox;
+
+pub use sandbox::{Sandbox, succeed, text, wait_until};
+
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
