@@ -1,0 +1,218 @@
+//! Kineto's events, sorted into a capture by their category.
+
+use super::cache::Cache;
+use super::event::Event;
+use super::number::{integer, nanoseconds, trailing_integer};
+use crate::import::capture::{Capture, Category, Correlation, Detail, Handle, Label, valid_interval};
+use crate::import::error::Limit;
+use crate::import::vocabulary;
+use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Name, Ns, OpKind, StackId};
+use rustc_hash::FxHashMap;
+
+/// A pid and a tid.
+type Track = (i64, i64);
+
+#[derive(Clone, Copy)]
+enum Role {
+    Slice(Category),
+    Call,
+    Op(OpKind),
+    /// The profiler's own window.
+    Window,
+}
+
+/// Every other category is left out: annotations repeated on the GPU's track, synchronisation records and
+/// the profiler's overhead are not work. The capitalised names are those of 2021.
+fn role(category: &[u8]) -> Option<Role> {
+    Some(match category {
+        b"python_function" => Role::Slice(Category::Python),
+        b"cpu_op" => Role::Slice(Category::Operator),
+        b"Operator" | b"operator" => Role::Slice(Category::OperatorOrAnnotation),
+        b"user_annotation" => Role::Slice(Category::Annotation),
+        b"cuda_runtime" | b"cuda_driver" | b"Runtime" | b"runtime" => Role::Call,
+        b"kernel" | b"Kernel" => Role::Op(OpKind::Kernel),
+        b"gpu_memcpy" | b"Memcpy" | b"memcpy" => Role::Op(OpKind::Copy(CopyDirection::Unknown)),
+        b"gpu_memset" | b"Memset" | b"memset" => Role::Op(OpKind::Memset),
+        b"Trace" => Role::Window,
+        _ => return None,
+    })
+}
+
+#[derive(Default)]
+pub(super) struct Converter {
+    capture: Capture,
+    /// Events of a known category without a possible time.
+    pub untimed: u64,
+    pub uses_rocm: bool,
+    labels: [Cache<Label>; 4],
+    functions: Cache<(Name, CallKind)>,
+    op_names: Cache<(Name, CopyDirection, bool)>,
+    call_stacks: Cache<StackId>,
+    text_ids: Cache<i64>,
+    process_names: FxHashMap<i64, Name>,
+    thread_names: FxHashMap<Track, Name>,
+    /// The ends of the arrows from launches to their work, for events that have no correlation id.
+    flows: Vec<(Track, Ns, Correlation)>,
+    uncorrelated: FxHashMap<(Track, Ns), Handle>,
+}
+
+impl Converter {
+    #[inline]
+    pub fn add(&mut self, event: &Event) -> Result<(), Limit> {
+        match event.phase {
+            b"X" => role(event.category).map_or(Ok(()), |role| self.add_complete(event, role)),
+            b"s" | b"f" if event.category == b"ac2g" || event.category.starts_with(b"async") => {
+                self.add_flow(event)
+            }
+            b"M" => self.add_metadata(event),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn into_capture(mut self) -> Capture {
+        for (track, at, id) in self.flows {
+            if let Some(&handle) = self.uncorrelated.get(&(track, at)) {
+                self.capture.correlate(handle, id);
+            }
+        }
+        for (pid, name) in self.process_names {
+            self.capture.find_process(pid).into_iter().for_each(|process| process.name = name);
+        }
+        for ((pid, tid), name) in self.thread_names {
+            self.capture.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
+        }
+        self.capture
+    }
+
+    fn add_complete(&mut self, event: &Event, role: Role) -> Result<(), Limit> {
+        let Some(time) = time_of(event, role) else {
+            self.untimed += 1;
+            return Ok(());
+        };
+        let correlation =
+            || if event.args.correlation.is_empty() { None } else { integer(event.args.correlation) };
+        let handle = match role {
+            Role::Slice(category) => return self.add_slice(event, time, category),
+            Role::Call => self.add_call(event, time, correlation().unwrap_or(0))?,
+            Role::Op(kind) => self.add_op(event, time, kind, correlation().unwrap_or(0))?,
+            Role::Window => {
+                self.capture.watch(time);
+                return Ok(());
+            }
+        };
+        if event.args.correlation.is_empty() {
+            let track = self.track(event)?;
+            self.uncorrelated.insert((track, time.start), handle);
+        }
+        Ok(())
+    }
+
+    fn add_slice(&mut self, event: &Event, time: Interval, category: Category) -> Result<(), Limit> {
+        let (pid, tid) = self.track(event)?;
+        let capture = &mut self.capture;
+        let label = self.labels[category as usize].get(event.name, |name| capture.label(category, name))?;
+        let mut detail = Detail::default();
+        if !event.args.call_stack.is_empty() {
+            detail.callers =
+                self.call_stacks.get(event.args.call_stack, |frames| call_stack(capture, frames))?;
+        }
+        if capture.is_about_a_collective(label) {
+            detail.bytes = event.args.message_bytes().or_else(|| event.args.first_input_bytes()).unwrap_or(0);
+            detail.ranks = integer(event.args.group_size).unwrap_or(0);
+        }
+        let thread = capture.thread(pid, tid);
+        capture.add_slice(thread, time, label, detail);
+        Ok(())
+    }
+
+    fn add_call(&mut self, event: &Event, time: Interval, correlation: Correlation) -> Result<Handle, Limit> {
+        let (pid, tid) = self.track(event)?;
+        let (name, kind) = self.functions.get(event.name, |function| {
+            self.uses_rocm |= function.starts_with("hip");
+            Ok((self.capture.name(function)?, vocabulary::call_kind(function)))
+        })?;
+        let thread = self.capture.thread(pid, tid);
+        Ok(self.capture.add_call(thread, Call { time, kind, name, ..Call::default() }, correlation))
+    }
+
+    fn add_op(
+        &mut self,
+        event: &Event,
+        time: Interval,
+        kind: OpKind,
+        correlation: Correlation,
+    ) -> Result<Handle, Limit> {
+        let (name, direction, pageable) = self.op_names.get(event.name, |name| {
+            Ok((self.capture.name(name)?, vocabulary::copy_direction(name), name.contains("Pageable")))
+        })?;
+        let args = &event.args;
+        let stream = integer(args.stream).or_else(|| trailing_integer(event.tid)).unwrap_or(0);
+        let mut op = DeviceOp { time, kind, name, stream, count: 1, ..DeviceOp::default() };
+        match kind {
+            OpKind::Kernel => {
+                (op.blocks, op.bytes) = (args.blocks().unwrap_or(0), args.message_bytes().unwrap_or(0))
+            }
+            OpKind::Memset => op.bytes = integer(args.bytes).unwrap_or(0),
+            OpKind::Copy(_) => {
+                (op.kind, op.pageable, op.bytes) =
+                    (OpKind::Copy(direction), pageable, integer(args.bytes).unwrap_or(0));
+            }
+        }
+        let ordinal = integer(args.device).or_else(|| trailing_integer(event.pid)).unwrap_or(0);
+        Ok(self.capture.add_op(None, ordinal, op, correlation))
+    }
+
+    fn add_flow(&mut self, event: &Event) -> Result<(), Limit> {
+        if let (Some(at), Some(id)) = (nanoseconds(event.start), integer(event.id)) {
+            let track = self.track(event)?;
+            self.flows.push((track, at, id));
+        }
+        Ok(())
+    }
+
+    fn add_metadata(&mut self, event: &Event) -> Result<(), Limit> {
+        let track = self.track(event)?;
+        let text = super::json::decode(event.args.name);
+        if event.name == b"process_name" {
+            self.process_names.insert(track.0, self.capture.name(&text)?);
+        } else if event.name == b"thread_name" {
+            // Such as `thread 4711 (pt_autograd_0)`.
+            let inner =
+                text.strip_prefix("thread ").and_then(|rest| rest.split_once('(')?.1.strip_suffix(')'));
+            self.thread_names.insert(track, self.capture.name(inner.unwrap_or(&text))?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn track(&mut self, event: &Event) -> Result<Track, Limit> {
+        Ok((self.id(event.pid)?, self.id(event.tid)?))
+    }
+
+    /// A pid or tid. One that is not a number gets a number that no real one has.
+    #[inline]
+    fn id(&mut self, raw: &[u8]) -> Result<i64, Limit> {
+        self.text_ids.get(raw, |text| match integer(raw) {
+            Some(number) => Ok(number),
+            None => Ok(i64::MIN + self.capture.name(text)?.index() as i64),
+        })
+    }
+}
+
+fn time_of(event: &Event, role: Role) -> Option<Interval> {
+    let start = nanoseconds(event.start)?;
+    let time = valid_interval(start, start.checked_add(nanoseconds(event.duration)?)?)?;
+    // CUPTI leaves both stamps at zero for work that it could not time.
+    (time != Interval::default() || !matches!(role, Role::Op(_))).then_some(time)
+}
+
+/// Until 2022, operators carried their Python stack: frames joined by `;`, innermost first.
+fn call_stack(capture: &mut Capture, frames: &str) -> Result<StackId, Limit> {
+    if frames.len() > Limit::NAME_BYTES {
+        return Err(Limit::Name);
+    }
+    frames.rsplit(';').filter(|frame| !frame.is_empty()).try_fold(StackId::EMPTY, |caller, frame| {
+        let frame = capture.python_frame(frame)?;
+        Ok(capture.timeline.stacks.push(caller, frame))
+    })
+}

@@ -1,0 +1,45 @@
+//! The members of a trace other than its events.
+
+use super::json::{self, member};
+use super::number::integer;
+use crate::{Device, Ns};
+
+#[derive(Default)]
+pub(super) struct Header {
+    /// Whether a member was one that Kineto writes.
+    pub is_kineto: bool,
+    pub rank: Option<u32>,
+    pub world_size: Option<u32>,
+    pub host: Option<String>,
+    /// What timestamps count from, in nanoseconds since the epoch.
+    pub base_time: Option<Ns>,
+    pub cards: Vec<Device>,
+}
+
+impl Header {
+    pub fn note(&mut self, key: &[u8], value: &[u8]) {
+        match key {
+            b"distributedInfo" => {
+                self.rank = member(value, "rank").and_then(integer);
+                self.world_size = member(value, "world_size").and_then(integer);
+            }
+            b"deviceProperties" | b"computeProperties" => {
+                self.cards = json::elements(value).into_iter().filter_map(card).collect();
+            }
+            b"baseTimeNanoseconds" => self.base_time = integer(value),
+            b"host_name" => self.host = Some(json::decode(value).into_owned()),
+            _ => {}
+        }
+        self.is_kineto |= matches!(key, b"distributedInfo" | b"deviceProperties" | b"baseTimeNanoseconds");
+    }
+}
+
+fn card(properties: &[u8]) -> Option<Device> {
+    Some(Device {
+        ordinal: integer(member(properties, "id")?)?,
+        name: member(properties, "name").map(|name| json::decode(name).into_owned()),
+        multiprocessors: member(properties, "numSms").and_then(integer),
+        memory_bytes: member(properties, "totalGlobalMem").and_then(integer),
+        ..Device::default()
+    })
+}

@@ -1,0 +1,113 @@
+//! The PyTorch profiler's traces: Chrome's trace format, as Kineto has written it since 2021.
+
+mod cache;
+mod convert;
+mod document;
+mod event;
+mod header;
+mod json;
+mod number;
+mod text;
+
+use super::SQLITE_MAGIC;
+use super::capture::Capture;
+use super::error::Cause;
+use crate::{Format, Interval, Ns, Timeline};
+use document::Document;
+use header::Header;
+use std::io::{ErrorKind, Read};
+use text::Text;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// A timestamp beyond this (2001) counts from the epoch; those relative to a base stay within months.
+const EPOCH_STAMPS: Ns = 1_000_000_000_000_000_000;
+
+/// Reads the file that starts with `head` and goes on in `rest`.
+pub(super) fn read(
+    head: &[u8],
+    rest: impl Read + Send,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Result<Timeline, Cause> {
+    let Document { header, converter, mut damage, .. } = text::with_text(head, rest, progress, parse)??;
+    damage.lost_events += converter.untimed;
+    let gpu_method = if converter.uses_rocm { "roctracer" } else { "cupti" };
+    let mut capture = converter.into_capture();
+    if capture.is_empty() {
+        return Err(match header.is_kineto {
+            _ if damage.cut_short || damage.lost_events > 0 => Cause::Unreadable,
+            true => Cause::NoEvents("check that the profiler's schedule reached its active steps"),
+            false => Cause::Other("a Chrome trace with none of the PyTorch profiler's events"),
+        });
+    }
+    capture.cut_short = damage.cut_short;
+    damage.warnings().for_each(|warning| capture.report_damage(warning));
+    Ok(finish(capture, header, gpu_method))
+}
+
+fn parse(mut text: Text) -> Result<Document, Cause> {
+    text.extend()?;
+    if text.rest().starts_with(BYTE_ORDER_MARK) {
+        text.consume(BYTE_ORDER_MARK.len());
+    }
+    check_start(&mut text)?;
+    let mut document = Document::default();
+    let outcome = document.read(&mut text);
+    if !document.is_trace && !document.header.is_kineto {
+        return Err(match outcome {
+            Err(limit) => Cause::Foreign(limit),
+            Ok(()) if document.damage.cut_short => {
+                Cause::Other("JSON that is cut short before any trace event")
+            }
+            Ok(()) => Cause::Other("JSON without trace events (no `traceEvents` array)"),
+        });
+    }
+    outcome?;
+    // The checksum comes after the text, and anything else there is a second document.
+    while text.rest().trim_ascii().is_empty() && text.extend()? {}
+    document.damage.trailing_text = !document.damage.cut_short && !text.rest().trim_ascii().is_empty();
+    match text.failure {
+        Some(error) if error.raw_os_error().is_some() => return Err(error.into()),
+        Some(error) => {
+            document.damage.gzip = !(document.damage.cut_short && error.kind() == ErrorKind::UnexpectedEof)
+        }
+        None => {}
+    }
+    Ok(document)
+}
+
+/// Names what the text is, if it is not JSON.
+fn check_start(text: &mut Text) -> Result<(), Cause> {
+    let start = text.rest();
+    let is_tar = start.get(257..262) == Some(b"ustar");
+    Err(match start.trim_ascii_start() {
+        _ if is_tar => Cause::Packed("a tar archive"),
+        [b'{' | b'[', ..] => return Ok(()),
+        [] => match text.failure.take() {
+            Some(error) if error.raw_os_error().is_some() => error.into(),
+            Some(_) => Cause::Unreadable,
+            None if text.extend()? => return Ok(()),
+            None => Cause::Empty,
+        },
+        _ if start.starts_with(SQLITE_MAGIC) => Cause::Packed("a gzipped SQLite file"),
+        [0x1f, 0x8b, ..] => Cause::Packed("gzipped twice"),
+        [b'P', b'K', 3, 4, ..] => Cause::Other("a zip archive (unpack any trace inside)"),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Cause::Other("UTF-16 text (save a trace as UTF-8)"),
+        _ => Cause::Other("neither JSON nor SQLite"),
+    })
+}
+
+fn finish(mut capture: Capture, header: Header, gpu_method: &str) -> Timeline {
+    capture.cards = header.cards;
+    let mut timeline = capture.finish(Format::Kineto, gpu_method);
+    let base_time = header.base_time.filter(|base| (0..=Interval::LIMIT).contains(base));
+    timeline.origin.epoch_offset =
+        if timeline.origin.recorded.end > EPOCH_STAMPS { Some(0) } else { base_time };
+    timeline.origin.host = header.host;
+    // A file merged from several ranks keeps the header of only one.
+    let devices = &timeline.devices;
+    let is_one_rank = devices.iter().all(|device| device.process == devices[0].process);
+    for process in &mut timeline.processes {
+        (process.rank, process.world_size) = (header.rank.filter(|_| is_one_rank), header.world_size);
+    }
+    timeline
+}

@@ -1,0 +1,129 @@
+//! Nsight Systems' SQLite exports.
+
+mod database;
+mod device;
+mod host;
+mod states;
+
+use super::capture::{Capture, valid_interval};
+use super::counted;
+use super::error::{Cause, Limit};
+use crate::{Format, Interval, Name, Timeline};
+use database::{Cell, Database};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+const STRINGS: &str = "StringIds";
+const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
+const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
+const COPIES: &str = "CUPTI_ACTIVITY_KIND_MEMCPY";
+const MEMSETS: &str = "CUPTI_ACTIVITY_KIND_MEMSET";
+const RANGES: &str = "NVTX_EVENTS";
+
+struct Export<'a> {
+    database: &'a Database,
+    strings: &'a FxHashMap<i64, Box<str>>,
+    capture: Capture,
+    /// Rows without a possible time.
+    untimed: u64,
+    /// The tables that hold the work which the calls queued.
+    expected_tables: BTreeSet<&'static str>,
+}
+
+pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
+    let database = &Database::open(path)?;
+    if ![STRINGS, CALLS, KERNELS, COPIES, RANGES].iter().any(|table| database.has(table)) {
+        return Err(Cause::Other("an SQLite database without Nsight Systems' tables"));
+    }
+    let strings = &read_strings(database)?;
+    let mut export = Export {
+        database,
+        strings,
+        capture: Capture::default(),
+        untimed: 0,
+        expected_tables: BTreeSet::new(),
+    };
+    export.read_calls()?;
+    export.read_ranges()?;
+    export.read_device_work()?;
+    export.read_names()?;
+    export.read_states()?;
+    let rank = export.read_session()?;
+    if export.capture.is_empty() {
+        return Err(match database.damaged.borrow().is_empty() {
+            true => Cause::NoEvents("profile again with `nsys profile --trace cuda,nvtx`"),
+            false => Cause::Unreadable,
+        });
+    }
+    export.report_losses();
+    let mut timeline = export.capture.finish(Format::Nsys, "cupti");
+    // The session's environment belongs to the launcher, so it names a rank only if there is one.
+    if let Some(first) = timeline.devices.first().map(|device| device.process)
+        && timeline.devices.iter().all(|device| device.process == first)
+    {
+        let process = &mut timeline.processes[first.index()];
+        (process.rank, process.world_size) = (process.rank.or(rank.number), rank.world_size);
+    }
+    Ok(timeline)
+}
+
+fn read_strings(database: &Database) -> Result<FxHashMap<i64, Box<str>>, Limit> {
+    let mut strings = FxHashMap::default();
+    database.scan(STRINGS, ["id", "value"], |[id, value]| {
+        strings.extend(id.number().zip(value.text().map(Box::from)));
+        Ok(())
+    })?;
+    Ok(strings)
+}
+
+/// The pid and tid in a `globalTid` or `globalPid`: 24 bits each, under the ids of the machine.
+fn pid_and_tid(global: Cell) -> (i64, i64) {
+    let global: i64 = global.number().unwrap_or(0);
+    ((global >> 24) & 0xff_ffff, global & 0xff_ffff)
+}
+
+impl<'a> Export<'a> {
+    fn string(&self, id: Cell) -> Option<&'a str> {
+        self.strings.get(&id.number()?).map(|text| &**text)
+    }
+
+    fn name(&mut self, id: Cell) -> Result<Name, Limit> {
+        self.capture.name(self.string(id).unwrap_or(""))
+    }
+
+    /// A row's interval. One that has none is counted as lost.
+    fn time(&mut self, start: Cell, end: Cell) -> Option<Interval> {
+        let time = start.number().zip(end.number()).and_then(|(start, end)| valid_interval(start, end));
+        self.untimed += u64::from(time.is_none());
+        time
+    }
+
+    fn report_losses(&mut self) {
+        let capture = &mut self.capture;
+        for table in self.database.damaged.borrow().iter() {
+            capture.cut_short = true;
+            capture.report_damage(format!("The file is cut short or damaged: rows of {table} are missing."));
+        }
+        if self.untimed > 0 {
+            let rows = counted(self.untimed, "row");
+            capture.report_damage(format!("The figures leave out {rows} without a possible start and end."));
+        }
+        let mut missing = |table: &str, effect: &str| {
+            let is_missing = !self.database.has(table);
+            if is_missing {
+                capture.timeline.warnings.push(format!("The export has no {table} table: {effect}."));
+            }
+            is_missing
+        };
+        missing(STRINGS, "kernels and calls have no names");
+        missing(CALLS, "launches are unknown");
+        missing(RANGES, "there are no NVTX ranges to mark steps or explain waits");
+        // Nsight leaves out a table that would be empty, so only calls tell that work is missing.
+        let mut lacks_work = false;
+        for table in &self.expected_tables {
+            lacks_work |= missing(table, "that work's time on the GPU is unknown");
+        }
+        capture.lacks_device_work = lacks_work;
+    }
+}

@@ -1,0 +1,178 @@
+//! What the names in PyTorch's, CUDA's and ROCm's traces mean.
+
+use crate::{CallKind, CopyDirection, SpanKind, ThreadState};
+
+/// What a function of the CUDA or HIP runtime or driver does.
+pub(super) fn call_kind(function: &str) -> CallKind {
+    const LAUNCHES: [&str; 4] = ["Launch", "ModuleLaunch", "ExtLaunch", "ExtModuleLaunch"];
+    const ALLOCATIONS: [&str; 14] = [
+        "Malloc",
+        "Free",
+        "HostAlloc",
+        "HostMalloc",
+        "HostFree",
+        "HostRegister",
+        "HostUnregister",
+        "MemAlloc",
+        "MemFree",
+        "MemHostAlloc",
+        "MemHostRegister",
+        "MemCreate",
+        "MemMap",
+        "MemUnmap",
+    ];
+    let action = ["cuda", "cu", "hip"].iter().find_map(|api| function.strip_prefix(api)).unwrap_or(function);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| action.starts_with(prefix));
+    if starts(&["LaunchHostFunc", "StreamAddCallback"]) {
+        CallKind::HostFunction
+    } else if starts(&["GraphLaunch"]) {
+        CallKind::GraphLaunch
+    } else if starts(&LAUNCHES) {
+        CallKind::Launch
+    } else if starts(&["Memcpy"]) {
+        CallKind::Copy(copy_direction(action))
+    } else if starts(&["Memset"]) {
+        CallKind::Memset
+    } else if action.contains("Synchronize") {
+        CallKind::Sync
+    } else if starts(&ALLOCATIONS) {
+        CallKind::Alloc
+    } else {
+        CallKind::Other
+    }
+}
+
+pub(super) fn copy_direction(name: &str) -> CopyDirection {
+    const SPELLINGS: [(CopyDirection, &[&str]); 5] = [
+        (CopyDirection::HostToDevice, &["HtoD", "HtoA", "HostToDevice"]),
+        (CopyDirection::DeviceToHost, &["DtoH", "AtoH", "DeviceToHost"]),
+        (CopyDirection::DeviceToDevice, &["DtoD", "AtoA", "AtoD", "DtoA", "DeviceToDevice"]),
+        (CopyDirection::HostToHost, &["HtoH", "HostToHost"]),
+        (CopyDirection::PeerToPeer, &["PtoP", "Peer"]),
+    ];
+    let spelled = SPELLINGS.iter().find(|(_, spellings)| spellings.iter().any(|text| name.contains(text)));
+    spelled.map_or(CopyDirection::Unknown, |&(direction, _)| direction)
+}
+
+pub(super) fn is_step_marker(name: &str) -> bool {
+    name.starts_with("ProfilerStep#")
+}
+
+/// Whether this is one of PyTorch's own annotations, which it filed as operators until 2022.
+pub(super) fn is_known_annotation(name: &str) -> bool {
+    is_step_marker(name)
+        || ["Optimizer.", "enumerate(Data", "nccl:", "gloo:"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Tells operators from annotations in a source that does not.
+pub(super) fn looks_like_operator(name: &str) -> bool {
+    !is_known_annotation(name)
+        && (name.contains("::") || is_backward_operator(name) || describes_collective(name))
+}
+
+/// Whether this is the operator that carries the size of the collective inside it.
+pub(super) fn describes_collective(name: &str) -> bool {
+    name == "record_param_comms"
+}
+
+/// Whether autograd's engine runs this operator.
+pub(super) fn is_backward_operator(name: &str) -> bool {
+    name.starts_with("autograd::engine::")
+        || name.ends_with("::AccumulateGrad")
+        || name.trim_end_matches(|last: char| last.is_ascii_digit()).ends_with("Backward")
+}
+
+/// Whether this collective runs on a thread of the host.
+pub(super) fn is_host_collective(name: &str) -> bool {
+    name.starts_with("gloo:") || name.starts_with("mpi:")
+}
+
+/// The kind of an annotation or an operator that marks a known activity.
+pub(super) fn span_kind(name: &str) -> Option<SpanKind> {
+    const NCCL_CALLS: [&str; 6] = [
+        "ncclAllReduce",
+        "ncclAllGather",
+        "ncclReduce",
+        "ncclReduceScatter",
+        "ncclBroadcast",
+        "ncclAlltoAll",
+    ];
+    if name.starts_with("enumerate(DataLoader)") {
+        Some(SpanKind::Fetch)
+    } else if name.starts_with("Optimizer.step#") {
+        Some(SpanKind::Optimizer)
+    } else if name.starts_with("aten::_amp_update_scale") {
+        Some(SpanKind::ScalerUpdate)
+    } else if name.ends_with("(dynamo_timed)") {
+        Some(SpanKind::Compile)
+    } else if name == "Python GC" {
+        Some(SpanKind::Gc)
+    } else if name.starts_with("nccl:") || is_host_collective(name) || NCCL_CALLS.contains(&name) {
+        Some(SpanKind::Collective)
+    } else {
+        None
+    }
+}
+
+/// Whether this fetch makes its batch itself, with no worker.
+pub(super) fn loads_in_process(fetch: &str) -> bool {
+    fetch.contains("_SingleProcessDataLoaderIter")
+}
+
+/// The kind of a Python function that marks a known activity.
+pub(super) fn python_span_kind(file: &str, function: &str) -> Option<SpanKind> {
+    const KNOWN: [(&str, &str, SpanKind); 10] = [
+        ("torch/_tensor.py", "backward", SpanKind::Backward),
+        ("torch/autograd/__init__.py", "backward", SpanKind::Backward),
+        ("torch/autograd/__init__.py", "grad", SpanKind::Backward),
+        ("torch/_dynamo/convert_frame.py", "_compile", SpanKind::Compile),
+        ("torch/serialization.py", "save", SpanKind::Checkpoint),
+        ("torch/distributed/checkpoint/state_dict_saver.py", "save", SpanKind::Checkpoint),
+        ("torch/distributed/checkpoint/state_dict_saver.py", "save_state_dict", SpanKind::Checkpoint),
+        ("safetensors/torch.py", "save_file", SpanKind::Checkpoint),
+        ("", "<built-in function collect>", SpanKind::Gc),
+        ("", "Python GC", SpanKind::Gc),
+    ];
+    KNOWN.iter().find(|(ending, name, _)| function == *name && file.ends_with(ending)).map(|known| known.2)
+}
+
+/// Splits `train.py(12): main` into file, line and function. A built-in loses its object's address, which
+/// would make every call a frame of its own.
+pub(super) fn python_frame(text: &str) -> (&str, u32, std::borrow::Cow<'_, str>) {
+    let located = text.rsplit_once("): ").and_then(|(place, function)| {
+        let (file, line) = place.rsplit_once('(')?;
+        Some((file, line.parse().ok()?, function.into()))
+    });
+    located.unwrap_or_else(|| match text.rsplit_once(" at 0x") {
+        Some((built_in, _)) if text.starts_with('<') => ("", 0, format!("{built_in}>").into()),
+        _ => ("", 0, text.into()),
+    })
+}
+
+/// The bytes of one element of a tensor, by PyTorch's or C++'s name for its type.
+pub(super) fn element_bytes(type_name: &str) -> Option<u64> {
+    match type_name.trim_start_matches("c10::").to_ascii_lowercase().as_str() {
+        "double" | "long" | "long int" | "complexfloat" => Some(8),
+        "float" | "int" => Some(4),
+        "half" | "bfloat16" | "short" | "short int" => Some(2),
+        "bool" | "byte" | "char" | "signed char" | "unsigned char" => Some(1),
+        other => other.starts_with("float8").then_some(1),
+    }
+}
+
+/// What a thread that blocks in this function of the C library waits for.
+pub(super) fn blocked_state(function: &str) -> ThreadState {
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
+    if function.ends_with("sleep") {
+        ThreadState::Sleep
+    } else if starts(&["pthread_cond", "pthread_mutex", "pthread_rwlock", "pthread_barrier", "sem_", "futex"])
+    {
+        ThreadState::Lock
+    } else if starts(&["recv", "send", "connect", "accept"]) {
+        ThreadState::Network
+    } else if starts(&["pread", "pwrite", "fsync", "fdatasync", "open", "fopen", "stat", "lstat", "msync"]) {
+        ThreadState::Storage
+    } else {
+        ThreadState::Blocked
+    }
+}
