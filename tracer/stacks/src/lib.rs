@@ -1,26 +1,89 @@
 //! Samples the job's stacks from outside, without stopping or signalling it.
 
-use stepscope_traces::recording::Sink;
+mod native;
+mod pace;
+mod process;
+mod python;
+mod rounds;
+mod stacks;
+
+use rounds::{Finding, Request};
+use std::collections::BTreeSet;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use stepscope_traces::recording::{Event, Sink, event};
 use stepscope_traces::{SourceKind, SourceStatus};
 
-pub struct Sampler(());
+/// Samples on a thread of its own, which ends when this is dropped.
+pub struct Sampler {
+    requests: Sender<Request>,
+    findings: Receiver<Finding>,
+    /// The sink's id for each of the thread's stacks.
+    stacks: Vec<u32>,
+    methods: BTreeSet<&'static str>,
+    first_problem: Option<String>,
+}
 
 impl Sampler {
     pub fn start() -> Self {
-        Self(())
+        let ((requests, inbox), (outbox, findings)) = (channel(), channel());
+        let failure = rounds::spawn(inbox, outbox).err();
+        let first_problem = failure.map(|error| format!("cannot start the sampling thread: {error}"));
+        Self { requests, findings, stacks: vec![0], methods: BTreeSet::new(), first_problem }
     }
 
-    pub fn watch(&mut self, _pid: u32) {}
+    /// Samples a process for as long as it lives, through any `exec`. Repeats do nothing.
+    pub fn watch(&mut self, pid: u32) {
+        self.requests.send(Request::Watch(pid)).ok();
+    }
 
-    pub fn set_recording(&mut self, _on: bool) {}
+    pub fn set_recording(&mut self, on: bool) {
+        self.requests.send(Request::Record(on)).ok();
+    }
 
-    pub fn drain(&mut self, _sink: &mut dyn Sink) {}
+    /// Hands over the samples taken so far. It never waits.
+    pub fn drain(&mut self, sink: &mut dyn Sink) {
+        for finding in self.findings.try_iter() {
+            match finding {
+                Finding::Stack { caller, frame } => {
+                    let caller = self.stacks[caller as usize];
+                    self.stacks.push(sink.frame(
+                        caller,
+                        frame.kind,
+                        &frame.function,
+                        &frame.file,
+                        frame.line,
+                    ));
+                }
+                Finding::Sample(sample) => {
+                    let stack = self.stacks[sample.stack as usize];
+                    sink.event(Event::StackSample(event::StackSample { stack, ..sample }));
+                }
+                Finding::Method(method) => drop(self.methods.insert(method)),
+                Finding::Problem(problem) => drop(self.first_problem.get_or_insert(problem)),
+            }
+        }
+    }
 
-    pub fn finish(self, sink: &mut dyn Sink) {
-        sink.status(SourceKind::Stacks, &SourceStatus::off("this build has no sampler"));
+    /// Hands over the last samples, and says how sampling went.
+    pub fn finish(mut self, sink: &mut dyn Sink) {
+        self.drain(sink);
+        let method = (!self.methods.is_empty()).then(|| Vec::from_iter(self.methods).join(", "));
+        let on = method.is_some() || self.first_problem.is_none();
+        sink.status(SourceKind::Stacks, &SourceStatus { on, method, reason: self.first_problem });
     }
 }
 
+/// Tries to read the memory of a child, as sampling does, and says how to allow it if that fails.
 pub fn probe() -> Result<(), String> {
-    Err("this build has no sampler".into())
+    let child = Command::new("/bin/sh").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut child = child.map_err(|error| format!("cannot start /bin/sh to try it on: {error}"))?;
+    // Its answer shows that the kernel has finished setting it up.
+    if let (Some(input), Some(output)) = (&mut child.stdin, &mut child.stdout) {
+        std::io::Write::write_all(input, b"echo\n").ok();
+        std::io::Read::read_exact(output, &mut [0]).ok();
+    }
+    let opened = process::Process::open(child.id());
+    child.wait().ok();
+    opened.map(drop).map_err(|error| process::refusal(&error))
 }

@@ -1,0 +1,204 @@
+//! The sampling thread: it visits every process of the job in each round.
+
+use crate::native::{NativeProcess, Symbols};
+use crate::pace::{self, Pace};
+use crate::process::{self, Process, Program};
+use crate::python::{self, Interpreter, PythonProcess};
+use crate::stacks::{Frame, Stacks, sample_now};
+use rustc_hash::FxHashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::{Rc, Weak};
+use std::sync::Once;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+use stepscope_traces::recording::event::StackSample;
+
+const THREAD_NAME: &str = "stack-sampler";
+/// A new program is left alone this long: most of a script's commands are over by then.
+const GRACE: Duration = Duration::from_millis(40);
+/// An interpreter cannot be read until it has started up. The wait doubles with each try.
+const TRIES: u32 = 6;
+/// A process that has used no CPU for this long is where it was, and is not read again.
+const QUIET: Duration = Duration::from_millis(100);
+
+pub(crate) enum Request {
+    Watch(u32),
+    Record(bool),
+}
+
+pub(crate) enum Finding {
+    Stack { caller: u32, frame: Frame },
+    Sample(StackSample),
+    Method(&'static str),
+    Problem(String),
+}
+
+enum Reader {
+    Waiting { until: Instant, tries: u32 },
+    Python(PythonProcess),
+    Native(Box<NativeProcess>),
+    Unreadable,
+}
+
+struct Target {
+    process: Process,
+    reader: Reader,
+    cpu_time: Option<Duration>,
+    last_busy: Instant,
+    last_samples: Vec<StackSample>,
+}
+
+/// What the targets share.
+struct Shared {
+    stacks: Stacks,
+    symbols: Symbols,
+    interpreters: FxHashMap<Program, Weak<<Interpreter as std::ops::Deref>::Target>>,
+}
+
+pub(crate) fn spawn(inbox: Receiver<Request>, outbox: Sender<Finding>) -> std::io::Result<()> {
+    silence_panics();
+    // The thread inherits the mask, so it never takes a signal that is meant for the supervisor.
+    // SAFETY: both sets are valid places.
+    let before = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+        before
+    };
+    let spawned = std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || run(&inbox, outbox));
+    // SAFETY: it is the set that the call above gave.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    spawned.map(drop)
+}
+
+/// The libraries parse memory that changes under them. A panic costs one sample, and stderr is the job's.
+fn silence_panics() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if std::thread::current().name() != Some(THREAD_NAME) {
+                usual(panic);
+            }
+        }));
+    });
+}
+
+fn run(inbox: &Receiver<Request>, outbox: Sender<Finding>) {
+    let stacks = Stacks::new(outbox);
+    let mut shared = Shared { stacks, symbols: Symbols::new(), interpreters: FxHashMap::default() };
+    let mut targets: FxHashMap<u32, Option<Target>> = FxHashMap::default();
+    let mut pace = Pace::new(std::thread::available_parallelism().map_or(1, usize::from));
+    let (mut recording, mut spent) = (true, Duration::ZERO);
+    loop {
+        match inbox.try_recv() {
+            Ok(Request::Watch(pid)) => drop(targets.entry(pid).or_default()),
+            Ok(Request::Record(on)) => {
+                recording = on;
+                // Perf events cost the job even when nobody reads them.
+                targets.values_mut().filter(|_| !on).for_each(|target| *target = None);
+            }
+            Err(TryRecvError::Disconnected) => return,
+            Err(TryRecvError::Empty) if recording => {
+                targets.retain(|&pid, target| {
+                    catch_unwind(AssertUnwindSafe(|| visit(pid, target, &mut shared))).unwrap_or(true)
+                });
+                let total = pace::cpu_time(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or(spent);
+                std::thread::sleep(pace.pause(total - std::mem::replace(&mut spent, total), rand::random()));
+            }
+            Err(TryRecvError::Empty) => {
+                targets.retain(|pid, _| std::fs::exists(format!("/proc/{pid}")).unwrap_or(false));
+                std::thread::sleep(5 * pace::SHORTEST_PERIOD);
+            }
+        }
+    }
+}
+
+/// Says whether the process is worth another visit.
+fn visit(pid: u32, slot: &mut Option<Target>, shared: &mut Shared) -> bool {
+    if let Some(target) = slot.as_mut().filter(|target| target.process.is_current()) {
+        target.sample(shared);
+        return true;
+    }
+    *slot = None;
+    match Process::open(pid) {
+        Ok(process) => slot.insert(Target::new(process, shared)).sample(shared),
+        // In the middle of an `exec`, or a zombie.
+        Err(error) if !process::is_refusal(&error) => {
+            return std::fs::exists(format!("/proc/{pid}")).unwrap_or(false);
+        }
+        Err(error) => {
+            // The files of a process that has ended belong to root.
+            if std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|command| !command.is_empty()) {
+                shared.stacks.send(Finding::Problem(process::refusal(&error)));
+            }
+            return false;
+        }
+    }
+    true
+}
+
+impl Target {
+    fn new(process: Process, shared: &Shared) -> Self {
+        let reader = match shared.interpreters.get(&process.program).and_then(Weak::upgrade) {
+            Some(interpreter) => Reader::Python(PythonProcess::new(interpreter)),
+            None => Reader::Waiting { until: Instant::now() + GRACE, tries: 0 },
+        };
+        Self { process, reader, cpu_time: None, last_busy: Instant::now(), last_samples: Vec::new() }
+    }
+
+    fn sample(&mut self, shared: &mut Shared) {
+        let cpu_time = self.process.cpu_time();
+        if cpu_time.is_none() || std::mem::replace(&mut self.cpu_time, cpu_time) != cpu_time {
+            self.last_busy = Instant::now();
+        }
+        if self.last_busy.elapsed() > QUIET && !self.last_samples.is_empty() {
+            let at = sample_now(0, 0, 0).at;
+            self.last_samples.iter_mut().for_each(|sample| sample.at = at);
+        } else {
+            self.last_samples = self.read(shared);
+        }
+        self.last_samples.iter().for_each(|&sample| shared.stacks.send(Finding::Sample(sample)));
+    }
+
+    /// Gives the stacks that the threads have now.
+    fn read(&mut self, shared: &mut Shared) -> Vec<StackSample> {
+        match &mut self.reader {
+            Reader::Python(python) => return python.sample(&self.process, &mut shared.stacks),
+            Reader::Native(native) => {
+                return native.sample(&self.process, &mut shared.symbols, &mut shared.stacks);
+            }
+            &mut Reader::Waiting { until, tries } if until <= Instant::now() => {
+                // So it stays, should opening panic.
+                self.reader = Reader::Unreadable;
+                self.reader = self.open(tries + 1, shared);
+            }
+            Reader::Waiting { .. } | Reader::Unreadable => {}
+        }
+        Vec::new()
+    }
+
+    fn open(&self, tries: u32, shared: &mut Shared) -> Reader {
+        if !python::runs_python(&self.process) {
+            shared.stacks.send(Finding::Method("native"));
+            return Reader::Native(Box::default());
+        }
+        match python::find_interpreter(&self.process) {
+            Ok(interpreter) => {
+                shared.interpreters.retain(|_, known| known.strong_count() > 0);
+                shared.interpreters.insert(self.process.program, Rc::downgrade(&interpreter));
+                shared.stacks.send(Finding::Method("py-spy"));
+                Reader::Python(PythonProcess::new(interpreter))
+            }
+            Err(_) if tries < TRIES => {
+                Reader::Waiting { until: Instant::now() + GRACE * (1 << tries), tries }
+            }
+            Err(error) => {
+                let problem =
+                    format!("cannot sample the Python stacks of process {}: {error}", self.process.pid);
+                shared.stacks.send(Finding::Problem(problem));
+                Reader::Unreadable
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The sampling thread's output: each stack is sent once, and samples refer to it by number.
+
+use crate::rounds::Finding;
+use rustc_hash::FxHashMap;
+use std::sync::mpsc::Sender;
+use stepscope_traces::recording::event::StackSample;
+use stepscope_traces::{FrameKind, Ns};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Frame {
+    pub kind: FrameKind,
+    pub function: String,
+    pub file: String,
+    pub line: u32,
+}
+
+pub(crate) struct Stacks {
+    outbox: Sender<Finding>,
+    numbers: FxHashMap<(u32, Frame), u32>,
+}
+
+impl Stacks {
+    pub fn new(outbox: Sender<Finding>) -> Self {
+        Self { outbox, numbers: FxHashMap::default() }
+    }
+
+    /// Numbers count from one, in the order in which the stacks are sent.
+    pub fn number(&mut self, outermost_first: impl Iterator<Item = Frame>) -> u32 {
+        outermost_first.fold(0, |caller, frame| {
+            let next = self.numbers.len() as u32 + 1;
+            *self.numbers.entry((caller, frame)).or_insert_with_key(|(_, frame)| {
+                self.outbox.send(Finding::Stack { caller, frame: frame.clone() }).ok();
+                next
+            })
+        })
+    }
+
+    pub fn send(&self, finding: Finding) {
+        self.outbox.send(finding).ok();
+    }
+}
+
+pub(crate) fn sample_now(pid: u32, tid: u32, stack: u32) -> StackSample {
+    StackSample { pid, tid, at: stepscope_wire::now() as Ns, stack, holds_gil: false }
+}
