@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask …`.
 
 mod bench;
+mod ebpf;
 mod shell;
 mod test;
 mod tools;
@@ -18,6 +19,12 @@ enum Task {
     },
     /// Only install the tools
     Setup,
+    /// Build the committed eBPF object
+    Ebpf {
+        /// Only check that it is what its source builds
+        #[arg(long)]
+        check: bool,
+    },
     /// Measure speed and size, as ratios from one run
     Bench {
         /// The benchmarks to run; all by default
@@ -28,6 +35,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { arguments } => test::run(&arguments),
+        Task::Ebpf { check } => ebpf::run(check),
         Task::Setup => tools::install_all(),
         Task::Bench { names } => bench::run(&names),
     }

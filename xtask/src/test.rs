@@ -11,6 +11,7 @@ pub fn run(test_arguments: &[String]) -> Result<()> {
     if test_arguments.is_empty() {
         lint_rust()?;
         lint_python()?;
+        crate::ebpf::run(true)?;
     }
     // One at a time: many tests compare a live job with its own stopwatch.
     shell::run(

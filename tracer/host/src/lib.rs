@@ -1,27 +1,136 @@
-//! Collects what the job's threads do on the host.
+//! Collects what the job's threads do on the host: when each runs, waits for a CPU or blocks, and on what.
 
-use stepscope_traces::SourceStatus;
+mod calls;
+mod ebpf;
+mod journal;
+mod perf;
+mod procfs;
+mod refusal;
+#[expect(dead_code, reason = "the kernel programs use the rest")]
+#[path = "../../../tracer-ebpf/src/shared.rs"]
+mod shared;
+mod worker;
+
 use stepscope_traces::recording::Sink;
+use stepscope_traces::{SourceKind, SourceStatus};
 
+use worker::{Source, Worker};
+
+/// How to watch the job's threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Method {
+    /// The first that works of eBPF, perf events, and `/proc` alone.
     Auto,
     Ebpf,
     Perf,
     Off,
 }
 
-pub struct Collector {}
-
-impl Collector {
-    pub fn start(_method: Method, _root_pid: u32) -> (Collector, SourceStatus) {
-        (Collector {}, SourceStatus { on: false, method: None, reason: Some("not built yet".into()) })
-    }
-    pub fn drain(&mut self, _sink: &mut dyn Sink) {}
-    pub fn set_recording(&mut self, _on: bool) {}
-    pub fn finish(self, _sink: &mut dyn Sink) {}
+struct Way {
+    name: &'static str,
+    /// The error is the cause and the fix.
+    start: fn(root_pid: u32) -> Result<Box<dyn Source>, String>,
+    limits: fn() -> Option<String>,
 }
 
-pub fn probe(_method: Method) -> Result<(), String> {
-    Err("not built yet".into())
+const EBPF: Way =
+    Way { name: "ebpf", start: |root| Ok(Box::new(ebpf::Probes::start(root)?)), limits: || None };
+const PERF: Way = Way {
+    name: "perf",
+    start: |root| Ok(Box::new(perf::Switches::start(root)?)),
+    limits: || {
+        Some(match procfs::Proc::open() {
+            Ok(_) => {
+                "perf events cannot tell who woke a thread or how many bytes it asked for, and the reasons \
+                      for short blocks are sampled"
+                    .into()
+            }
+            Err(reason) => format!("perf events cannot tell why a thread blocked, because {reason}"),
+        })
+    },
+};
+const PROC: Way = Way {
+    name: "proc",
+    start: |_| Ok(Box::new(procfs::sampled::Sampler::start()?)),
+    limits: || {
+        Some(
+            "/proc gives only sampled states, with no wakers or bytes, and misses short-lived processes"
+                .into(),
+        )
+    },
+};
+
+impl Method {
+    fn ways(self) -> &'static [Way] {
+        match self {
+            Self::Auto => &[EBPF, PERF, PROC],
+            Self::Ebpf => &[EBPF],
+            Self::Perf => &[PERF],
+            Self::Off => &[],
+        }
+    }
+}
+
+/// Follows a job's whole process tree, on a thread of its own.
+pub struct Collector {
+    worker: Option<Worker>,
+}
+
+impl Collector {
+    /// Starts watching `root_pid`, a child of this process that has not yet called exec.
+    ///
+    /// The status's reason is one line: why each better method failed and its fix, then what this one cannot
+    /// tell.
+    pub fn start(method: Method, root_pid: u32) -> (Collector, SourceStatus) {
+        let mut reasons = Vec::new();
+        for way in method.ways() {
+            let spawn =
+                |source| Worker::spawn(source, root_pid).map_err(|error| format!("no thread: {error}"));
+            match (way.start)(root_pid).and_then(spawn) {
+                Ok(worker) => {
+                    reasons.extend((way.limits)());
+                    let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
+                    return (
+                        Self { worker: Some(worker) },
+                        SourceStatus { reason, ..SourceStatus::on(Some(way.name)) },
+                    );
+                }
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        let reason =
+            if method == Method::Off { "turned off by --host off".into() } else { reasons.join("; ") };
+        (Self { worker: None }, SourceStatus::off(reason))
+    }
+
+    /// Hands over what has been seen, without waiting. Left uncalled, the collector drops records and counts them.
+    pub fn drain(&mut self, sink: &mut dyn Sink) {
+        self.worker.iter().flat_map(Worker::take_notes).for_each(|note| note.write(sink));
+    }
+
+    /// While off, only the process tree is followed. Turning it on gives each thread's current state. It starts on.
+    pub fn set_recording(&mut self, on: bool) {
+        self.worker.iter().for_each(|worker| worker.set_recording(on));
+    }
+
+    /// Stops watching and hands over the rest.
+    pub fn finish(self, sink: &mut dyn Sink) {
+        let Some((notes, survived)) = self.worker.map(Worker::finish) else { return };
+        notes.into_iter().for_each(|note| note.write(sink));
+        if !survived {
+            sink.status(SourceKind::Host, &SourceStatus::off("the host collector failed during the run"));
+        }
+    }
+}
+
+/// Tries `method` for real. The error is the cause and the fix.
+pub fn probe(method: Method) -> Result<(), String> {
+    let mut outcome = Ok(());
+    for way in method.ways() {
+        outcome = (way.start)(std::process::id()).map(drop);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
 }

@@ -1,0 +1,93 @@
+//! Tells the kernel programs where this kernel keeps what they read.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+
+use super::btf::Btf;
+use crate::calls;
+use crate::shared::{ABSENT, Config, Offsets};
+
+const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
+/// The error is the cause and the fix.
+pub fn for_this_kernel(root_pid: u32) -> Result<Config, String> {
+    let bytes = fs::read(KERNEL_BTF).map_err(|error| {
+        format!("eBPF needs {KERNEL_BTF}: {error} (use a kernel built with CONFIG_DEBUG_INFO_BTF)")
+    })?;
+    let unusable = |error| format!("eBPF cannot use {KERNEL_BTF}: {error} (try a newer stepscope)");
+    let btf = Btf::parse(&bytes).map_err(unusable)?;
+    let namespace = fs::metadata("/proc/self/ns/pid")
+        .map_err(|error| format!("eBPF needs /proc/self/ns/pid: {error} (mount /proc)"))?;
+    Ok(Config {
+        offsets: offsets(&btf).map_err(unusable)?,
+        pid_namespace: namespace.ino() as u32,
+        root_pid,
+        // This struct came with the helper.
+        finds_mappings: (cfg!(target_arch = "x86_64") && btf.size("mmap_unlock_irq_work").is_some()).into(),
+        calls: std::array::from_fn(|number| calls::kind_of(number as _)),
+    })
+}
+
+fn offsets(btf: &Btf) -> Result<Offsets> {
+    let bits = |field: &str| btf.bit_offset(field).with_context(|| format!("it has no {field}"));
+    let at = |field: &str| bits(field).map(|bits| bits / 8);
+    let (regs_syscall, regs_arguments) = if cfg!(target_arch = "aarch64") {
+        let registers = at("pt_regs.regs")?;
+        (at("pt_regs.syscallno")?, [at("pt_regs.orig_x0")?, registers + 8, registers + 16, registers + 24])
+    } else {
+        (
+            at("pt_regs.orig_ax")?,
+            [at("pt_regs.di")?, at("pt_regs.si")?, at("pt_regs.dx")?, at("pt_regs.r10")?],
+        )
+    };
+    Ok(Offsets {
+        task_state: at("task_struct.__state")?,
+        task_stack: at("task_struct.stack")?,
+        task_comm: at("task_struct.comm")?,
+        task_files: at("task_struct.files")?,
+        task_leader: at("task_struct.group_leader")?,
+        task_pid: at("task_struct.thread_pid")?,
+        task_lookup: at("task_struct.nameidata")?,
+        task_iowait: bits("task_struct.in_iowait")?,
+        task_io_calls: at("task_struct.ioac.syscr").unwrap_or(ABSENT),
+        regs_syscall,
+        regs_arguments,
+        pid_level: at("pid.level")?,
+        pid_numbers: at("pid.numbers")?,
+        upid_size: btf.size("upid").context("it has no upid")?,
+        upid_number: at("upid.nr")?,
+        upid_namespace: at("upid.ns")?,
+        namespace_inode: at("pid_namespace.ns.inum")?,
+        files_table: at("files_struct.fdt")?,
+        table_length: at("fdtable.max_fds")?,
+        table_files: at("fdtable.fd")?,
+        file_path: at("file.f_path")?,
+        file_private: at("file.private_data")?,
+        lookup_path: at("nameidata.path")?,
+        mapping_file: at("vm_area_struct.vm_file")?,
+        path_mount: at("path.mnt")?,
+        path_dentry: at("path.dentry")?,
+        dentry_parent: at("dentry.d_parent")?,
+        dentry_name: at("dentry.d_name.name")?,
+        dentry_inode: at("dentry.d_inode")?,
+        inode_mode: at("inode.i_mode")?,
+        inode_superblock: at("inode.i_sb")?,
+        superblock_magic: at("super_block.s_magic")?,
+        mount_public: at("mount.mnt")?,
+        mount_root: at("mount.mnt.mnt_root")?,
+        mount_parent: at("mount.mnt_parent")?,
+        mount_point: at("mount.mnt_mountpoint")?,
+        socket_sock: at("socket.sk")?,
+        sock_family: at("sock.__sk_common.skc_family")?,
+        sock_port: at("sock.__sk_common.skc_dport")?,
+        sock_address: at("sock.__sk_common.skc_daddr")?,
+        sock_address6: at("sock.__sk_common.skc_v6_daddr").unwrap_or(ABSENT),
+        epoll_root: at("eventpoll.rbr.rb_root.rb_node")?,
+        item_left: at("epitem.rbn.rb_left")?,
+        item_right: at("epitem.rbn.rb_right")?,
+        item_node: at("epitem.rbn")?,
+        item_file: at("epitem.ffd.file")?,
+    })
+}

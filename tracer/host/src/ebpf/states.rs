@@ -1,0 +1,156 @@
+//! Turns the kernel's records into each thread's states.
+
+use rustc_hash::FxHashMap;
+use stepscope_traces::Ns;
+use stepscope_traces::ThreadState::{Blocked, Runnable, Running};
+
+use super::record;
+use crate::journal::{Activity, Journal, Task};
+use crate::shared::{Block, Header, kind};
+
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Place {
+    #[default]
+    OnCpu,
+    /// On a CPU or waiting for one: `/proc` does not say which.
+    Ready,
+    Queued,
+    Asleep,
+}
+
+#[derive(Default)]
+struct Thread {
+    place: Place,
+    since: Ns,
+    /// Who woke it while it was still on its way off the CPU.
+    early_waker: u32,
+    invocation: u64,
+}
+
+#[derive(Default)]
+pub struct States {
+    /// The threads of which something has been heard since `watched_since`.
+    threads: FxHashMap<Task, Thread>,
+    /// No record is missing from here on. `None` while the scheduler is not watched.
+    watched_since: Option<Ns>,
+    last_record: Ns,
+    pub lost: u64,
+    /// Whether there are threads whose state only `/proc` can tell.
+    pub needs_survey: bool,
+}
+
+impl States {
+    pub fn watch(&mut self, since: Option<Ns>) {
+        self.threads.clear();
+        self.watched_since = since;
+    }
+
+    pub fn is_unheard(&self, task: Task) -> bool {
+        self.watched_since.is_some() && !self.threads.contains_key(&task)
+    }
+
+    /// `lost` records in all have been dropped before `at`, and any thread may have changed unseen.
+    pub fn count_losses(&mut self, journal: &mut Journal, lost: u64, at: Ns) {
+        if lost > self.lost {
+            self.lost = lost;
+            journal.lose_sight(self.last_record);
+            self.watch(self.watched_since.map(|since| since.max(at)));
+            self.needs_survey = true;
+        }
+    }
+
+    /// A thread that has had no record has been as `/proc` shows it all along.
+    pub fn surveyed(&mut self, journal: &mut Journal, task: Task, activity: Activity) {
+        if let Some(since) = self.watched_since.filter(|_| self.is_unheard(task)) {
+            let place = if activity.state == Running { Place::Ready } else { Place::Asleep };
+            self.threads.insert(task, Thread { place, since, ..Thread::default() });
+            journal.enter(task, since, activity, 0);
+        }
+    }
+
+    pub fn record(&mut self, journal: &mut Journal, bytes: &[u8]) {
+        let Some((header, text)) = record::split::<Header>(bytes) else { return };
+        let (task, at) = (Task { pid: header.pid, tid: header.tid }, header.at as Ns);
+        self.count_losses(journal, header.lost, at);
+        self.last_record = at;
+        match header.kind {
+            kind::FORK => self.fork(journal, task, at, header.other, &record::thread_name(text)),
+            kind::EXEC => self.exec(journal, task, at, &record::thread_name(text)),
+            kind::RENAME => journal.name(task, &record::thread_name(text)),
+            kind::EXIT => self.exit(journal, task, at),
+            _ => self.switch(journal, task, &header, bytes),
+        }
+    }
+
+    fn fork(&mut self, journal: &mut Journal, task: Task, at: Ns, parent: u32, name: &str) {
+        if task.pid == task.tid {
+            journal.process(task.pid, parent, at, name);
+        }
+        journal.name(task, name);
+        self.begin(journal, task, at, Place::Queued);
+    }
+
+    /// The thread that calls exec takes the leader's id, and the others have ended.
+    fn exec(&mut self, journal: &mut Journal, task: Task, at: Ns, name: &str) {
+        journal.process(task.pid, 0, at, name);
+        for former in journal.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
+            self.exit(journal, former, at);
+        }
+        self.begin(journal, task, at, Place::OnCpu);
+    }
+
+    fn begin(&mut self, journal: &mut Journal, task: Task, at: Ns, place: Place) {
+        if self.watched_since.is_some_and(|since| since <= at) {
+            self.threads.insert(task, Thread { place, since: at, ..Thread::default() });
+            journal.enter(task, at, if place == Place::OnCpu { Running } else { Runnable }, 0);
+        }
+    }
+
+    fn exit(&mut self, journal: &mut Journal, task: Task, at: Ns) {
+        self.threads.remove(&task);
+        journal.end(task, at);
+    }
+
+    fn switch(&mut self, journal: &mut Journal, task: Task, header: &Header, bytes: &[u8]) {
+        let at = header.at as Ns;
+        let Some(since) = self.watched_since.filter(|&since| since <= at) else { return };
+        let thread = self.threads.entry(task).or_insert_with(|| {
+            // A thread's first record shows what it was doing until then.
+            let (place, state) = match header.kind {
+                kind::RUN => (Place::Queued, Runnable),
+                kind::WAKE => (Place::Asleep, Blocked),
+                _ => (Place::OnCpu, Running),
+            };
+            journal.enter(task, since, state, 0);
+            Thread { place, since, ..Thread::default() }
+        });
+        let (place, activity, waker) = match (header.kind, thread.place) {
+            (kind::WAKE, Place::Asleep) => (Place::Queued, Runnable.into(), header.other),
+            (kind::WAKE, _) => return thread.early_waker = header.other,
+            (kind::RUN, place) => {
+                if matches!(place, Place::Asleep | Place::Ready) {
+                    journal.enter(task, thread.since, Runnable, thread.early_waker);
+                }
+                thread.early_waker = 0;
+                (Place::OnCpu, Running.into(), 0)
+            }
+            (kind::BLOCK, _) => (Place::Asleep, thread.block(bytes), 0),
+            _ => (Place::Queued, Runnable.into(), 0),
+        };
+        (thread.place, thread.since) = (place, at);
+        journal.enter(task, at, activity, waker);
+    }
+}
+
+impl Thread {
+    fn block(&mut self, bytes: &[u8]) -> Activity {
+        let Some((block, text)) = record::split::<Block>(bytes) else { return Blocked.into() };
+        let mut activity = record::activity(&block, text);
+        if block.invocation != 0
+            && std::mem::replace(&mut self.invocation, block.invocation) == block.invocation
+        {
+            activity.bytes = 0;
+        }
+        activity
+    }
+}

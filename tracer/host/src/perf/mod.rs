@@ -1,0 +1,258 @@
+//! Exact switches from perf events, which need no privilege, with reasons from samples of `/proc`.
+
+mod history;
+mod rings;
+mod votes;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stepscope_traces::Ns;
+use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
+
+use crate::journal::{Activity, Journal, Task};
+use crate::procfs::{COST_RATIO, Proc, Schedstat, TREE_PERIOD, jittered};
+use crate::worker::{Source, cpu_time, now};
+use history::History;
+use rings::{Change, Entry, Rings};
+
+const PERIOD: Duration = Duration::from_millis(2);
+/// The rings must be emptied this often, however much sampling costs.
+const LONGEST_PERIOD: Duration = Duration::from_millis(10);
+const SAMPLES_PER_POLL: usize = 32;
+/// How long a block waits for later samples to explain it.
+const HELD_FOR: Ns = 300_000_000;
+const RELEASE_PERIOD: Ns = 50_000_000;
+
+/// Something read from `/proc` between two instants.
+struct Sample {
+    task: Task,
+    start: Ns,
+    end: Ns,
+    reading: Reading,
+}
+
+enum Reading {
+    Activity(Activity),
+    QueuedTotal(Ns),
+}
+
+pub struct Switches {
+    rings: Rings,
+    proc: Option<Proc>,
+    threads: FxHashMap<Task, History>,
+    /// Threads that have blocked since they were last sampled.
+    line: VecDeque<Task>,
+    /// Taken since the rings were last read.
+    samples: VecDeque<Sample>,
+    /// No record is missing from here on. `Ns::MAX` outside the window.
+    watched_since: Ns,
+    /// Whether there may be threads, or ends of threads, that no record has told of.
+    needs_survey: bool,
+    released_at: Ns,
+    overflowed: bool,
+}
+
+impl Switches {
+    /// The error is the cause and the fix.
+    pub fn start(root_pid: u32) -> Result<Self, String> {
+        Ok(Self {
+            rings: Rings::open(root_pid)?,
+            proc: Proc::open().ok(),
+            threads: FxHashMap::default(),
+            line: VecDeque::new(),
+            samples: VecDeque::new(),
+            watched_since: now(),
+            needs_survey: false,
+            released_at: 0,
+            overflowed: false,
+        })
+    }
+
+    fn read_records(&mut self, journal: &mut Journal) {
+        for entry in self.rings.read() {
+            self.apply_samples(entry.at);
+            self.record(journal, entry);
+        }
+        self.apply_samples(Ns::MAX);
+    }
+
+    fn apply_samples(&mut self, before: Ns) {
+        while let Some(sample) = self.samples.pop_front_if(|sample| sample.end < before) {
+            match (self.threads.get_mut(&sample.task), sample.reading) {
+                (Some(history), Reading::Activity(activity)) => history.sample(sample.start, activity),
+                (Some(history), Reading::QueuedTotal(total)) => history.queued_total(sample.start, total),
+                (None, _) => {}
+            }
+        }
+    }
+
+    fn record(&mut self, journal: &mut Journal, Entry { at, task, change }: Entry) {
+        match change {
+            Change::Fork { parent } => self.fork(journal, task, parent, at),
+            Change::Name { name, by_exec: true } => self.exec(journal, task, at, &name),
+            Change::Name { name, by_exec: false } => journal.name(task, &name),
+            Change::Exit => self.exit(journal, task, at),
+            Change::Run => self.switch(journal, task, at, Running),
+            Change::Preempt => self.switch(journal, task, at, Runnable),
+            Change::Block => self.switch(journal, task, at, Blocked),
+            Change::MajorFault => {
+                self.threads.get_mut(&task).into_iter().for_each(|thread| thread.major_fault(at))
+            }
+            Change::Overflow { until } => {
+                self.release_all(journal);
+                journal.lose_sight(at);
+                self.watched_since = self.watched_since.max(until);
+                (self.needs_survey, self.overflowed) = (true, true);
+            }
+        }
+    }
+
+    fn fork(&mut self, journal: &mut Journal, task: Task, parent: Task, at: Ns) {
+        let name = journal.thread_name(parent).unwrap_or_default();
+        if task.pid == task.tid {
+            journal.process(task.pid, parent.pid, at, &name);
+        }
+        journal.name(task, &name);
+        self.begin(journal, task, at, Runnable);
+    }
+
+    /// The thread that calls exec takes the leader's id, and the others have ended.
+    fn exec(&mut self, journal: &mut Journal, task: Task, at: Ns, name: &str) {
+        journal.process(task.pid, 0, at, name);
+        for former in journal.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
+            self.exit(journal, former, at);
+        }
+        self.begin(journal, task, at, Running);
+    }
+
+    fn begin(&mut self, journal: &mut Journal, task: Task, at: Ns, state: ThreadState) {
+        if at >= self.watched_since {
+            self.threads.entry(task).or_default();
+            self.switch(journal, task, at, state);
+        }
+    }
+
+    fn exit(&mut self, journal: &mut Journal, task: Task, at: Ns) {
+        if let Some(mut history) = self.threads.remove(&task) {
+            history.release(journal, task, Ns::MAX);
+        }
+        journal.end(task, at);
+    }
+
+    fn switch(&mut self, journal: &mut Journal, task: Task, at: Ns, state: ThreadState) {
+        if at >= self.watched_since {
+            self.history(journal, task).switch(at, state);
+            self.line_up(task);
+        }
+    }
+
+    fn history(&mut self, journal: &mut Journal, task: Task) -> &mut History {
+        self.threads.entry(task).or_insert_with(|| {
+            journal.add(task);
+            History::unseen_since(self.watched_since)
+        })
+    }
+
+    fn line_up(&mut self, task: Task) {
+        if let Some(history) = self.threads.get_mut(&task)
+            && self.proc.is_some()
+            && history.wants_sample()
+            && !std::mem::replace(&mut history.is_in_line, true)
+        {
+            self.line.push_back(task);
+        }
+    }
+
+    fn survey(&mut self, journal: &mut Journal) {
+        self.update_tree(journal);
+        for task in journal.tasks() {
+            self.history(journal, task);
+            self.line_up(task);
+        }
+    }
+
+    fn update_tree(&mut self, journal: &mut Journal) {
+        self.proc.iter_mut().for_each(|proc| proc.update_tree(journal));
+    }
+
+    /// Each block is sampled at most once, so a thread that stays asleep costs nothing.
+    fn sample_blocked_threads(&mut self) {
+        let Some(proc) = &mut self.proc else { return };
+        let mut waits = Vec::new();
+        while waits.len() < SAMPLES_PER_POLL
+            && let Some(task) = self.line.pop_front()
+        {
+            let Some(history) = self.threads.get_mut(&task) else { continue };
+            history.is_in_line = false;
+            if history.wants_sample() {
+                let start = now();
+                waits.push((task, start, proc.wait(task), now(), history.is_unseen()));
+            }
+        }
+        let mut totals = Vec::new();
+        for (task, start, wait, end, is_unseen) in waits {
+            let activity = proc.describe(task, wait);
+            if let Some(total) = Schedstat::of(task).filter(|_| !is_unseen) {
+                totals.push(Sample { task, start, end: now(), reading: Reading::QueuedTotal(total.queued) });
+            }
+            self.samples.push_back(Sample { task, start, end, reading: Reading::Activity(activity) });
+        }
+        self.samples.extend(totals);
+    }
+
+    fn release_all(&mut self, journal: &mut Journal) {
+        self.line.clear();
+        for (task, mut history) in self.threads.drain() {
+            history.release(journal, task, Ns::MAX);
+        }
+    }
+}
+
+impl Source for Switches {
+    fn poll(&mut self, journal: &mut Journal) -> Duration {
+        self.read_records(journal);
+        let start = cpu_time();
+        if journal.closed_at.is_some() {
+            self.update_tree(journal);
+            return TREE_PERIOD.max((cpu_time() - start) * COST_RATIO);
+        }
+        if std::mem::take(&mut self.needs_survey) {
+            self.survey(journal);
+        }
+        self.sample_blocked_threads();
+        let pause = ((cpu_time() - start) * COST_RATIO).clamp(PERIOD, LONGEST_PERIOD);
+        if now() - self.released_at > RELEASE_PERIOD {
+            self.released_at = now();
+            for (&task, history) in &mut self.threads {
+                history.release(journal, task, self.released_at - HELD_FOR);
+            }
+        }
+        jittered(pause)
+    }
+
+    fn open(&mut self, journal: &mut Journal) {
+        match self.rings.set_enabled(true) {
+            Ok(()) => (self.watched_since, self.needs_survey) = (now(), true),
+            Err(error) => journal.warn(format!("what threads did is unknown: perf events failed: {error}")),
+        }
+    }
+
+    fn close(&mut self, journal: &mut Journal) {
+        self.read_records(journal);
+        // If the events stay on, their switches are ignored and only cost time.
+        let _ = self.rings.set_enabled(false);
+        self.read_records(journal);
+        self.release_all(journal);
+        self.watched_since = Ns::MAX;
+    }
+
+    fn finish(&mut self, journal: &mut Journal) {
+        match self.rings.lost {
+            0 if self.overflowed => journal.warn_of_loss("some"),
+            0 => {}
+            lost => journal.warn_of_loss(format_args!("at least {lost}")),
+        }
+    }
+}

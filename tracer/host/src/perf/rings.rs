@@ -1,0 +1,206 @@
+//! One perf event for each CPU, inherited by every task of the job, and their records in order of time.
+
+use std::{fs, io};
+
+use perf_event_open::config::{
+    Clock, Cpu, ExtraRecord, Inherit, Opts, Priv, Proc, RecordIdFormat, SampleOn, WakeUp, WakeUpOn,
+};
+use perf_event_open::count::Counter;
+use perf_event_open::event::sw::Software;
+use perf_event_open::sample::Sampler;
+use perf_event_open::sample::record::ctx::Switch;
+use perf_event_open::sample::record::{Record, RecordId, Task as PerfTask};
+use stepscope_traces::Ns;
+
+use crate::journal::Task;
+use crate::refusal::Standing;
+use crate::worker::now;
+
+/// Sizes to try, largest first. Every user may lock 512 KiB for each CPU, shared among their profilers.
+const RING_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
+const SWITCH_BYTES: usize = 24;
+const LONGEST_RECORD_BYTES: usize = 48;
+/// The descriptors that the rest of the tracer needs.
+const SPARE_DESCRIPTORS: usize = 128;
+
+pub enum Change {
+    Fork {
+        parent: Task,
+    },
+    Name {
+        name: String,
+        by_exec: bool,
+    },
+    Exit,
+    Run,
+    Preempt,
+    Block,
+    /// A page fault that had to read from storage has just ended.
+    MajorFault,
+    /// A ring was full, so records of any task may be missing from now until then.
+    Overflow {
+        until: Ns,
+    },
+}
+
+pub struct Entry {
+    pub at: Ns,
+    pub task: Task,
+    pub change: Change,
+}
+
+struct Ring {
+    counter: Counter,
+    sampler: Sampler,
+}
+
+pub struct Rings {
+    rings: Vec<Ring>,
+    ring_bytes: usize,
+    /// Read, but later than records that another CPU's ring may still get.
+    early: Vec<Entry>,
+    pub lost: u64,
+}
+
+fn options(ring_bytes: usize) -> Opts {
+    Opts {
+        enable: true,
+        inherit: Some(Inherit::NewChild),
+        exclude: Priv { kernel: true, hv: true, ..Priv::default() },
+        sample_on: SampleOn::Count(1),
+        extra_record: ExtraRecord { task: true, comm: true, ctx_switch: true, ..ExtraRecord::default() },
+        record_id_all: true,
+        record_id_format: RecordIdFormat { task: true, time: true, ..RecordIdFormat::default() },
+        // The rings are polled, so a wake-up would only cost the job an interrupt.
+        wake_up: WakeUp { on: WakeUpOn::Bytes(ring_bytes as u32), ..WakeUp::default() },
+        timer: Some(Clock::Monotonic),
+        ..Opts::default()
+    }
+}
+
+fn online_cpus() -> Vec<u32> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    let cpus: Vec<u32> = list.trim().split(',').filter_map(range).flatten().collect();
+    // SAFETY: `sysconf` has no preconditions.
+    if cpus.is_empty() {
+        (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as u32).collect()
+    } else {
+        cpus
+    }
+}
+
+/// Raises the tracer's own limit as far as it may. The job has been forked and keeps its own.
+fn make_room_for(descriptors: usize) -> io::Result<()> {
+    let needed = (descriptors + SPARE_DESCRIPTORS) as libc::rlim_t;
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointers are to an `rlimit`.
+    let has_room = unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) != 0
+            || limit.rlim_cur >= needed
+            || libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: needed, ..limit }) == 0
+    };
+    if has_room { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EMFILE)) }
+}
+
+impl Rings {
+    /// The error is the cause and the fix.
+    pub fn open(root_pid: u32) -> Result<Self, String> {
+        let explain = |error| Standing::of_this_thread().explain_perf(&error);
+        let cpus = online_cpus();
+        make_room_for(cpus.len()).map_err(explain)?;
+        // SAFETY: `sysconf` has no preconditions.
+        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        for ring_bytes in RING_BYTES.map(|bytes| bytes.max(page_bytes)) {
+            let open = |&cpu| {
+                Counter::new(Software::MajorPageFault, (Proc(root_pid), Cpu(cpu)), options(ring_bytes))
+            };
+            let counters: Vec<_> = cpus.iter().map(open).collect::<io::Result<_>>().map_err(explain)?;
+            let map = |counter: Counter| {
+                Some(Ring {
+                    sampler: counter.sampler((ring_bytes / page_bytes).ilog2() as u8).ok()?,
+                    counter,
+                })
+            };
+            if let Some(rings) = counters.into_iter().map(map).collect() {
+                return Ok(Self { rings, ring_bytes, early: Vec::new(), lost: 0 });
+            }
+        }
+        Err("perf events cannot lock the memory for their rings (raise `ulimit -l`)".into())
+    }
+
+    pub fn set_enabled(&self, on: bool) -> io::Result<()> {
+        self.rings.iter().try_for_each(|ring| if on { ring.counter.enable() } else { ring.counter.disable() })
+    }
+
+    /// All that happened before this call, in order.
+    pub fn read(&mut self) -> Vec<Entry> {
+        let complete_until = now();
+        let mut entries = std::mem::take(&mut self.early);
+        for ring in &self.rings {
+            self.lost += ring.read(self.ring_bytes, &mut entries);
+        }
+        entries.sort_by_key(|entry| entry.at);
+        self.early = entries.split_off(entries.partition_point(|entry| entry.at <= complete_until));
+        entries
+    }
+}
+
+impl Ring {
+    /// Gives the number of records that the kernel says it dropped.
+    ///
+    /// It says so only with the ring's next record, which may come much later or never. So a ring's worth of
+    /// records is taken for an overflow at once.
+    fn read(&self, ring_bytes: usize, entries: &mut Vec<Entry>) -> u64 {
+        let (mut lost, mut room) = (0, ring_bytes - 2 * LONGEST_RECORD_BYTES);
+        let mut filled_at = None;
+        for (_, record) in self.sampler.iter().into_iter().flatten() {
+            let is_short = matches!(record, Record::CtxSwitch(_) | Record::Sample(_));
+            room = room.saturating_sub(if is_short { SWITCH_BYTES } else { LONGEST_RECORD_BYTES });
+            if let Record::LostRecords(record) = &record {
+                lost += record.lost_records;
+            } else if let Some(entry) = entry(record) {
+                let at = entry.at;
+                entries.push(entry);
+                if room == 0 {
+                    filled_at.get_or_insert((at, entries[entries.len() - 1].task));
+                }
+            }
+        }
+        if let Some((at, task)) = filled_at {
+            entries.push(Entry { at, task, change: Change::Overflow { until: now() } });
+        }
+        lost
+    }
+}
+
+fn entry(record: Record) -> Option<Entry> {
+    let stamp = |id: RecordId| Some((id.time?, id.task?));
+    let ((time, task), change) = match record {
+        Record::CtxSwitch(switch) => {
+            let change = match switch.info {
+                Switch::InFrom(_) => Change::Run,
+                Switch::OutTo { preempt: true, .. } => Change::Preempt,
+                Switch::OutTo { preempt: false, .. } => Change::Block,
+            };
+            (stamp(switch.record_id?)?, change)
+        }
+        Record::Sample(sample) => (stamp(sample.record_id)?, Change::MajorFault),
+        Record::Fork(fork) => ((fork.time, fork.task), Change::Fork { parent: task_of(fork.parent_task)? }),
+        Record::Exit(exit) => ((exit.time, exit.task), Change::Exit),
+        Record::Comm(comm) => {
+            let name = comm.comm.to_string_lossy().into_owned();
+            ((comm.record_id?.time?, comm.task), Change::Name { name, by_exec: comm.by_execve })
+        }
+        _ => return None,
+    };
+    Some(Entry { at: time as Ns, task: task_of(task)?, change })
+}
+
+/// The kernel gives -1 for a task that has lost its ids.
+fn task_of(PerfTask { pid, tid }: PerfTask) -> Option<Task> {
+    (pid.cast_signed() > 0 && tid.cast_signed() > 0).then_some(Task { pid, tid })
+}

@@ -1,0 +1,107 @@
+//! What `/proc` shows of the job to its own user.
+
+mod descriptors;
+mod mounts;
+mod peers;
+pub mod sampled;
+mod tree;
+mod waits;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use stepscope_traces::{Ns, ThreadState};
+
+use crate::journal::{Activity, Task};
+
+/// Reading `/proc` takes at most about one part in this many of a CPU.
+pub const COST_RATIO: u32 = 10;
+/// How often to look for new processes, where the kernel does not tell of them.
+pub const TREE_PERIOD: Duration = Duration::from_millis(25);
+
+pub struct Proc {
+    /// Processes that have been found not to belong to the job.
+    outsiders: FxHashSet<u32>,
+    mounts: mounts::Mounts,
+    peers: peers::Peers,
+}
+
+impl Proc {
+    /// Fails where the numbers in `/proc` would be those of other processes.
+    pub fn open() -> Result<Self, String> {
+        let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ids = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+        if ids("NSpid:").or(ids("Pid:")) != Some(&std::process::id().to_string()) {
+            return Err(
+                "/proc is missing or of another pid namespace (mount it: `unshare --mount-proc`)".into()
+            );
+        }
+        Ok(Self { outsiders: Default::default(), mounts: Default::default(), peers: Default::default() })
+    }
+
+    /// What the thread does now, where `Running` includes waiting for a CPU. `None` if it has ended.
+    pub fn activity(&mut self, task: Task) -> Option<Activity> {
+        match Stat::of(task)?.state {
+            'R' => Some(ThreadState::Running.into()),
+            'Z' | 'X' => None,
+            'S' | 'D' => Some(self.describe(task, self.wait(task))),
+            _ => Some(ThreadState::Blocked.into()),
+        }
+    }
+}
+
+/// A small file of a thread, which the kernel gives whole in one read.
+fn read(task: Task, file: &str) -> Option<String> {
+    let mut bytes = [0; 1024];
+    let length = File::open(path(task, file)).ok()?.read(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes[..length]).into_owned())
+}
+
+fn path(task: Task, file: &str) -> String {
+    format!("/proc/{}/task/{}/{file}", task.pid, task.tid)
+}
+
+struct Stat {
+    name: String,
+    state: char,
+    parent: u32,
+}
+
+impl Stat {
+    fn of(task: Task) -> Option<Self> {
+        let text = read(task, "stat")?;
+        // The name may hold spaces and brackets.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let mut fields = rest.split_whitespace();
+        Some(Self {
+            name: name.into(),
+            state: fields.next()?.parse().ok()?,
+            parent: fields.next()?.parse().ok()?,
+        })
+    }
+}
+
+/// The scheduler's totals for a thread.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Schedstat {
+    pub running: Ns,
+    pub queued: Ns,
+    pub turns: i64,
+}
+
+impl Schedstat {
+    /// `None` too on a kernel that does not keep them.
+    pub fn of(task: Task) -> Option<Self> {
+        let text = read(task, "schedstat")?;
+        let mut numbers = text.split_whitespace().map_while(|number| number.parse().ok());
+        Some(Self { running: numbers.next()?, queued: numbers.next()?, turns: numbers.next()? })
+            .filter(|totals| totals.turns > 0)
+    }
+}
+
+/// Between half and one and a half times `mean`, so that samples do not fall in step with the job.
+pub fn jittered(mean: Duration) -> Duration {
+    mean.mul_f64(rand::random_range(0.5..1.5))
+}

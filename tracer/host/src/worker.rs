@@ -1,0 +1,142 @@
+//! The thread that runs a source, so that neither the job nor the supervisor ever waits for it.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+use std::{io, mem};
+
+use stepscope_traces::Ns;
+
+use crate::journal::{Journal, Note, Task};
+
+/// With this many notes undelivered the source is left unread, and the kernel drops and counts the rest.
+const BACKLOG: usize = 100_000;
+const BACKLOG_PAUSE: Duration = Duration::from_millis(2);
+
+/// A way to watch the job. It starts with the window open.
+pub trait Source: Send {
+    /// Notes what has happened since the last call, and says how long to wait before the next.
+    fn poll(&mut self, journal: &mut Journal) -> Duration;
+
+    /// Starts following states again.
+    fn open(&mut self, journal: &mut Journal);
+
+    /// Stops following states, and notes all that it holds.
+    fn close(&mut self, journal: &mut Journal);
+
+    /// Adds the warnings about the whole run. The window is closed.
+    fn finish(&mut self, journal: &mut Journal);
+}
+
+fn read_clock(clock: libc::clockid_t) -> Ns {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a `timespec`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+pub fn now() -> Ns {
+    read_clock(libc::CLOCK_MONOTONIC)
+}
+
+/// The CPU time of this thread.
+pub fn cpu_time() -> Duration {
+    Duration::from_nanos(read_clock(libc::CLOCK_THREAD_CPUTIME_ID) as u64)
+}
+
+enum Window {
+    Open,
+    Closed(Ns),
+}
+
+#[derive(Clone, Default)]
+struct Outbox(Arc<Mutex<Vec<Note>>>);
+
+impl Outbox {
+    fn notes(&self) -> MutexGuard<'_, Vec<Note>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Dropping it ends the thread.
+pub struct Worker {
+    window: Sender<Window>,
+    outbox: Outbox,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn spawn(source: Box<dyn Source>, root_pid: u32) -> io::Result<Self> {
+        let (window, changes) = mpsc::channel();
+        let outbox = Outbox::default();
+        let mut run = Run { source, journal: Journal::default(), outbox: outbox.clone() };
+        run.journal.add(Task::leader(root_pid));
+        let thread =
+            std::thread::Builder::new().name("stepscope-host".into()).spawn(move || run.run(&changes))?;
+        Ok(Self { window, outbox, thread })
+    }
+
+    pub fn set_recording(&self, on: bool) {
+        // If the thread has died, `finish` says so.
+        let _ = self.window.send(if on { Window::Open } else { Window::Closed(now()) });
+    }
+
+    pub fn take_notes(&self) -> Vec<Note> {
+        mem::take(&mut self.outbox.notes())
+    }
+
+    /// The last notes, and whether the source ran to the end.
+    pub fn finish(self) -> (Vec<Note>, bool) {
+        drop(self.window);
+        let survived = self.thread.join().is_ok();
+        (mem::take(&mut self.outbox.notes()), survived)
+    }
+}
+
+struct Run {
+    source: Box<dyn Source>,
+    journal: Journal,
+    outbox: Outbox,
+}
+
+impl Run {
+    fn run(&mut self, changes: &Receiver<Window>) {
+        let mut pause = Duration::ZERO;
+        loop {
+            match changes.recv_timeout(pause) {
+                Ok(window) => self.change(window),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            let is_backed_up = self.outbox.notes().len() >= BACKLOG;
+            pause = if is_backed_up { BACKLOG_PAUSE } else { self.source.poll(&mut self.journal) };
+            self.outbox.notes().append(&mut self.journal.notes);
+        }
+        self.change(Window::Closed(now()));
+        self.source.finish(&mut self.journal);
+    }
+
+    fn change(&mut self, window: Window) {
+        match (window, self.journal.closed_at) {
+            (Window::Open, Some(_)) => {
+                self.journal.closed_at = None;
+                self.source.open(&mut self.journal);
+            }
+            (Window::Closed(at), None) => {
+                self.journal.closed_at = Some(at);
+                self.source.close(&mut self.journal);
+                self.journal.lose_sight(at);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Even after a panic, no thread is left in a state that nobody watches.
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.journal.lose_sight(0);
+        self.outbox.notes().append(&mut self.journal.notes);
+    }
+}

@@ -1,0 +1,162 @@
+//! What threads wait for.
+
+use stepscope_host::Method;
+use stepscope_testkit::{need, root};
+use stepscope_traces::ThreadState::{self, Lock, Network, Pipe, Runnable, Running, Sleep, Storage};
+use stepscope_traces::recording::event::State;
+use stepscope_traces::{Ns, recording::TextId};
+
+use crate::harness::{Job, Mark, Seen};
+use crate::in_settings;
+use crate::settings::{Setting, Throttle};
+
+/// The least share of a planted time that must be found.
+fn least_share(setting: Setting) -> f64 {
+    match setting {
+        Setting::Ebpf | Setting::Perf => 0.85,
+        Setting::Proc => 0.5,
+    }
+}
+
+fn assert_near(setting: Setting, mark: &Mark, what: &str, found: Ns, planted: Ns) {
+    let share = found as f64 / planted as f64;
+    println!("{setting:?}, {}: {what} {:.1}% of {} ms", mark.0["name"], share * 100.0, planted / 1_000_000);
+    // The stopwatch counts the kernel's way into and out of a short block as CPU time.
+    let most = planted as f64 / least_share(setting) + mark.time().len() as f64 * 0.15;
+    assert!(share >= least_share(setting) && found as f64 <= most, "{what}: {found} ns in {mark:?}");
+}
+
+/// The time that the stopwatch saw blocked is in `state`, and next to none has another reason.
+fn assert_blocked(setting: Setting, seen: &Seen, names: &[&str], state: ThreadState) {
+    for mark in names.iter().map(|name| seen.mark(name)) {
+        assert_near(setting, &mark, &format!("{state:?}"), seen.time_of(&mark, state), mark.blocked());
+        for other in [Storage, Network, Pipe, Lock, Sleep].into_iter().filter(|&other| other != state) {
+            assert!(seen.time_of(&mark, other) < mark.time().len() / 10, "{other:?} in {mark:?}");
+        }
+    }
+}
+
+/// Most of the time in `state` bears the name that the subject gave under `key`.
+fn assert_named(seen: &Seen, name: &str, state: ThreadState, key: &str, text: fn(&State) -> TextId) {
+    let mark = seen.mark(name);
+    let spans = seen.spans(mark.id("tid"), mark.time());
+    let named = spans.filter(|(span, ..)| span.state == state && mark.0[key] == seen.text_of(text(span)));
+    assert!(
+        named.map(|(_, length, _)| length).sum::<Ns>() > seen.time_of(&mark, state) / 2,
+        "{key} of {mark:?}"
+    );
+}
+
+fn bytes_asked(seen: &Seen, mark: &Mark) -> i64 {
+    seen.spans(mark.id("tid"), mark.time()).map(|(span, ..)| span.bytes as i64).sum()
+}
+
+fn assert_woken(seen: &Seen, name: &str, state: ThreadState) {
+    let mark = seen.mark(name);
+    let blocks = seen.spans(mark.id("tid"), mark.time()).filter(|(span, ..)| span.state == state);
+    let wakers: Vec<u32> = blocks.map(|(.., next)| next.waker).collect();
+    assert!(
+        !wakers.is_empty() && wakers.iter().all(|&waker| waker == mark.id("waker")),
+        "{wakers:?} {mark:?}"
+    );
+}
+
+in_settings!(sleeps);
+fn sleeps(setting: Setting) {
+    let seen = need!(setting.watch(&["sleeps"]));
+    assert_blocked(setting, &seen, &["sleep", "short sleep", "empty select"], Sleep);
+}
+
+in_settings!(network);
+fn network(setting: Setting) {
+    let seen = need!(setting.watch(&["network"]));
+    assert_blocked(setting, &seen, &["recv", "poll", "select", "epoll", "short poll"], Network);
+    for name in ["recv", "poll", "select", "epoll"] {
+        assert_named(&seen, name, Network, "resource", |span| span.resource);
+    }
+    if setting == Setting::Ebpf {
+        let mark = seen.mark("recv");
+        assert!(
+            (mark.number("calls") / 2..=mark.number("calls")).contains(&(bytes_asked(&seen, &mark) / 4096))
+        );
+    }
+}
+
+in_settings!(pipes);
+fn pipes(setting: Setting) {
+    let seen = need!(setting.watch(&["pipes"]));
+    let names = ["local socket", "pipe", "named pipe"];
+    assert_blocked(setting, &seen, &names, Pipe);
+    if setting == Setting::Ebpf {
+        names.iter().for_each(|name| assert_woken(&seen, name, Pipe));
+    }
+}
+
+in_settings!(locks);
+fn locks(setting: Setting) {
+    let seen = need!(setting.watch(&["locks"]));
+    assert_blocked(setting, &seen, &["lock", "short lock"], Lock);
+    if setting == Setting::Ebpf {
+        assert_woken(&seen, "lock", Lock);
+    }
+}
+
+in_settings!(storage);
+fn storage(setting: Setting) {
+    let seen = need!(setting.watch(&["storage"]));
+    assert_blocked(setting, &seen, &["major faults", "read"], Storage);
+    let names_faults = setting == Setting::Ebpf && cfg!(target_arch = "x86_64");
+    for name in ["read"].into_iter().chain(names_faults.then_some("major faults")) {
+        assert_named(&seen, name, Storage, "resource", |span| span.resource);
+        assert_named(&seen, name, Storage, "mount", |span| span.mount);
+    }
+}
+
+#[test]
+fn a_fuse_mount_is_storage() {
+    need!(root());
+    for (method, setting) in [(Method::Ebpf, Setting::Ebpf), (Method::Perf, Setting::Perf)] {
+        let seen = need!(Job::held(method, &["fuse"])).finish();
+        assert_blocked(setting, &seen, &["fuse read", "fuse stat"], Storage);
+        assert_named(&seen, "fuse read", Storage, "resource", |span| span.resource);
+        assert_named(&seen, "fuse read", Storage, "mount", |span| span.mount);
+        assert_named(&seen, "fuse stat", Storage, "resource", |span| span.resource);
+    }
+}
+
+in_settings!(starvation);
+fn starvation(setting: Setting) {
+    let seen = need!(setting.watch(&["starved"]));
+    for mark in [seen.mark("starved"), seen.mark("queued")] {
+        assert_near(setting, &mark, "Runnable", seen.time_of(&mark, Runnable), mark.number("queued"));
+    }
+    let mark = seen.mark("starved");
+    assert_near(setting, &mark, "Running", seen.time_of(&mark, Running), mark.number("cpu"));
+}
+
+#[test]
+fn a_throttled_thread_is_runnable() {
+    let throttle = need!(Throttle::new());
+    for (method, setting) in [(Method::Ebpf, Setting::Ebpf), (Method::Perf, Setting::Perf)] {
+        let job = need!(Job::held(method, &["spin"]));
+        throttle.add(job.root.id());
+        let seen = job.finish();
+        let mark = seen.mark("spin");
+        let withheld = mark.time().len() - mark.number("cpu");
+        assert!(withheld > mark.time().len() / 2);
+        assert_near(setting, &mark, "Runnable", seen.time_of(&mark, Runnable), withheld);
+    }
+}
+
+#[test]
+fn a_timer_that_interrupts_a_thread_does_not_make_it_the_waker() {
+    let seen = need!(need!(Setting::Ebpf.enter()).watch(&["interrupted"]));
+    assert_woken(&seen, "interrupted", Sleep);
+}
+
+#[test]
+fn a_call_that_blocks_many_times_counts_its_bytes_once() {
+    let seen = need!(need!(Setting::Ebpf.enter()).watch(&["large_write"]));
+    let mark = seen.mark("large write");
+    assert_eq!(bytes_asked(&seen, &mark), mark.number("calls") * mark.number("bytes"));
+}

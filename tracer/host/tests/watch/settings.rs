@@ -1,0 +1,130 @@
+//! Runs a test again in a process with fewer privileges or another view of the machine.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use stepscope_host::Method;
+use stepscope_testkit::{as_ordinary_user, root, skip};
+
+use crate::harness::{Job, Seen};
+
+const INSIDE: &str = "STEPSCOPE_TEST_INSIDE";
+
+/// Who runs the collector, and so which method it finds.
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Setting {
+    Ebpf,
+    Perf,
+    Proc,
+}
+
+impl Setting {
+    /// `Some` where the test is to go on: in this process for root, and else in a second one.
+    pub fn enter(self) -> Option<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        match self {
+            Self::Ebpf => root(),
+            Self::Perf => again(few_descriptors(as_ordinary_user(&mut command))),
+            Self::Proc => again(without_tracing(few_descriptors(as_ordinary_user(&mut command)))),
+        }
+        .map(|()| self)
+    }
+
+    pub fn held(self, plants: &[&str]) -> Option<Job> {
+        let job = Job::held(Method::Auto, plants)?;
+        assert_eq!(job.status.method, Some(format!("{self:?}").to_lowercase()), "{:?}", job.status);
+        Some(job)
+    }
+
+    pub fn watch(self, plants: &[&str]) -> Option<Seen> {
+        let seen = self.held(plants)?.finish();
+        assert_eq!(seen.warnings, [""; 0]);
+        Some(seen)
+    }
+}
+
+/// Runs the calling test by `command` and gives `None`; inside that run, gives `Some`.
+pub fn again(command: &mut Command) -> Option<()> {
+    if std::env::var_os(INSIDE).is_some() {
+        return Some(());
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    let output = command.args(["--exact", &test, "--nocapture"]).env(INSIDE, "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    print!("{printed}");
+    std::io::stderr().write_all(&output.stderr).unwrap();
+    assert!(output.status.success() && printed.contains("1 passed"));
+    None
+}
+
+pub fn in_pid_namespace(options: &[&str]) -> Option<()> {
+    root()?;
+    again(
+        Command::new("unshare").args(["--pid", "--fork"]).args(options).arg(std::env::current_exe().unwrap()),
+    )
+}
+
+fn few_descriptors(command: &mut Command) -> &mut Command {
+    let limit = libc::rlimit { rlim_cur: 256, rlim_max: 256 };
+    // SAFETY: the closure makes one syscall, with a pointer to an `rlimit`.
+    unsafe { command.pre_exec(move || succeeded(libc::setrlimit(libc::RLIMIT_NOFILE, &limit))) }
+}
+
+/// Refuses `bpf` and `perf_event_open`, as Docker's default profile does.
+pub fn without_tracing(command: &mut Command) -> &mut Command {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, k, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_bpf as u32, 2),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_perf_event_open as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+    ];
+    // SAFETY: the closure makes two syscalls, and the program outlives them.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+            succeeded(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
+            succeeded(libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program))
+        })
+    }
+}
+
+fn succeeded(result: i32) -> std::io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+}
+
+/// A cgroup that gets a fifth of a CPU, until dropped.
+pub struct Throttle(PathBuf);
+
+impl Throttle {
+    pub fn new() -> Option<Self> {
+        root()?;
+        let versions = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
+        let made = versions.into_iter().find_map(|(top, quota)| {
+            let name = format!("stepscope-test-{}-{}", std::process::id(), crate::harness::now());
+            Path::new(top).join("cgroup.procs").exists().then_some(())?;
+            let group = Self(Path::new(top).join(name));
+            fs::create_dir(&group.0).ok()?;
+            fs::write(group.0.join(quota), "20000").ok().map(|()| group)
+        });
+        if made.is_none() {
+            skip("needs to make a cgroup with a CPU quota");
+        }
+        made
+    }
+
+    pub fn add(&self, pid: u32) {
+        fs::write(self.0.join("cgroup.procs"), pid.to_string()).unwrap();
+    }
+}
+
+impl Drop for Throttle {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}

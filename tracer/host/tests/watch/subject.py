@@ -1,0 +1,308 @@
+"""Plants the behaviours named on the command line, and prints what its own stopwatch measured of each."""
+
+import contextlib
+import ctypes
+import json
+import mmap
+import os
+import random
+import resource
+import select
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+
+LONG, SHORT = 0.02, 0.0003
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def clocks():
+    with open("/proc/thread-self/schedstat") as file:
+        queued = int(file.read().split()[1])
+    return time.monotonic_ns(), time.thread_time_ns(), queued
+
+
+@contextlib.contextmanager
+def stopwatch(name, **facts):
+    start, cpu, queued = clocks()
+    yield facts
+    end, cpu_after, queued_after = clocks()
+    facts |= {"name": name, "pid": os.getpid(), "tid": threading.get_native_id(), "start": start, "end": end}
+    print(json.dumps(facts | {"cpu": cpu_after - cpu, "queued": queued_after - queued}), flush=True)
+
+
+def repeat(name, action, seconds=0.6, **facts):
+    with stopwatch(name, calls=0, **facts) as facts:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            action()
+            facts["calls"] += 1
+
+
+@contextlib.contextmanager
+def child(work):
+    pid = os.fork()
+    if pid == 0:
+        try:
+            work()
+        finally:
+            os._exit(0)
+    try:
+        yield pid
+    finally:
+        os.kill(pid, 9)
+        os.waitpid(pid, 0)
+
+
+def spin_forever():
+    while True:
+        pass
+
+
+def answer(connection):
+    """Echoes each request after the delay that it names."""
+    while request := connection.recv(8):
+        time.sleep(struct.unpack("d", request)[0])
+        connection.send(request)
+
+
+def ask(connection, delay, wait=lambda: None):
+    connection.send(struct.pack("d", delay))
+    wait()
+    connection.recv(4096)
+
+
+def sleeps():
+    repeat("sleep", lambda: time.sleep(LONG))
+    repeat("short sleep", lambda: time.sleep(SHORT))
+    repeat("empty select", lambda: select.select([], [], [], LONG))
+
+
+def network():
+    with socket.create_server(("127.0.0.1", 0)) as server, child(lambda: answer(server.accept()[0])):
+        client = socket.create_connection(server.getsockname())
+        facts = {"resource": "{}:{}".format(*server.getsockname())}
+        # As in an event loop, which also watches a pipe of its own.
+        watched = [os.pipe()[0], os.dup2(client.fileno(), 130), os.pipe()[0]]
+        poll, epoll = select.poll(), select.epoll()
+        for descriptor in watched:
+            poll.register(descriptor, select.POLLIN)
+            epoll.register(descriptor, select.EPOLLIN)
+        repeat("recv", lambda: ask(client, LONG), bytes=4096, **facts)
+        repeat("poll", lambda: ask(client, LONG, poll.poll), **facts)
+        repeat("select", lambda: ask(client, LONG, lambda: select.select(watched, [], [])), **facts)
+        repeat("epoll", lambda: ask(client, LONG, epoll.poll), **facts)
+        client.settimeout(60)
+        repeat("short poll", lambda: ask(client, SHORT))
+
+
+def pipes():
+    def feed(descriptor):
+        while True:
+            time.sleep(LONG)
+            os.write(descriptor, b"x")
+
+    near, far = socket.socketpair()
+    with child(lambda: answer(far)) as pid:
+        repeat("local socket", lambda: ask(near, LONG), waker=pid)
+    reader, writer = os.pipe()
+    with child(lambda: feed(writer)) as pid:
+        repeat("pipe", lambda: os.read(reader, 99), waker=pid)
+    os.mkfifo("fifo")
+    fifo = os.open("fifo", os.O_RDWR)
+    with child(lambda: feed(fifo)) as pid:
+        repeat("named pipe", lambda: os.read(fifo, 99), waker=pid)
+
+
+def locks():
+    def release():
+        while True:
+            time.sleep(delay)
+            if lock.locked():
+                lock.release()
+
+    lock, delay = threading.Lock(), LONG
+    thread = threading.Thread(target=release, daemon=True)
+    thread.start()
+    repeat("lock", lock.acquire, waker=thread.native_id)
+    delay = SHORT
+    repeat("short lock", lock.acquire)
+    delay = 3600
+
+
+def storage():
+    size, piece = 32 << 20, 64 << 10
+    path = os.path.abspath("data; set")
+    with open(path, "wb") as file:
+        file.write(os.urandom(size))
+        os.fsync(file.fileno())
+    mount = os.path.dirname(path)
+    while not os.path.ismount(mount):
+        mount = os.path.dirname(mount)
+
+    def read():
+        descriptor = os.open(path, os.O_RDONLY)
+        offset = random.randrange(size // piece) * piece
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        os.pread(descriptor, piece, offset)
+        os.posix_fadvise(descriptor, offset, piece, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+    def touch():
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+                pages.madvise(mmap.MADV_RANDOM)
+                sum(pages[::piece])
+
+    touch()
+    repeat("major faults", touch, 1.5, resource=path, mount=mount)
+    repeat("read", read, 1.5, resource=path, mount=mount)
+
+
+def serve_slow_files(device):
+    """A FUSE file system in which every name is a file of zeros, and every answer is late."""
+    lookup, forget, getattr_, open_, read, init, interrupt, batch_forget = 1, 2, 3, 14, 15, 26, 36, 42
+
+    def attributes(node):
+        mode = 0o040755 if node == 1 else 0o100644
+        return struct.pack("6Q10I", node, 1 << 20, 0, 0, 0, 0, 0, 0, 0, mode, 1, 0, 0, 0, 4096, 0)
+
+    while request := os.read(device, 1 << 20):
+        _, opcode, unique, node = struct.unpack_from("IIQQ", request)
+        if opcode in (forget, interrupt, batch_forget):
+            continue
+        reply = {
+            init: struct.pack("4I2HI40x", 7, 31, 0, 0, 0, 0, 4096),
+            lookup: struct.pack("Q32x", 2) + attributes(2),
+            getattr_: bytes(16) + attributes(node),
+            open_: struct.pack("QII", 0, 1, 0),
+            read: bytes(4096),
+        }.get(opcode)
+        time.sleep(LONG)
+        error = 0 if reply else -38
+        os.write(device, struct.pack("IiQ", 16 + len(reply or b""), error, unique) + (reply or b""))
+
+
+def fuse():
+    new_mounts, private_tree = 0x20000, 0x44000
+    assert LIBC.unshare(new_mounts) == 0 and LIBC.mount(None, b"/", None, private_tree, None) == 0
+    mount = os.path.abspath("slow mount")
+    os.mkdir(mount)
+    device = os.open("/dev/fuse", os.O_RDWR)
+    options = f"fd={device},rootmode=40000,user_id=0,group_id=0"
+    assert LIBC.mount(b"slow", mount.encode(), b"fuse", 0, options.encode()) == 0
+    with child(lambda: serve_slow_files(device)):
+        os.close(device)
+        path = f"{mount}/shard"
+        descriptor = os.open(path, os.O_RDONLY)
+        repeat("fuse read", lambda: os.pread(descriptor, 4096, 0), resource=path, mount=mount, bytes=4096)
+        repeat("fuse stat", lambda: os.stat(path), resource=path)
+
+
+def starved():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    with child(spin_forever), child(spin_forever), child(spin_forever):
+        repeat("starved", lambda: None, 1.5)
+        # A batch thread does not preempt when it wakes, so it queues.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        repeat("queued", lambda: time.sleep(0.004), 1.5)
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    os.sched_setaffinity(0, allowed)
+
+
+def interrupted():
+    """Timers that end these sleeps land on threads of the job, in user code and in syscalls."""
+
+    def read_zeros():
+        with open("/dev/zero", "rb", buffering=0) as zeros:
+            while zeros.read(1 << 20):
+                pass
+
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with child(spin_forever), child(read_zeros):
+        repeat("interrupted", lambda: time.sleep(0.002), waker=0)
+
+
+def spin():
+    repeat("spin", lambda: None, 1.0)
+
+
+def large_write():
+    def drain():
+        while True:
+            time.sleep(0.002)
+            os.read(reader, 1 << 16)
+
+    reader, writer = os.pipe()
+    with child(drain):
+        data = bytes(1 << 20)
+        repeat("large write", lambda: os.write(writer, data), 0.2, bytes=len(data))
+
+
+def family():
+    """A named thread, a grandchild that is not Python, and an exec from a thread that is not the leader."""
+
+    def become_sleep():
+        LIBC.prctl(15, b"odd ) name")
+        repeat("named thread", lambda: time.sleep(LONG), 0.3)
+        os.execv("/bin/sleep", ["sleep", "0.5"])
+
+    with stopwatch("grandchild") as facts:
+        shell = subprocess.Popen(["sh", "-c", "sleep 0.3 & echo $!; wait"], stdout=subprocess.PIPE)
+        facts |= {"child": shell.pid, "grandchild": int(shell.communicate()[0])}
+    threading.Thread(target=become_sleep).start()
+    time.sleep(60)
+
+
+def crowd():
+    release = threading.Event()
+    threading.stack_size(1 << 16)
+    with stopwatch("crowd", threads=2000, children=300) as facts:
+        threads = [threading.Thread(target=release.wait) for _ in range(facts["threads"])]
+        for thread in threads:
+            thread.start()
+        release.set()
+        for thread in threads:
+            thread.join()
+        for _ in range(facts["children"]):
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
+
+
+def flood():
+    def echo():
+        while True:
+            os.write(back, os.read(there, 1))
+
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    (there, out), (home, back) = os.pipe(), os.pipe()
+    with stopwatch("flood") as facts:
+        with child(echo):
+            for _ in range(150_000):
+                os.write(out, b"x")
+                os.read(home, 1)
+        used = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        facts["blocks"] = sum(usage.ru_nvcsw for usage in used)
+        facts["preemptions"] = sum(usage.ru_nivcsw for usage in used)
+
+
+def idlers():
+    """Leaves one thread asleep and one process spinning until the test says to go on."""
+    thread = threading.Thread(target=time.sleep, args=[3600], daemon=True)
+    thread.start()
+    with child(spin_forever) as pid:
+        with stopwatch("idlers", sleeper=thread.native_id, spinner=pid):
+            pass
+        pause()
+
+
+def pause():
+    sys.stdin.readline()
+
+
+for plant in sys.argv[1:]:
+    globals()[plant]()
