@@ -1,6 +1,16 @@
-//! A job's ranks: the processes and devices that did work.
+//! A job's ranks: the processes and devices that did work, with their time attributed.
 
-use stepscope_traces::{Device, DeviceOp, Interval, ProcessId, Timeline};
+use crate::Options;
+use crate::attribution::{Attribution, attribute};
+use crate::host::Host;
+use crate::kernels::KernelKind;
+use crate::steps::{self, StepSource};
+use crate::track::hull;
+use crate::workers::{self, Worker};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use stepscope_traces::{Call, Device, DeviceOp, Format, Interval, Ns, ProcessId, ThreadId, Timeline};
 
 /// One process's work on one device, across the timelines that saw it.
 pub(crate) struct Rank<'a> {
@@ -12,17 +22,185 @@ pub(crate) struct Rank<'a> {
 /// What one timeline saw of a rank.
 pub(crate) struct Capture<'a> {
     pub timeline: &'a Timeline,
+    pub host: Arc<Host<'a>>,
     pub process: ProcessId,
-    /// `None` for a job on the CPU, whose collectives are `Collective` and `CollectiveWait` spans.
+    /// `None` for a job on the CPU, whose collectives are `Collective` and `CollectiveWait` spans, and
+    /// for a GPU of which only the launches were seen.
     pub device: Option<&'a Device>,
+    /// The `N` of `cuda:N`; `None` on the CPU.
+    pub ordinal: Option<u32>,
+    /// The thread that runs the training loop.
+    pub trainer: Option<ThreadId>,
+    pub step_source: StepSource,
     /// Sorted and disjoint; empty where none were found.
     pub steps: Vec<Step>,
+    /// Whether the range asked for as the step is not there.
+    pub step_name_missing: bool,
+    /// How long after its marker the work of a typical imported step ends, if that is long.
+    pub device_lag: Option<Ns>,
     /// The device's communication kernels, by start.
     pub collectives: Vec<&'a DeviceOp>,
+    /// From the device's first operation to its last.
+    pub activity: Interval,
+    /// Covers the activity and the steps.
+    pub attribution: Attribution,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Step {
     pub time: Interval,
     pub warmup: bool,
+    /// Zero if unknown.
+    pub samples: u64,
+}
+
+pub(crate) fn ranks<'a>(job: &'a [Timeline], options: &Options) -> Vec<Rank<'a>> {
+    let mut captures = Vec::new();
+    for timeline in job {
+        let host = Arc::new(Host::new(timeline, &options.communication));
+        let step_on = options.step_on.as_deref().or(timeline.origin.step_on.as_deref());
+        captures.extend(
+            workers::find(&host, step_on).into_iter().map(|worker| Capture::new(&host, worker, step_on)),
+        );
+    }
+    number(join(captures))
+}
+
+/// Puts together the captures of one rank that follow each other in time.
+fn join(mut captures: Vec<Capture>) -> Vec<Vec<Capture>> {
+    captures.sort_by_key(|capture| capture.on_wall_clock().start);
+    let mut by_identity = BTreeMap::<_, Vec<Vec<Capture>>>::new();
+    for capture in captures {
+        let process = capture.timeline.process(capture.process);
+        let unnumbered =
+            process.rank.is_none().then_some((capture.timeline.origin.host.as_deref(), process.pid));
+        let namesakes = by_identity
+            .entry((process.rank, unnumbered.map(|(host, _)| host), capture.ordinal, unnumbered))
+            .or_default();
+        let precedes = |last: &Capture| {
+            !std::ptr::eq(last.timeline, capture.timeline)
+                && last.on_wall_clock().end <= capture.on_wall_clock().start
+        };
+        match namesakes.iter_mut().find(|series| series.last().is_some_and(precedes)) {
+            Some(series) => series.push(capture),
+            None => namesakes.push(vec![capture]),
+        }
+    }
+    by_identity.into_values().flatten().collect()
+}
+
+/// Ranks that their source did not number take the lowest free numbers, by host, device and pid.
+fn number(series: Vec<Vec<Capture>>) -> Vec<Rank> {
+    let given = |captures: &[Capture]| captures[0].timeline.process(captures[0].process).rank;
+    let taken: BTreeSet<u32> = series.iter().filter_map(|captures| given(captures)).collect();
+    let mut free = (0..).filter(|number| !taken.contains(number));
+    let numbered =
+        |captures: Vec<_>| Rank { number: given(&captures).or_else(|| free.next()).unwrap_or(0), captures };
+    let mut ranks: Vec<Rank> = series.into_iter().map(numbered).collect();
+    ranks.sort_by_key(|rank| rank.number);
+    ranks
+}
+
+impl<'a> Rank<'a> {
+    /// Every step with its capture. A step's index is its place here.
+    pub fn steps(&self) -> impl Iterator<Item = (&Capture<'a>, &Step)> {
+        self.captures.iter().flat_map(|capture| capture.steps.iter().map(move |step| (capture, step)))
+    }
+
+    /// For each capture, the time that summaries cover: the steps with these `indices`, or all that are
+    /// not warm-up, or the whole activity of a rank that has no steps.
+    pub fn measured(&self, indices: Option<&Range<usize>>) -> Vec<(&Capture<'a>, Vec<Interval>)> {
+        let stepless = indices.is_none() && self.steps().next().is_none();
+        let mut counter = 0..;
+        let mut of_capture = |capture: &Capture| {
+            let steps = capture.steps.iter().zip(&mut counter);
+            let chosen =
+                steps.filter(|(step, index)| indices.map_or(!step.warmup, |wanted| wanted.contains(index)));
+            chosen.map(|(step, _)| step.time).chain(stepless.then_some(capture.activity)).collect()
+        };
+        self.captures.iter().map(|capture| (capture, of_capture(capture))).collect()
+    }
+}
+
+impl<'a> Capture<'a> {
+    fn new(host: &Arc<Host<'a>>, worker: Worker<'a>, step_on: Option<&str>) -> Self {
+        let found = steps::find(host, &worker, step_on);
+        let stepping = hull(found.steps.iter().map(|step| step.time));
+        let activity = activity(host, &worker, stepping);
+        let window = stepping.map_or(activity, |stepping| stepping.hull(activity));
+        let is_collective = |op: &&DeviceOp| host.kinds.of(op) == KernelKind::Collective;
+        Self {
+            timeline: host.timeline,
+            host: host.clone(),
+            process: worker.process,
+            device: worker.device,
+            ordinal: worker.ordinal,
+            trainer: worker.trainer,
+            attribution: attribute(host, &worker, &found.steps, window),
+            step_source: found.source,
+            steps: found.steps,
+            step_name_missing: found.name_missing,
+            device_lag: found.device_lag,
+            collectives: worker.ops().iter().filter(is_collective).collect(),
+            activity,
+        }
+    }
+
+    pub fn ops(&self) -> &'a [DeviceOp] {
+        self.device.map_or(&[], |device| &device.ops)
+    }
+
+    /// The launch calls made for this device.
+    pub fn launches(&self) -> u64 {
+        let mut devices = self
+            .timeline
+            .devices
+            .iter()
+            .filter(|device| device.process == self.process && !device.ops.is_empty());
+        let is_alone = devices.all(|device| Some(device.ordinal) == self.ordinal);
+        let linked: BTreeSet<_> =
+            self.ops().iter().filter(|_| !is_alone).filter_map(|op| op.launch).collect();
+        let count = |(thread, calls): (ThreadId, &[Call])| {
+            let is_ours = |&(index, call): &(u32, &Call)| match call.device {
+                Some(ordinal) => Some(u32::from(ordinal)) == self.ordinal,
+                None => is_alone || linked.contains(&stepscope_traces::CallRef { thread, index }),
+            };
+            (0..).zip(calls).filter(|(_, call)| call.kind.is_launch()).filter(is_ours).count() as u64
+        };
+        self.host.threads(self.process).map(|(id, thread)| (id, &thread.calls[..])).map(count).sum()
+    }
+
+    /// Its steps, or else its activity, on a clock that all timelines share.
+    fn on_wall_clock(&self) -> Interval {
+        let time = hull(self.steps.iter().map(|step| step.time)).unwrap_or(self.activity);
+        let offset = self.timeline.origin.epoch_offset.unwrap_or(0);
+        Interval::new(time.start.saturating_add(offset), time.end.saturating_add(offset))
+    }
+}
+
+/// Where no device operation was seen, the launches stand in; on the CPU, the steps or the whole life of
+/// the training thread.
+fn activity(host: &Host, worker: &Worker, stepping: Option<Interval>) -> Interval {
+    let recorded = host.timeline.origin.recorded;
+    let launches = || {
+        let calls = host.threads(worker.process).flat_map(|(_, thread)| &thread.calls);
+        hull(calls.filter(|call| worker.ordinal.is_some() && call.kind.queues_work()).map(|call| call.time))
+    };
+    let life = || {
+        let thread = host.timeline.thread(worker.trainer?);
+        let instants =
+            thread.states.iter().map(|change| change.at).chain(thread.stacks.iter().map(|change| change.at));
+        let life =
+            hull(instants.map(|at| Interval::new(at, at)).chain(thread.spans.iter().map(|span| span.time)))?;
+        Some(
+            life.intersection(recorded)
+                .filter(|_| host.timeline.origin.format == Format::Recording)
+                .unwrap_or(life),
+        )
+    };
+    hull(worker.ops().iter().map(|op| op.time))
+        .or_else(launches)
+        .or(stepping)
+        .or_else(life)
+        .unwrap_or(recorded)
 }

@@ -1,0 +1,36 @@
+//! The stacks behind a wait.
+
+use crate::host::Host;
+use crate::owners::{Cause, Wait};
+use stepscope_traces::{Interval, StackId, ThreadId};
+
+/// A part of a wait in which neither stack changes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Stall {
+    pub time: Interval,
+    pub stalled: Option<(ThreadId, StackId)>,
+    /// The producer of the batch or the holder of the lock, if that is another thread.
+    pub awaited: Option<(ThreadId, StackId)>,
+}
+
+/// Cuts all of `time` by the stacks of the threads that `wait` names.
+pub(crate) fn stalls(host: &Host, wait: Wait, time: Interval, mut visit: impl FnMut(Stall)) {
+    let Some(thread) = wait.thread else { return visit(Stall { time, stalled: None, awaited: None }) };
+    let other = wait.awaited.filter(|&other| other != thread);
+    let mut with_stack = |time, stack| {
+        let stalled = Some((thread, stack));
+        match other {
+            Some(other) => host.stacks(other, time, StackId::EMPTY, |time, stack| {
+                visit(Stall { time, stalled, awaited: Some((other, stack)) });
+            }),
+            None => visit(Stall { time, stalled, awaited: None }),
+        }
+    };
+    // A synchronisation is paid for elsewhere than it is made, and a fetch that only waits has one line.
+    let only_waits = wait.cause == Cause::Dataloader && wait.awaited != Some(thread);
+    if wait.site != StackId::EMPTY && (wait.cause == Cause::Sync || only_waits) {
+        with_stack(time, wait.site);
+    } else {
+        host.stacks(thread, time, wait.site, with_stack);
+    }
+}

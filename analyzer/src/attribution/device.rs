@@ -1,0 +1,184 @@
+//! Why a GPU is idle: the next operation is queued already, or the host has yet to launch it.
+
+use super::Attribution;
+use super::launcher::Launchers;
+use crate::host::Host;
+use crate::owners::{Cause, Owner, Segments, Usage, Wait};
+use crate::partition::{Stretch, sweep};
+use crate::rank::Step;
+use crate::track::Track;
+use crate::workers::Worker;
+use stepscope_traces::{Call, CallKind, Device, DeviceOp, Interval, Ns, StackId, ThreadId};
+
+/// The longest that a device takes to start work that is queued.
+const LONGEST_KERNEL_GAP: Ns = 200_000;
+/// How far the device's clock and the host's may disagree about when a queue ran dry.
+const CLOCK_SLACK: Ns = 50_000;
+/// A copy call that returns sooner did not wait for the device.
+const SHORTEST_BLOCKING_COPY: Ns = 50_000;
+/// Host time this close before a launch is put at the launch's call site.
+const NEAR_A_LAUNCH: Ns = 1_000_000;
+
+pub(super) fn attribute(
+    host: &Host,
+    worker: &Worker,
+    device: &Device,
+    steps: &[Step],
+    window: Interval,
+) -> Attribution {
+    let mut idle = Idle {
+        host,
+        launchers: worker.trainer.map(|trainer| Launchers::new(host, trainer)),
+        trainer: worker.trainer,
+        untimed: Track::union(device.gaps.iter().copied()),
+        neighbours: neighbours(host, device),
+        syncs: Syncs::new(host, device, steps),
+        scratch: Segments::default(),
+    };
+    let mut out = Attribution::default();
+    out.segments.0.reserve(device.ops.len() * 2);
+    sweep(&device.ops, &host.kinds, window, |time, stretch| match stretch {
+        Stretch::Busy { owner, hides_communication } => {
+            out.segments.own(time, owner);
+            out.overlap.extend(hides_communication.then_some(time));
+        }
+        Stretch::Idle { next } => idle.explain(time, next, &mut out.segments),
+    });
+    out
+}
+
+/// When other processes of the job run work on the same card.
+fn neighbours(host: &Host, device: &Device) -> Track {
+    let shares_card = |other: &&Device| {
+        other.process != device.process && other.uuid.is_some() && other.uuid == device.uuid
+    };
+    let others = host.timeline.devices.iter().filter(shares_card);
+    Track::union(others.flat_map(|other| &other.ops).map(|op| op.time))
+}
+
+struct Idle<'h, 'a> {
+    host: &'h Host<'a>,
+    launchers: Option<Launchers<'h, 'a>>,
+    trainer: Option<ThreadId>,
+    untimed: Track,
+    neighbours: Track,
+    syncs: Syncs<'h>,
+    scratch: Segments,
+}
+
+impl Idle<'_, '_> {
+    fn explain(&mut self, gap: Interval, next: Option<&DeviceOp>, out: &mut Segments) {
+        let launch = next.and_then(|op| op.launch);
+        let call = launch.map(|launch| self.host.timeline.call(launch));
+        let queued = Interval::new(call.map_or(gap.end, |call| queued_at(call, gap)), gap.end);
+        self.syncs.note_drains(gap, call);
+
+        self.scratch.0.clear();
+        let unqueued = Interval::new(gap.start, queued.start);
+        match (&self.launchers, launch.map(|launch| launch.thread).or(self.trainer)) {
+            _ if unqueued.is_empty() => {}
+            (Some(launchers), Some(thread)) => launchers.explain(thread, unqueued, &mut self.scratch),
+            _ => self.scratch.wait(unqueued, Wait::new(Cause::Other, None)),
+        }
+        self.explain_queued(queued);
+
+        for segment in &self.scratch.0 {
+            for (time, untimed) in self.untimed.pieces(segment.time) {
+                match segment.usage {
+                    _ if untimed.is_some() => out.own(time, Owner::Unknown),
+                    Usage::Waiting(mut wait) if wait.cause == Cause::HostCpu => {
+                        let leads_to_launch = wait.thread == launch.map(|launch| launch.thread)
+                            && queued.start - time.start <= NEAR_A_LAUNCH;
+                        wait.site =
+                            call.filter(|_| leads_to_launch).map_or(StackId::EMPTY, |call| call.stack);
+                        let rest = self.syncs.charge(time, out);
+                        out.wait(rest, wait);
+                    }
+                    usage => out.push(time, usage),
+                }
+            }
+        }
+    }
+
+    fn explain_queued(&mut self, queued: Interval) {
+        for (time, neighbour) in self.neighbours.pieces(queued) {
+            let cause = match neighbour {
+                Some(()) => Cause::GpuContention,
+                None if time.len() <= LONGEST_KERNEL_GAP => Cause::KernelGap,
+                None => Cause::Unexplained,
+            };
+            self.scratch.wait(time, Wait::new(cause, None));
+        }
+    }
+}
+
+/// When in `gap` the work of `call` is on the device's queue.
+fn queued_at(call: &Call, gap: Interval) -> Ns {
+    // A blocking copy or a long graph launch has queued its work well before it returns.
+    if call.time.encloses(gap) && gap.len() <= LONGEST_KERNEL_GAP {
+        return gap.start;
+    }
+    call.time.end.clamp(gap.start, gap.end)
+}
+
+/// A synchronisation that drains the queue takes away the host's lead, and the device pays afterwards.
+struct Syncs<'h> {
+    /// Calls that can block until the device has caught up, the last to end first.
+    pending: Vec<(ThreadId, &'h Call)>,
+    steps: &'h [Step],
+    debt: Option<Debt>,
+}
+
+struct Debt {
+    /// From the call's return to the end of the following step.
+    due: Interval,
+    left: Ns,
+    blame: Wait,
+}
+
+impl<'h> Syncs<'h> {
+    fn new(host: &'h Host, device: &Device, steps: &'h [Step]) -> Self {
+        let blocks = |call: &&Call| {
+            let copies = matches!(call.kind, CallKind::Copy(_)) && call.time.len() >= SHORTEST_BLOCKING_COPY;
+            (call.kind == CallKind::Sync || copies)
+                && call.device.is_none_or(|ordinal| u32::from(ordinal) == device.ordinal)
+        };
+        let threads = host.threads(device.process);
+        let mut pending: Vec<_> = threads
+            .flat_map(|(id, thread)| thread.calls.iter().filter(blocks).map(move |call| (id, call)))
+            .collect();
+        pending.sort_by_key(|(_, call)| -call.time.end);
+        Self { pending, steps, debt: None }
+    }
+
+    /// Opens a debt if a call blocked until `gap` began, with nothing launched behind it.
+    fn note_drains(&mut self, gap: Interval, next_launch: Option<&Call>) {
+        while let Some((thread, call)) = self.pending.pop_if(|(_, call)| call.time.end < gap.end) {
+            let blocked = gap.start.min(call.time.end) - call.time.start;
+            let drained = gap.start <= call.time.end + CLOCK_SLACK
+                && next_launch.is_none_or(|launch| launch.time.start >= call.time.end);
+            let owed =
+                self.debt.as_ref().filter(|debt| debt.due.end > call.time.end).map_or(0, |debt| debt.left);
+            if drained && blocked > owed {
+                let next_step =
+                    self.steps.get(self.steps.partition_point(|step| step.time.start < call.time.start));
+                let due =
+                    Interval::new(call.time.end, next_step.map_or(Interval::LIMIT, |step| step.time.end));
+                let blame = Wait { site: call.stack, ..Wait::new(Cause::Sync, Some(thread)) };
+                self.debt = Some(Debt { due, left: blocked, blame });
+            }
+        }
+    }
+
+    /// Blames the start of `time`, which is host CPU, on the open debt. Returns the rest.
+    fn charge(&mut self, time: Interval, out: &mut Segments) -> Interval {
+        let Some(debt) = &mut self.debt else { return time };
+        let Some(due) = debt.due.intersection(time) else { return time };
+        let paid = due.len().min(debt.left);
+        debt.left -= paid;
+        // Time before the call returned is the call's too: a blocking copy is not marked as a span.
+        let end = due.start + paid;
+        out.wait(Interval::new(time.start, end), debt.blame);
+        Interval::new(end, time.end)
+    }
+}

@@ -1,0 +1,133 @@
+//! Splits a wait for a batch by what the batch's producer does meanwhile.
+
+use super::launcher::LONGEST_CHAIN;
+use crate::host::{Host, Spell};
+use crate::owners::{Cause, LoaderCause, Segments, Wait};
+use stepscope_traces::{Interval, Span, SpanKind, ThreadId, ThreadState};
+
+/// Covers `time`, in which `consumer` waits as `wait` says, inside `span` if the wait is marked.
+pub(super) fn split(
+    host: &Host,
+    wait: Wait,
+    consumer: ThreadId,
+    span: Option<&Span>,
+    time: Interval,
+    out: &mut Segments,
+) {
+    let mut splitter = Splitter { host, wait, out };
+    match span {
+        Some(span) => splitter.in_span(consumer, span, time, 0),
+        None => splitter.by_state(consumer, time, 0),
+    }
+}
+
+struct Splitter<'h, 'a> {
+    host: &'h Host<'a>,
+    wait: Wait,
+    out: &'h mut Segments,
+}
+
+impl Splitter<'_, '_> {
+    fn blame(&mut self, time: Interval, cause: LoaderCause, producer: Option<ThreadId>) {
+        self.out.wait(time, Wait { loader: Some(cause), awaited: producer, ..self.wait });
+    }
+
+    fn in_span(&mut self, consumer: ThreadId, span: &Span, time: Interval, depth: u32) {
+        if span.kind == SpanKind::LoaderStart {
+            return self.blame(time, LoaderCause::WorkerStartup, None);
+        }
+        match self.host.producer(consumer, span) {
+            Some((worker, made)) if worker != consumer => self.by_worker(worker, made, time, depth),
+            None if self.stops_workers(consumer, span) => self.blame(time, LoaderCause::WorkerStartup, None),
+            _ => self.by_state(consumer, time, depth),
+        }
+    }
+
+    /// The fetch that finds a loader exhausted waits for its workers to exit, which is part of the cost
+    /// of starting them each epoch.
+    fn stops_workers(&self, consumer: ThreadId, fetch: &Span) -> bool {
+        let fetches = &self.host.view(consumer).fetches;
+        let earlier = &fetches[..fetches.partition_point(|other| other.time.start < fetch.time.start)];
+        let worker = earlier.last().and_then(|previous| self.host.producer(consumer, previous));
+        fetch.id == 0 && worker.is_some_and(|(worker, _)| worker != consumer)
+    }
+
+    /// Until it has made the batch, a worker starts up, makes earlier batches, or passes them on.
+    fn by_worker(&mut self, worker: ThreadId, made: Interval, time: Interval, depth: u32) {
+        let producing = &self.host.view(worker).producing;
+        let ready = made.end.clamp(time.start, time.end);
+        for (time, busy) in producing.pieces(Interval::new(time.start, ready)) {
+            match busy {
+                Some(()) => self.by_state(worker, time, depth + 1),
+                None if producing.start().is_none_or(|first| time.start < first) => {
+                    self.blame(time, LoaderCause::WorkerStartup, Some(worker));
+                }
+                None => self.handing_over(worker, time, Some(worker)),
+            }
+        }
+        self.handing_over(self.wait.thread.unwrap_or(worker), Interval::new(ready, time.end), None);
+    }
+
+    /// `thread` has the next move in passing a batch on, and may lack a CPU for it.
+    fn handing_over(&mut self, thread: ThreadId, time: Interval, producer: Option<ThreadId>) {
+        for (time, spell) in self.host.spells(thread, time) {
+            let starved = spell.change.state == ThreadState::Runnable;
+            self.blame(
+                time,
+                if starved { LoaderCause::CpuContention } else { LoaderCause::Transfer },
+                producer,
+            );
+        }
+    }
+
+    fn by_state(&mut self, thread: ThreadId, time: Interval, depth: u32) {
+        let view = self.host.view(thread);
+        for (time, spell) in self.host.spells(thread, time) {
+            let cause = match spell.change.state {
+                ThreadState::Running if view.pinning.at(time.start).is_some() => LoaderCause::Transfer,
+                ThreadState::Running => LoaderCause::WorkerCpu,
+                ThreadState::Runnable => LoaderCause::CpuContention,
+                ThreadState::Storage => LoaderCause::Storage,
+                ThreadState::Network => LoaderCause::Network,
+                ThreadState::Sleep => LoaderCause::Sleep,
+                ThreadState::Unknown => {
+                    for (time, active) in view.active().pieces(time) {
+                        self.blame(
+                            time,
+                            active.map_or(LoaderCause::Other, |()| LoaderCause::WorkerCpu),
+                            Some(thread),
+                        );
+                    }
+                    continue;
+                }
+                ThreadState::Lock | ThreadState::Pipe | ThreadState::Blocked => {
+                    self.by_waker(thread, spell, time, depth);
+                    continue;
+                }
+            };
+            self.blame(time, cause, Some(thread));
+        }
+    }
+
+    fn by_waker(&mut self, thread: ThreadId, spell: Spell, time: Interval, depth: u32) {
+        let guess = || {
+            self.host
+                .likely_waker(thread, spell.time.end)
+                .filter(|_| spell.change.state != ThreadState::Blocked)
+        };
+        let Some(waker) = spell.change.waker.or_else(guess).filter(|_| depth < LONGEST_CHAIN) else {
+            return self.blame(time, LoaderCause::Other, Some(thread));
+        };
+        if Some(waker) == self.wait.thread {
+            // The producer waits for its consumer: to be asked, or to have a batch taken off its hands.
+            return self.blame(time, LoaderCause::Transfer, Some(thread));
+        }
+        // A thread that prefetches has fetches of its own.
+        for (time, mark) in self.host.view(waker).marks.pieces(time) {
+            match mark.filter(|mark| mark.cause == Cause::Dataloader).and_then(|mark| mark.span) {
+                Some(span) => self.in_span(waker, span, time, depth + 1),
+                None => self.by_state(waker, time, depth + 1),
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Gives every instant of a rank an owner, and every wait a cause.
+
+mod blame;
+mod cpu;
+mod device;
+mod launcher;
+mod loader;
+
+pub(crate) use blame::stalls;
+
+use crate::host::Host;
+use crate::owners::{Owner, Segments};
+use crate::rank::Step;
+use crate::workers::Worker;
+use stepscope_traces::{Interval, Ns};
+
+#[derive(Debug, Default)]
+pub(crate) struct Attribution {
+    pub segments: Segments,
+    /// When communication runs hidden under compute; sorted and disjoint.
+    pub overlap: Vec<Interval>,
+}
+
+impl Attribution {
+    pub fn overlap_in(&self, time: Interval) -> Ns {
+        let rest = &self.overlap[self.overlap.partition_point(|hidden| hidden.end <= time.start)..];
+        rest.iter().map_while(|hidden| hidden.intersection(time)).map(Interval::len).sum()
+    }
+}
+
+/// `window` holds all of the worker's steps and device operations.
+pub(crate) fn attribute(host: &Host, worker: &Worker, steps: &[Step], window: Interval) -> Attribution {
+    let mut attribution = Attribution::default();
+    match (worker.device, worker.ordinal, worker.trainer) {
+        (Some(device), ..) if !device.ops.is_empty() => {
+            return device::attribute(host, worker, device, steps, window);
+        }
+        (_, None, Some(trainer)) => cpu::attribute(host, trainer, window, &mut attribution.segments),
+        _ => attribution.segments.own(window, Owner::Unknown),
+    }
+    attribution
+}

@@ -1,0 +1,146 @@
+//! Indexes over one timeline's threads, each built when it is first needed.
+
+pub(crate) mod frames;
+mod marks;
+mod stacks;
+mod states;
+
+pub(crate) use marks::{Mark, View};
+pub(crate) use stacks::Path;
+pub(crate) use states::Spell;
+
+use crate::kernels::Kinds;
+use std::sync::OnceLock;
+use stepscope_traces::{Interval, Ns, ProcessId, Span, SpanKind, Thread, ThreadId, ThreadState, Timeline};
+
+/// How many parents are followed, so that a loop of them ends.
+const GENERATIONS: usize = 16;
+
+pub(crate) struct Host<'a> {
+    pub timeline: &'a Timeline,
+    pub kinds: Kinds,
+    processes: Vec<ProcessIndex>,
+    views: Vec<OnceLock<View<'a>>>,
+    /// Every `Produce` span, by batch and then by start.
+    batches: OnceLock<Vec<(&'a Span, ThreadId)>>,
+}
+
+#[derive(Default)]
+struct ProcessIndex {
+    threads: Vec<ThreadId>,
+    children: Vec<ProcessId>,
+    gil_samples: OnceLock<Vec<(Ns, ThreadId)>>,
+    helper_runs: OnceLock<Vec<(Ns, ThreadId)>>,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(timeline: &'a Timeline, communication: &[String]) -> Self {
+        let mut processes: Vec<ProcessIndex> =
+            timeline.processes.iter().map(|_| Default::default()).collect();
+        for (id, thread) in (0..).map(ThreadId).zip(&timeline.threads) {
+            processes[thread.process.index()].threads.push(id);
+        }
+        for (id, process) in (0..).map(ProcessId).zip(&timeline.processes) {
+            if let Some(parent) = process.parent {
+                processes[parent.index()].children.push(id);
+            }
+        }
+        let ops = timeline.devices.iter().flat_map(|device| &device.ops);
+        Self {
+            timeline,
+            kinds: Kinds::new(&timeline.names, ops, communication),
+            processes,
+            views: timeline.threads.iter().map(|_| OnceLock::new()).collect(),
+            batches: OnceLock::new(),
+        }
+    }
+
+    pub fn threads(&self, process: ProcessId) -> impl Iterator<Item = (ThreadId, &'a Thread)> + Clone {
+        self.processes[process.index()].threads.iter().map(|&id| (id, self.timeline.thread(id)))
+    }
+
+    pub fn spans(&self, process: ProcessId) -> impl Iterator<Item = &'a Span> + Clone {
+        self.threads(process).flat_map(|(_, thread)| &thread.spans)
+    }
+
+    pub fn has_span(&self, process: ProcessId, kinds: &[SpanKind]) -> bool {
+        self.spans(process).any(|span| kinds.contains(&span.kind))
+    }
+
+    pub fn view(&self, thread: ThreadId) -> &View<'a> {
+        self.views[thread.index()].get_or_init(|| View::new(self.timeline, self.timeline.thread(thread)))
+    }
+
+    pub fn thread_name(&self, thread: ThreadId) -> &'a str {
+        self.timeline.names.text(self.timeline.thread(thread).name)
+    }
+
+    /// The process, its parent, and so on.
+    pub fn lineage(&self, process: ProcessId) -> impl Iterator<Item = ProcessId> {
+        std::iter::successors(Some(process), |&id| self.timeline.process(id).parent).take(GENERATIONS)
+    }
+
+    /// Who made the batch that `consumer` got from `fetch`, and when.
+    pub fn producer(&self, consumer: ThreadId, fetch: &Span) -> Option<(ThreadId, Interval)> {
+        /// Ranks may number their batches alike; this many namesakes are looked at.
+        const NAMESAKES: usize = 256;
+        let batches = self.batches.get_or_init(|| {
+            let threads = (0..).map(ThreadId).zip(&self.timeline.threads);
+            let spans = threads.flat_map(|(id, thread)| thread.spans.iter().map(move |span| (span, id)));
+            let mut batches: Vec<_> =
+                spans.filter(|(span, _)| span.kind == SpanKind::Produce && span.id != 0).collect();
+            batches.sort_unstable_by_key(|(span, _)| (span.id, span.time.start));
+            batches
+        });
+        let end =
+            batches.partition_point(|(span, _)| (span.id, span.time.start) <= (fetch.id, fetch.time.end));
+        let namesakes =
+            batches[..end].iter().rev().take(NAMESAKES).take_while(|(span, _)| span.id == fetch.id);
+        let family = self.timeline.thread(consumer).process;
+        let is_family = |thread| self.lineage(self.timeline.thread(thread).process).any(|id| id == family);
+        // Without scheduler data a worker's descent may be unknown.
+        let found = namesakes.clone().find(|&&(_, thread)| is_family(thread)).or(namesakes.clone().next());
+        found.map(|&(span, thread)| (thread, span.time))
+    }
+
+    /// The thread that a sample near `time` shows holding the GIL, if that is not `waiter`.
+    pub fn gil_holder(&self, waiter: ThreadId, time: Interval) -> Option<ThreadId> {
+        const NEAR: Ns = 20_000_000;
+        let process = self.timeline.thread(waiter).process;
+        let samples = self.processes[process.index()].gil_samples.get_or_init(|| {
+            let held = |(id, thread): (ThreadId, &'a Thread)| {
+                thread.stacks.iter().filter(|sample| sample.holds_gil).map(move |sample| (sample.at, id))
+            };
+            sorted(self.threads(process).flat_map(held))
+        });
+        let middle = time.start.midpoint(time.end);
+        let after = samples.partition_point(|&(at, _)| at < middle);
+        let around = &samples[after.saturating_sub(2)..samples.len().min(after + 2)];
+        let near = |at: Ns| (time.start - NEAR..time.end + NEAR).contains(&at);
+        let others = around.iter().filter(|&&(at, thread)| thread != waiter && near(at));
+        others.min_by_key(|(at, _)| at.abs_diff(middle)).map(|&(_, thread)| thread)
+    }
+
+    /// For sources that do not see wake-ups: of the process's children and its other Python threads, the
+    /// one that last started to run before `waiter` woke.
+    pub fn likely_waker(&self, waiter: ThreadId, woke: Ns) -> Option<ThreadId> {
+        let process = self.timeline.thread(waiter).process;
+        let index = &self.processes[process.index()];
+        let runs = index.helper_runs.get_or_init(|| {
+            let own = self.threads(process).filter(|&(id, _)| self.view(id).runs_python);
+            let helpers = index.children.iter().flat_map(|&child| self.threads(child)).chain(own);
+            sorted(helpers.flat_map(|(id, thread)| {
+                let runs = thread.states.iter().filter(|change| change.state == ThreadState::Running);
+                runs.map(move |change| (change.at, id))
+            }))
+        });
+        let earlier = &runs[..runs.partition_point(|&(at, _)| at <= woke)];
+        earlier.iter().rev().take(GENERATIONS).map(|&(_, thread)| thread).find(|&thread| thread != waiter)
+    }
+}
+
+fn sorted<T: Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<T> = items.collect();
+    items.sort();
+    items
+}

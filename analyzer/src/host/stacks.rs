@@ -1,0 +1,80 @@
+//! Where in its code a thread was.
+
+use super::{Host, frames};
+use crate::track::holding;
+use stepscope_traces::{FrameKind, Interval, Ns, StackChange, StackId, ThreadId};
+
+/// A stack with the named ranges that were open around it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Path {
+    thread: ThreadId,
+    ranges: Option<u32>,
+    pub stack: StackId,
+}
+
+impl Host<'_> {
+    /// Cuts all of `time` by the thread's stack. Samples inside `time` share it; where there is none,
+    /// `fallback` stands in, or else a sample from nearby that found the thread in the same state.
+    pub fn stacks(
+        &self,
+        thread: ThreadId,
+        time: Interval,
+        fallback: StackId,
+        mut visit: impl FnMut(Interval, StackId),
+    ) {
+        let changes = &self.timeline.thread(thread).stacks;
+        if !self.timeline.thread(thread).stacks_sampled {
+            for (piece, index) in holding(changes, |change| change.at, time) {
+                visit(piece, index.map_or(fallback, |index| changes[index].stack));
+            }
+            return;
+        }
+        let first = changes.partition_point(|sample| sample.at < time.start);
+        let inside = changes[first..].iter().take_while(|sample| sample.at < time.end).count();
+        if inside == 0 {
+            let nearby = || self.nearby_sample(thread, time.start, first).map(|sample| sample.stack);
+            return visit(
+                time,
+                Some(fallback).filter(|&known| known != StackId::EMPTY).or_else(nearby).unwrap_or_default(),
+            );
+        }
+        let samples = &changes[first..first + inside];
+        let mut start = time.start;
+        for (index, sample) in samples.iter().enumerate() {
+            let end = samples.get(index + 1).map_or(time.end, |next| next.at.midpoint(sample.at)).max(start);
+            visit(Interval::new(start, end), sample.stack);
+            start = end;
+        }
+    }
+
+    /// One stack for a spell of time: the one at its middle, or the sample nearest to that.
+    pub fn stack_during(&self, thread: ThreadId, time: Interval) -> StackId {
+        let middle = time.start.midpoint(time.end);
+        let mut found = StackId::EMPTY;
+        self.stacks(thread, Interval::new(middle, middle + 1), StackId::EMPTY, |_, stack| found = stack);
+        found
+    }
+
+    /// `next` is the index of the first sample after `at`.
+    fn nearby_sample(&self, thread: ThreadId, at: Ns, next: usize) -> Option<&StackChange> {
+        const EACH_SIDE: usize = 4;
+        let samples = &self.timeline.thread(thread).stacks;
+        let doing = |at| (self.state_at(thread, at), self.view(thread).marks.at(at).map(|mark| mark.cause));
+        let wanted = doing(at);
+        let around = &samples[next.saturating_sub(EACH_SIDE)..samples.len().min(next + EACH_SIDE)];
+        around.iter().filter(|sample| doing(sample.at) == wanted).min_by_key(|sample| sample.at.abs_diff(at))
+    }
+
+    pub fn path(&self, thread: ThreadId, at: Ns, stack: StackId) -> Path {
+        Path { thread, ranges: self.view(thread).ranges().at(at), stack }
+    }
+
+    /// Outermost first. Ranges become frames unless the stack has its own.
+    pub fn labels(&self, path: Path) -> Vec<String> {
+        let stack = self.timeline.stacks.outermost_first(path.stack);
+        let ranges = path.ranges.filter(|_| stack.iter().all(|frame| frame.kind != FrameKind::Annotation));
+        let ranges = ranges.map(|nesting| self.view(path.thread).ranges().outermost_first(nesting));
+        let frames = stack.into_iter().map(|frame| frames::label(self.timeline, frame));
+        ranges.into_iter().flatten().map(String::from).chain(frames).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! The report: plain data, as `report --json` writes it.
+
+mod phases;
+mod rank;
+mod sources;
+mod stalls;
+mod terminal;
+mod trend;
+mod warnings;
+mod work;
+
+use crate::rank::Rank;
+use crate::{Options, stragglers};
+use rank::RankReport;
+use serde::Serialize;
+use sources::Source;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use stepscope_traces::{Format, Ns, Timeline};
+use trend::Excess;
+
+/// Its serialised form is the interface; `schema` numbers it.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    schema: u32,
+    source: &'static str,
+    simulated: bool,
+    complete: bool,
+    warnings: Vec<String>,
+    sources: BTreeMap<&'static str, Source>,
+    ranks: Vec<RankReport>,
+    stragglers: Vec<Straggler>,
+    findings: [(); 0],
+}
+
+#[derive(Debug, Serialize)]
+struct Straggler {
+    rank: u32,
+    cost_ns: Ns,
+    /// What its mean step has more of than the other ranks' have.
+    causes: Vec<Excess>,
+}
+
+impl Report {
+    pub(crate) fn new(job: &[Timeline], ranks: &[Rank], options: &Options) -> Self {
+        let comparison = stragglers::compare(ranks);
+        let splits = comparison.splits.iter().copied().chain(std::iter::repeat(None));
+        let reports: Vec<RankReport> =
+            ranks.iter().zip(splits).map(|(rank, split)| RankReport::new(rank, split)).collect();
+        let straggler = |found: &stragglers::Straggler| Straggler {
+            rank: found.rank,
+            cost_ns: found.cost_ns,
+            causes: trend::against_other_ranks(&reports, found.rank),
+        };
+        let mut warnings = warnings::collect(job, ranks, &reports, options);
+        warnings.extend(comparison.warnings);
+        Self {
+            schema: 1,
+            source: match job.first().map(|timeline| timeline.origin.format).unwrap_or_default() {
+                Format::Recording => "recording",
+                Format::Kineto => "kineto",
+                Format::Nsys => "nsys",
+            },
+            simulated: job.iter().any(|timeline| timeline.origin.simulated),
+            complete: job.iter().all(|timeline| !timeline.origin.incomplete),
+            warnings,
+            sources: sources::merged(job),
+            stragglers: comparison.stragglers.iter().map(straggler).collect(),
+            ranks: reports,
+            findings: [],
+        }
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write, colour: bool) -> io::Result<()> {
+        out.write_all(terminal::render(self, colour).as_bytes())
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut out = io::BufWriter::new(out);
+        serde_json::to_writer(&mut out, self)?;
+        writeln!(out)?;
+        out.flush()
+    }
+}
+
+/// The `limit` largest entries; ties go by their keys, so that a report is the same every time.
+fn largest<K: Ord, V>(
+    entries: impl IntoIterator<Item = (K, V)>,
+    limit: usize,
+    size: impl Fn(&V) -> Ns,
+) -> Vec<(K, V)> {
+    let mut entries: Vec<(K, V)> = entries.into_iter().filter(|(_, value)| size(value) > 0).collect();
+    entries.sort_by(|a, b| size(&b.1).cmp(&size(&a.1)).then_with(|| a.0.cmp(&b.0)));
+    entries.truncate(limit);
+    entries
+}

@@ -1,0 +1,194 @@
+//! One entry of the report's `ranks`.
+
+use super::phases::Phases;
+use super::stalls::Stalls;
+use super::trend::{self, Pace, SlowStep};
+use super::work::Work;
+use crate::owners::{Breakdown, Owner, Owners, accumulate, every_owner};
+use crate::rank::{Capture, Rank, Step};
+use crate::steps::StepSource;
+use crate::stragglers::CollectiveSplit;
+use crate::track::median;
+use serde::Serialize;
+use stepscope_traces::{Ns, OpKind};
+
+#[derive(Debug, Serialize)]
+pub(super) struct RankReport {
+    pub rank: u32,
+    pub device: String,
+    pub device_name: Option<String>,
+    pub host: Option<String>,
+    pub pid: i64,
+    pub step_source: StepSource,
+    pub counts: Counts,
+    pub activity: Activity,
+    pub phases: Phases,
+    pub summary: Summary,
+    pub collectives: Option<Collectives>,
+    #[serde(flatten)]
+    pub work: Work,
+    #[serde(flatten)]
+    pub stalls: Stalls,
+    pub throughput: Vec<Pace>,
+    pub slowest_steps: Vec<SlowStep>,
+    pub steps: Vec<StepReport>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Counts {
+    pub launches: u64,
+    pub kernels: u64,
+    pub copies: u64,
+    pub lost: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Activity {
+    window_ns: Ns,
+    #[serde(flatten, serialize_with = "every_owner")]
+    owners: Owners,
+    overlap_ns: Ns,
+}
+
+/// Totals over the steps that are not warm-up, or over the activity if there are no steps.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Summary {
+    pub steps: u64,
+    pub wall_ns: Ns,
+    pub median_step_ns: Option<Ns>,
+    pub p95_step_ns: Option<Ns>,
+    #[serde(flatten)]
+    pub time: Breakdown,
+    pub overlap_ns: Ns,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Collectives {
+    pub transfer_ns: Ns,
+    pub waiting_for_ranks_ns: Ns,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct StepReport {
+    pub index: usize,
+    pub warmup: bool,
+    pub start_ns: Ns,
+    pub wall_ns: Ns,
+    #[serde(flatten)]
+    pub time: Breakdown,
+    pub overlap_ns: Ns,
+    pub samples: Option<u64>,
+}
+
+impl RankReport {
+    pub fn new(rank: &Rank, split: Option<CollectiveSplit>) -> Self {
+        let first = &rank.captures[0];
+        let steps: Vec<StepReport> = rank.steps().enumerate().map(StepReport::new).collect();
+        let steady: Vec<&StepReport> = steps.iter().filter(|step| !step.warmup).collect();
+        let measured = rank.measured(None);
+        let mut counts = Counts::default();
+        let mut activity = Activity::default();
+        let mut phases = Phases::default();
+        for capture in &rank.captures {
+            counts.add(capture);
+            activity.add(capture);
+            phases.add(capture);
+        }
+        Self {
+            rank: rank.number,
+            device: first.ordinal.map_or_else(|| "cpu".into(), |ordinal| format!("cuda:{ordinal}")),
+            device_name: first.device.and_then(|device| device.name.clone()),
+            host: first.timeline.origin.host.clone(),
+            pid: first.timeline.process(first.process).pid,
+            step_source: rank.captures.iter().map(|capture| capture.step_source).min().unwrap_or_default(),
+            summary: Summary::new(rank, &steady),
+            counts,
+            activity,
+            phases,
+            collectives: split.map(|split| Collectives {
+                transfer_ns: split.transfer_ns,
+                waiting_for_ranks_ns: split.waiting_ns,
+            }),
+            work: Work::new(&measured),
+            stalls: Stalls::new(&measured),
+            throughput: trend::throughput(&steady),
+            slowest_steps: trend::slowest(&steady),
+            steps,
+        }
+    }
+
+    /// A total of the summary as the mean of a step; as it is, if there are no steps.
+    pub fn per_step(&self, total: Ns) -> Ns {
+        total / self.summary.steps.max(1) as Ns
+    }
+
+    pub fn is_on_cpu(&self) -> bool {
+        self.device == "cpu"
+    }
+
+    pub fn owned(&self, owner: Owner) -> Ns {
+        self.summary.time.owners[owner]
+    }
+}
+
+impl Counts {
+    fn add(&mut self, capture: &Capture) {
+        self.launches += capture.launches();
+        self.lost = self.lost.saturating_add(capture.timeline.process(capture.process).lost);
+        for op in capture.ops() {
+            match op.kind {
+                OpKind::Kernel => self.kernels += u64::from(op.count),
+                OpKind::Copy(_) => self.copies += u64::from(op.count),
+                OpKind::Memset => {}
+            }
+        }
+    }
+}
+
+impl Activity {
+    fn add(&mut self, capture: &Capture) {
+        accumulate(&mut self.window_ns, capture.activity.len());
+        self.owners.merge(&capture.attribution.segments.breakdown(capture.activity).owners);
+        accumulate(&mut self.overlap_ns, capture.attribution.overlap_in(capture.activity));
+    }
+}
+
+impl Summary {
+    fn new(rank: &Rank, steady: &[&StepReport]) -> Self {
+        let mut walls: Vec<Ns> = steady.iter().map(|step| step.wall_ns).collect();
+        walls.sort_unstable();
+        let mut summary = Self {
+            steps: steady.len() as u64,
+            p95_step_ns: (walls.len() * 95).div_ceil(100).checked_sub(1).map(|index| walls[index]),
+            median_step_ns: median(walls),
+            ..Self::default()
+        };
+        for step in steady {
+            summary.add(&step.time, step.overlap_ns);
+        }
+        for Capture { attribution, activity, .. } in rank.captures.iter().filter(|_| steady.is_empty()) {
+            summary.add(&attribution.segments.breakdown(*activity), attribution.overlap_in(*activity));
+        }
+        summary
+    }
+
+    fn add(&mut self, time: &Breakdown, overlap: Ns) {
+        self.time.merge(time);
+        accumulate(&mut self.wall_ns, time.owners.total());
+        accumulate(&mut self.overlap_ns, overlap);
+    }
+}
+
+impl StepReport {
+    fn new((index, (capture, step)): (usize, (&Capture, &Step))) -> Self {
+        Self {
+            index,
+            warmup: step.warmup,
+            start_ns: step.time.start,
+            wall_ns: step.time.len(),
+            time: capture.attribution.segments.breakdown(step.time),
+            overlap_ns: capture.attribution.overlap_in(step.time),
+            samples: (step.samples > 0).then_some(step.samples),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Where in the code the job waits, and on which files, mounts and peers.
+
+use super::largest;
+use crate::attribution::stalls;
+use crate::host::frames;
+use crate::owners::{Cause, LoaderCause, Usage, Wait, accumulate};
+use crate::rank::Capture;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId, ThreadState, Timeline};
+
+const MOST: usize = 10;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Stalls {
+    pub stalls: Vec<Place>,
+    pub files: Vec<Resource>,
+    pub mounts: Vec<Resource>,
+    pub peers: Vec<Resource>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Place {
+    #[serde(flatten)]
+    pub site: Site,
+    pub wall_ns: Ns,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub(super) struct Site {
+    pub cause: Cause,
+    pub dataloader: Option<LoaderCause>,
+    /// The stalled thread's line.
+    pub at: Option<Line>,
+    /// The line of the batch's producer or the lock's holder, if that is another thread.
+    pub waiting_for: Option<Line>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub(super) struct Line {
+    function: String,
+    file: Option<String>,
+    line: Option<u32>,
+    #[serde(skip)]
+    pub label: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Resource {
+    pub name: String,
+    #[serde(flatten)]
+    pub usage: Blocks,
+}
+
+/// The blocks on a resource that held the device up.
+#[derive(Debug, Default, Clone, Copy, Serialize)]
+pub(super) struct Blocks {
+    /// The part of them for which the device waited.
+    pub wall_ns: Ns,
+    pub waits: u64,
+    pub bytes: u64,
+    /// Their whole length.
+    pub blocked_ns: Ns,
+    pub max_latency_ns: Ns,
+}
+
+impl Blocks {
+    fn add(&mut self, other: Self) {
+        accumulate(&mut self.wall_ns, other.wall_ns);
+        accumulate(&mut self.blocked_ns, other.blocked_ns);
+        self.waits += other.waits;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.max_latency_ns = self.max_latency_ns.max(other.max_latency_ns);
+    }
+}
+
+/// Sums for one capture, by the handles of its timeline.
+#[derive(Default)]
+struct Tallies {
+    stacks: FxHashMap<(Cause, Option<LoaderCause>, StackId, StackId), Ns>,
+    /// By state, resource and mount.
+    blocks: FxHashMap<(ThreadState, Name, Name), Blocks>,
+    counted: FxHashSet<(ThreadId, Ns)>,
+}
+
+impl Stalls {
+    pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
+        let mut sites = FxHashMap::<Site, Ns>::default();
+        let [mut files, mut mounts, mut peers] = <[FxHashMap<&str, Blocks>; 3]>::default();
+        for (capture, windows) in measured {
+            let timeline = capture.timeline;
+            let tallies = Tallies::new(capture, windows);
+            for ((cause, dataloader, stalled, awaited), time) in tallies.stacks {
+                let site = Site {
+                    cause,
+                    dataloader,
+                    at: line(timeline, stalled),
+                    waiting_for: line(timeline, awaited),
+                };
+                if site.at.is_some() || site.waiting_for.is_some() {
+                    accumulate(sites.entry(site).or_default(), time);
+                }
+            }
+            for ((state, resource, mount), blocks) in tallies.blocks {
+                let resources = if state == ThreadState::Network { &mut peers } else { &mut files };
+                for (table, name) in [(resources, resource), (&mut mounts, mount)] {
+                    if name != Name::NONE {
+                        table.entry(timeline.names.text(name)).or_default().add(blocks);
+                    }
+                }
+            }
+        }
+        let top = |table: FxHashMap<&str, Blocks>| {
+            let top = largest(table, MOST, |blocks| blocks.wall_ns).into_iter();
+            top.map(|(name, usage)| Resource { name: name.into(), usage }).collect()
+        };
+        let places = largest(sites, 2 * MOST, |&time| time).into_iter();
+        Self {
+            stalls: places.map(|(site, wall_ns)| Place { site, wall_ns }).collect(),
+            files: top(files),
+            mounts: top(mounts),
+            peers: top(peers),
+        }
+    }
+}
+
+impl Tallies {
+    fn new(capture: &Capture, windows: &[Interval]) -> Self {
+        let mut tallies = Self::default();
+        for segment in windows.iter().flat_map(|&window| capture.attribution.segments.within(window)) {
+            let Usage::Waiting(wait @ Wait { thread: Some(thread), .. }) = segment.usage else { continue };
+            stalls(&capture.host, wait, segment.time, |stall| {
+                let [stalled, awaited] = [stall.stalled, stall.awaited].map(|end| end.unwrap_or_default().1);
+                *tallies.stacks.entry((wait.cause, wait.loader, stalled, awaited)).or_default() +=
+                    stall.time.len();
+            });
+            if matches!(wait.cause, Cause::Dataloader | Cause::Checkpoint | Cause::HostIo | Cause::Network) {
+                tallies.add_blocks(capture, wait.awaited.unwrap_or(thread), segment.time);
+            }
+        }
+        tallies
+    }
+
+    fn add_blocks(&mut self, capture: &Capture, thread: ThreadId, time: Interval) {
+        for (time, spell) in capture.host.spells(thread, time) {
+            let change = spell.change;
+            if !matches!(change.state, ThreadState::Storage | ThreadState::Network) {
+                continue;
+            }
+            let mut blocks = Blocks::default();
+            if self.counted.insert((thread, change.at)) {
+                let latency = spell.time.len();
+                blocks = Blocks {
+                    waits: 1,
+                    bytes: change.bytes,
+                    blocked_ns: latency,
+                    max_latency_ns: latency,
+                    ..blocks
+                };
+            }
+            blocks.wall_ns = time.len();
+            self.blocks.entry((change.state, change.resource, change.mount)).or_default().add(blocks);
+        }
+    }
+}
+
+fn line(timeline: &Timeline, stack: StackId) -> Option<Line> {
+    let frame = frames::telling_frame(timeline, stack)?;
+    Some(Line {
+        function: timeline.names.text(frame.function).into(),
+        file: (frame.file != Name::NONE).then(|| timeline.names.text(frame.file).into()),
+        line: (frame.line > 0).then_some(frame.line),
+        label: frames::label(timeline, frame),
+    })
+}

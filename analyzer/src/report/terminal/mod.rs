@@ -1,0 +1,212 @@
+//! The report as text: one rank in full, and a table of all of them.
+
+mod details;
+mod page;
+
+use super::Report;
+use super::phases::Phase;
+use super::rank::RankReport;
+use super::sources::SOURCES;
+use super::trend::Excess;
+use crate::owners::{Cause, Label, Owner};
+use crate::steps::StepSource;
+use crate::text::{counted, duration, percent};
+use page::{Cell, Page, Style, bar, cell, figure, plain};
+use std::collections::BTreeMap;
+use stepscope_traces::Ns;
+
+pub(super) fn render(report: &Report, colour: bool) -> String {
+    let mut page = Page { text: String::new(), colour };
+    if let Some(rank) = featured(report) {
+        page.line([cell(Style::Bold, headline(report, rank))]);
+        page.line([cell(Style::Dim, basis(report, rank))]);
+        page.blank();
+        page.table(breakdown(rank));
+        page.blank();
+        phases(&mut page, rank);
+        details::throughput(&mut page, rank);
+        ranks(&mut page, report);
+        details::write(&mut page, rank);
+    }
+    page.blank();
+    notes(&mut page, report);
+    page.text
+}
+
+/// The worst straggler, or else the first rank that has a real share of the work.
+fn featured(report: &Report) -> Option<&RankReport> {
+    let straggler =
+        report.stragglers.first().and_then(|worst| report.ranks.iter().find(|rank| rank.rank == worst.rank));
+    let most = report.ranks.iter().map(|rank| rank.owned(Owner::Compute)).max()?;
+    straggler.or_else(|| report.ranks.iter().find(|rank| rank.owned(Owner::Compute) >= most / 2))
+}
+
+fn headline(report: &Report, rank: &RankReport) -> String {
+    let mut devices = BTreeMap::<&str, usize>::new();
+    for rank in &report.ranks {
+        let unnamed = if rank.is_on_cpu() { "CPU" } else { "GPU" };
+        *devices
+            .entry(rank.device_name.as_deref().unwrap_or(unnamed).trim_start_matches("NVIDIA "))
+            .or_default() += 1;
+    }
+    let devices: Vec<String> = devices.iter().map(|(name, count)| format!("{count} × {name}")).collect();
+    let mut parts = vec![devices.join(", ")];
+    if report.simulated && !parts[0].contains("simulated") {
+        parts[0].push_str(" (simulated)");
+    }
+    match (rank.summary.median_step_ns, rank.summary.p95_step_ns) {
+        (Some(median), Some(p95)) => parts.extend([
+            counted(rank.steps.len() as u64, "step"),
+            format!("{} median, {} p95", duration(median), duration(p95)),
+        ]),
+        _ => parts.push(format!("no steps · {} of activity", duration(rank.summary.wall_ns))),
+    }
+    for (_, key, name) in &SOURCES[..2] {
+        let source = &report.sources[key];
+        let method = if source.on { source.method.as_deref() } else { source.applies.then_some("off") };
+        if let Some(method) = method.filter(|_| *key != "gpu" || !rank.is_on_cpu()) {
+            parts.push(format!("{name}: {}", method.replace("cupti", "CUPTI").replace("ebpf", "eBPF")));
+        }
+    }
+    parts.join(" · ")
+}
+
+/// What the table under it sums up.
+fn basis(report: &Report, rank: &RankReport) -> String {
+    let steps = counted(rank.summary.steps, "step");
+    let mut basis = match rank.step_source {
+        StepSource::Marker => format!("mean of {steps} from markers"),
+        StepSource::Optimizer => format!("mean of {steps} from the optimizer"),
+        StepSource::Inferred => format!("mean of {steps} inferred from repeating launches"),
+        StepSource::None => "the whole activity".into(),
+    };
+    match rank.steps.len() as u64 - rank.summary.steps {
+        0 => {}
+        warmup => basis += &format!(", after {warmup} of warm-up"),
+    }
+    if report.ranks.len() > 1 { format!("rank {}: {basis}", rank.rank) } else { basis }
+}
+
+fn breakdown(rank: &RankReport) -> Vec<Vec<Cell>> {
+    let (time, wall) = (&rank.summary.time, rank.summary.wall_ns);
+    let row = |label: String, bar: Cell, time: Ns, note: String| {
+        vec![
+            plain(label),
+            bar,
+            figure(duration(rank.per_step(time))),
+            figure(percent(time, wall)),
+            cell(Style::Dim, note),
+        ]
+    };
+    let mut rows = Vec::new();
+    for &owner in Owner::ALL {
+        let owned = time.owners[owner];
+        let note = if owner == Owner::Communication { communication_note(rank) } else { String::new() };
+        if owned > 0 || !note.is_empty() {
+            let bar = cell(Style::Of(owner), bar(owned as f64 / wall.max(1) as f64));
+            rows.push(row(owner.words().into(), bar, owned, note));
+        }
+    }
+    for (cause, waited) in
+        time.waiting.largest_first().into_iter().filter(|&(_, waited)| waited >= wall / 200)
+    {
+        let inside = time.dataloader.largest_first().into_iter().filter(|&(_, part)| part >= waited / 20);
+        let inside = inside.filter(|_| cause == Cause::Dataloader).take(3);
+        let note: Vec<String> =
+            inside.map(|(cause, part)| format!("{} {}", cause.words(), percent(part, waited))).collect();
+        rows.push(row(format!("  {}", cause.words()), plain(""), waited, note.join(", ")));
+    }
+    rows
+}
+
+fn communication_note(rank: &RankReport) -> String {
+    match rank.summary.overlap_ns {
+        0 => String::new(),
+        hidden => format!("and {} hidden under compute", duration(rank.per_step(hidden))),
+    }
+}
+
+fn phases(page: &mut Page, rank: &RankReport) {
+    let time = &rank.phases.time;
+    let parts = Phase::ALL.iter().filter(|&&phase| time[phase] > 0);
+    let parts: Vec<String> =
+        parts.map(|&phase| format!("{} {}", phase.words(), duration(time[phase]))).collect();
+    if rank.step_source != StepSource::None && parts.len() > 1 {
+        let lead = if rank.phases.is_window { "recorded" } else { "whole run" };
+        page.paragraph(
+            cell(Style::Bold, lead),
+            &format!("{}: {}", duration(time.total()), parts.join(" · ")),
+        );
+    }
+}
+
+fn ranks(page: &mut Page, report: &Report) {
+    /// Beyond this many, only the first ranks and the stragglers are listed.
+    const MOST: usize = 16;
+    if report.ranks.len() < 2 {
+        return;
+    }
+    let owners =
+        || Owner::ALL.iter().copied().filter(|&owner| report.ranks.iter().any(|rank| rank.owned(owner) > 0));
+    let matched = report.ranks.iter().any(|rank| rank.collectives.is_some());
+    let titles = ["rank", "device", "step"].into_iter().chain(owners().map(Owner::words));
+    let titles = titles.chain(["transfer", "for other ranks"].into_iter().filter(|_| matched));
+    let mut rows = vec![titles.map(|title| cell(Style::Dim, title).right()).collect::<Vec<_>>()];
+    let straggles = |rank: &RankReport| report.stragglers.iter().any(|straggler| straggler.rank == rank.rank);
+    for (_, rank) in report.ranks.iter().enumerate().filter(|&(index, rank)| index < MOST || straggles(rank))
+    {
+        let split = rank.collectives.iter().flat_map(|split| [split.transfer_ns, split.waiting_for_ranks_ns]);
+        let times =
+            [rank.summary.wall_ns].into_iter().chain(owners().map(|owner| rank.owned(owner))).chain(split);
+        let names = [figure(rank.rank.to_string()), figure(&rank.device)];
+        rows.push(names.into_iter().chain(times.map(|time| figure(duration(rank.per_step(time))))).collect());
+    }
+    let unlisted = report.ranks.len() + 1 - rows.len();
+    page.section("ranks", rows);
+    if unlisted > 0 {
+        page.line([cell(Style::Dim, format!("  and {unlisted} more, in the JSON report"))]);
+    }
+    for straggler in &report.stragglers {
+        let Some(rank) = report.ranks.iter().find(|rank| rank.rank == straggler.rank) else { continue };
+        let mut sentence =
+            format!("the others wait {}{} for it.", duration(rank.per_step(straggler.cost_ns)), each(rank));
+        if !straggler.causes.is_empty() {
+            sentence += &format!(" Against them it has {}.", excess(&straggler.causes));
+        }
+        page.blank();
+        page.paragraph(cell(Style::Bold, format!("Rank {} is a straggler:", rank.rank)), &sentence);
+    }
+}
+
+fn each(rank: &RankReport) -> &'static str {
+    if rank.summary.steps > 0 { " a step" } else { "" }
+}
+
+fn excess(parts: &[Excess]) -> String {
+    parts.iter().map(|part| format!("{} +{}", part.words, duration(part.ns))).collect::<Vec<_>>().join(", ")
+}
+
+fn notes(page: &mut Page, report: &Report) {
+    if report.simulated {
+        page.paragraph(
+            cell(Style::Warning, "simulated:"),
+            "the GPU's figures come from the simulator, not from a real card",
+        );
+    }
+    if !report.complete {
+        page.paragraph(cell(Style::Warning, "incomplete:"), "the capture was cut short or damaged");
+    }
+    for warning in &report.warnings {
+        page.paragraph(cell(Style::Warning, "warning:"), warning);
+    }
+    let has_gpu = report.ranks.iter().any(|rank| !rank.is_on_cpu());
+    for (_, key, name) in SOURCES.iter().filter(|(_, key, _)| has_gpu || !matches!(*key, "gpu" | "nvml")) {
+        let source = &report.sources[key];
+        if let Some(reason) = source.reason.as_ref().filter(|_| source.applies) {
+            page.paragraph(
+                cell(Style::Dim, format!("{name}{}:", if source.on { "" } else { " off" })),
+                reason,
+            );
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Lines, tables and bars for a terminal.
+
+use crate::owners::Owner;
+use crate::text::printable;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Style {
+    Plain,
+    Bold,
+    Dim,
+    Warning,
+    Of(Owner),
+}
+
+impl Style {
+    fn code(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Bold => "1",
+            Self::Dim => "2",
+            Self::Warning => "33",
+            Self::Of(Owner::Compute) => "38;5;32",
+            Self::Of(Owner::Communication) => "38;5;175",
+            Self::Of(Owner::Copy) => "38;5;36",
+            Self::Of(Owner::Unknown) => "38;5;245",
+            Self::Of(Owner::Waiting) => "38;5;214",
+        }
+    }
+}
+
+pub(super) struct Cell {
+    text: String,
+    style: Style,
+    right: bool,
+}
+
+/// All text gets onto a page through a cell, which disarms it.
+pub(super) fn cell(style: Style, text: impl AsRef<str>) -> Cell {
+    Cell { text: printable(text.as_ref()), style, right: false }
+}
+
+pub(super) fn plain(text: impl AsRef<str>) -> Cell {
+    cell(Style::Plain, text)
+}
+
+pub(super) fn figure(text: impl AsRef<str>) -> Cell {
+    plain(text).right()
+}
+
+impl Cell {
+    pub fn right(self) -> Self {
+        Self { right: true, ..self }
+    }
+
+    fn width(&self) -> usize {
+        self.text.chars().count()
+    }
+}
+
+pub(super) struct Page {
+    pub text: String,
+    pub colour: bool,
+}
+
+impl Page {
+    const WIDTH: usize = 110;
+
+    pub fn blank(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    pub fn line(&mut self, cells: impl IntoIterator<Item = Cell>) {
+        cells.into_iter().for_each(|cell| self.write(&cell));
+        self.end_line();
+    }
+
+    /// Wraps `body`, with later lines indented.
+    pub fn paragraph(&mut self, lead: Cell, body: &str) {
+        self.write(&lead);
+        let mut column = lead.width();
+        for word in body.split(' ').map(plain) {
+            if column + 1 + word.width() > Self::WIDTH {
+                self.end_line();
+                self.text.push(' ');
+                column = 1;
+            }
+            self.text.push(' ');
+            self.write(&word);
+            column += 1 + word.width();
+        }
+        self.end_line();
+    }
+
+    pub fn table(&mut self, rows: Vec<Vec<Cell>>) {
+        let columns = 0..rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widest =
+            |column| rows.iter().filter_map(|row| row.get(column)).map(Cell::width).max().unwrap_or(0);
+        let widths: Vec<usize> = columns.map(widest).collect();
+        for row in &rows {
+            for (cell, width) in row.iter().zip(&widths).filter(|&(_, &width)| width > 0) {
+                let padding = " ".repeat(width - cell.width());
+                let (before, after) = if cell.right { (&*padding, "") } else { ("", &*padding) };
+                self.text.extend(["  ", before]);
+                self.write(cell);
+                self.text.push_str(after);
+            }
+            self.end_line();
+        }
+    }
+
+    /// A table under a heading, or nothing if it has no rows.
+    pub fn section(&mut self, heading: &str, rows: Vec<Vec<Cell>>) {
+        if !rows.is_empty() {
+            self.blank();
+            self.line([cell(Style::Bold, heading)]);
+            self.table(rows);
+        }
+    }
+
+    fn write(&mut self, cell: &Cell) {
+        match cell.style.code() {
+            code if self.colour && !code.is_empty() && !cell.text.is_empty() => {
+                self.text.extend(["\x1b[", code, "m", &cell.text, "\x1b[0m"]);
+            }
+            _ => self.text.push_str(&cell.text),
+        }
+    }
+
+    fn end_line(&mut self) {
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+}
+
+/// A bar that is 20 characters long at a `share` of one.
+pub(super) fn bar(share: f64) -> String {
+    let eighths = (share.clamp(0.0, 1.0) * 160.0).round() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
+/// Heights from zero, so that noise looks flat.
+pub(super) fn sparkline(values: &[f64]) -> String {
+    let highest = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let level = |value: &f64| {
+        ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((value / highest * 7.0).round() as usize).min(7)]
+    };
+    values.iter().map(level).collect()
+}

@@ -1,0 +1,124 @@
+//! The kernels and operators that own the most wall time.
+
+use super::largest;
+use crate::kernels::KernelKind;
+use crate::owners::{Label, Owner, Split, Usage, accumulate};
+use crate::partition::shares;
+use crate::rank::Capture;
+use crate::track::{Track, holding};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use stepscope_traces::{FrameKind, Interval, Name, Ns, StackId, Timeline};
+
+const MOST: usize = 20;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Work {
+    pub top_kernels: Vec<Kernel>,
+    pub top_operators: Vec<Operator>,
+    pub kernel_kinds: Split<KernelKind, { KernelKind::ALL.len() }>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Kernel {
+    pub name: String,
+    pub kind: KernelKind,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Operator {
+    pub name: String,
+    #[serde(flatten)]
+    pub tally: Tally,
+}
+
+#[derive(Debug, Default, Clone, Copy, Serialize)]
+pub(super) struct Tally {
+    pub wall_ns: Ns,
+    pub count: u64,
+}
+
+impl Tally {
+    fn add(&mut self, other: Self) {
+        accumulate(&mut self.wall_ns, other.wall_ns);
+        self.count += other.count;
+    }
+}
+
+impl Work {
+    pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
+        let mut kernels = FxHashMap::<(&str, KernelKind), Tally>::default();
+        let mut operators = FxHashMap::<&str, Tally>::default();
+        let mut kernel_kinds = Split::default();
+        for (capture, windows) in measured {
+            let names = &capture.timeline.names;
+            let mut by_stack = FxHashMap::default();
+            for ((name, kind, stack), tally) in on_device(capture, windows) {
+                kernels.entry((names.text(name), kind)).or_default().add(tally);
+                kernel_kinds.add(kind, tally.wall_ns);
+                by_stack.entry(stack).or_insert_with(Tally::default).add(tally);
+            }
+            if capture.ordinal.is_none() {
+                by_stack = on_cpu(capture, windows);
+            }
+            for (stack, tally) in by_stack {
+                if let Some(operator) = innermost_operator(capture.timeline, stack) {
+                    operators.entry(names.text(operator)).or_default().add(tally);
+                }
+            }
+        }
+        let kernel = |((name, kind), tally): ((&str, _), _)| Kernel { name: name.into(), kind, tally };
+        let operator = |(name, tally): (&str, _)| Operator { name: name.into(), tally };
+        Self {
+            top_kernels: largest(kernels, MOST, |tally| tally.wall_ns).into_iter().map(kernel).collect(),
+            top_operators: largest(operators, MOST, |tally| tally.wall_ns)
+                .into_iter()
+                .map(operator)
+                .collect(),
+            kernel_kinds,
+        }
+    }
+}
+
+/// An operation counts where it starts.
+fn on_device(capture: &Capture, windows: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
+    let mut tallies = FxHashMap::<_, Tally>::default();
+    let inside = Track::union(windows.iter().copied());
+    for (op, wall_ns) in capture.ops().iter().zip(shares(capture.ops(), &capture.host.kinds, windows)) {
+        let count = inside.at(op.time.start).map_or(0, |()| u64::from(op.count));
+        let stack = op.launch.map_or(StackId::EMPTY, |call| capture.timeline.call(call).stack);
+        tallies.entry((op.name, capture.host.kinds.of(op), stack)).or_default().add(Tally { wall_ns, count });
+    }
+    tallies
+}
+
+/// On the CPU an operator owns the compute in which it is the training thread's innermost.
+fn on_cpu(capture: &Capture, windows: &[Interval]) -> FxHashMap<StackId, Tally> {
+    let mut tallies = FxHashMap::<_, Tally>::default();
+    let timeline = capture.timeline;
+    let exact =
+        capture.trainer.map(|trainer| timeline.thread(trainer)).filter(|thread| !thread.stacks_sampled);
+    let Some(changes) = exact.map(|thread| &thread.stacks) else { return tallies };
+    let segments = windows.iter().flat_map(|&window| capture.attribution.segments.within(window));
+    for segment in segments.filter(|segment| segment.usage == Usage::Owned(Owner::Compute)) {
+        for (time, index) in holding(changes, |change| change.at, segment.time) {
+            let Some(index) = index else { continue };
+            let stack = changes[index].stack;
+            let previous = index.checked_sub(1).map(|previous| changes[previous].stack);
+            let mut callers = std::iter::successors(previous, |&inner| Some(timeline.stacks.pop(inner)?.0));
+            let is_operator =
+                timeline.stacks.pop(stack).is_some_and(|(_, top)| top.kind == FrameKind::Operator);
+            let entered =
+                is_operator && time.start == changes[index].at && !callers.any(|caller| caller == stack);
+            tallies.entry(stack).or_default().add(Tally { wall_ns: time.len(), count: entered.into() });
+        }
+    }
+    tallies
+}
+
+fn innermost_operator(timeline: &Timeline, stack: StackId) -> Option<Name> {
+    let mut frames = timeline.stacks.innermost_first(stack);
+    frames.find(|frame| frame.kind == FrameKind::Operator).map(|frame| frame.function)
+}

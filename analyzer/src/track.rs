@@ -1,0 +1,129 @@
+//! Values over time, and how to walk them piece by piece.
+
+use std::collections::BinaryHeap;
+use stepscope_traces::{Interval, Ns};
+
+/// Sorted, disjoint intervals, each with a value.
+#[derive(Debug)]
+pub(crate) struct Track<T = ()>(Vec<(Interval, T)>);
+
+impl Track {
+    pub fn union(intervals: impl IntoIterator<Item = Interval>) -> Self {
+        Self::bridging(intervals, 0)
+    }
+
+    /// The union of `intervals` and of the holes between them that are no longer than `bridge`.
+    pub fn bridging(intervals: impl IntoIterator<Item = Interval>, bridge: Ns) -> Self {
+        let mut intervals: Vec<Interval> = intervals.into_iter().collect();
+        intervals.sort_by_key(|time| time.start);
+        let mut merged: Vec<(Interval, ())> = Vec::new();
+        for time in intervals {
+            match merged.last_mut() {
+                Some((last, ())) if time.start - last.end <= bridge => last.end = last.end.max(time.end),
+                _ => merged.push((time, ())),
+            }
+        }
+        merged.retain(|(time, ())| !time.is_empty());
+        Self(merged)
+    }
+}
+
+impl<T: Copy> Track<T> {
+    /// Gives each instant to the layer of the highest priority; among equals, to the one that started last.
+    pub fn topmost<P: Ord>(mut layers: Vec<(Interval, T)>, priority: impl Fn(&T) -> P) -> Self {
+        layers.sort_by_key(|(time, _)| time.start);
+        let mut flat = Vec::with_capacity(layers.len());
+        let mut open = BinaryHeap::new();
+        for (index, (time, value)) in layers.iter().enumerate() {
+            open.push((priority(value), index));
+            let until = layers.get(index + 1).map_or(Ns::MAX, |(next, _)| next.start);
+            let mut now = time.start;
+            while let Some(&(_, top)) = open.peek().filter(|_| now < until) {
+                let (time, value) = layers[top];
+                let end = time.end.min(until);
+                if end > now {
+                    flat.push((Interval::new(now, end), value));
+                    now = end;
+                }
+                if time.end <= now {
+                    open.pop();
+                }
+            }
+        }
+        Self(flat)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn at(&self, at: Ns) -> Option<T> {
+        let index = self.0.partition_point(|(time, _)| time.end <= at);
+        self.0.get(index).filter(|(time, _)| time.contains(at)).map(|&(_, value)| value)
+    }
+
+    pub fn start(&self) -> Option<Ns> {
+        self.0.first().map(|(time, _)| time.start)
+    }
+
+    /// Cuts all of `time` into pieces, each with its value if it has one.
+    pub fn pieces(&self, time: Interval) -> impl Iterator<Item = (Interval, Option<T>)> {
+        let mut rest = &self.0[self.0.partition_point(|(entry, _)| entry.end <= time.start)..];
+        cut(time, move |now| match rest.split_first() {
+            Some((&(entry, value), later)) if entry.start <= now => {
+                rest = later;
+                (entry.end, Some(value))
+            }
+            Some(((entry, _), _)) => (entry.start, None),
+            None => (time.end, None),
+        })
+    }
+
+    /// The parts of `time` that have a value.
+    pub fn within(&self, time: Interval) -> impl Iterator<Item = (Interval, T)> {
+        self.pieces(time).filter_map(|(piece, value)| Some((piece, value?)))
+    }
+
+    pub fn covered(&self, time: Interval) -> Ns {
+        self.within(time).map(|(piece, _)| piece.len()).sum()
+    }
+}
+
+/// Cuts `time` by a sorted list of changes. Each piece has the index of the change that holds in it.
+pub(crate) fn holding<T>(
+    changes: &[T],
+    at: impl Fn(&T) -> Ns,
+    time: Interval,
+) -> impl Iterator<Item = (Interval, Option<usize>)> {
+    let mut next = changes.partition_point(|change| at(change) <= time.start);
+    cut(time, move |now| {
+        while changes.get(next).is_some_and(|change| at(change) <= now) {
+            next += 1;
+        }
+        (changes.get(next).map_or(time.end, &at), next.checked_sub(1))
+    })
+}
+
+/// Walks `time`; `from` says how far the piece that starts at an instant goes, and what it holds.
+fn cut<T>(time: Interval, mut from: impl FnMut(Ns) -> (Ns, T)) -> impl Iterator<Item = (Interval, T)> {
+    let mut now = time.start;
+    std::iter::from_fn(move || {
+        (now < time.end).then(|| {
+            let (end, value) = from(now);
+            let piece = Interval::new(now, end.min(time.end));
+            now = piece.end;
+            (piece, value)
+        })
+    })
+}
+
+pub(crate) fn hull(intervals: impl IntoIterator<Item = Interval>) -> Option<Interval> {
+    intervals.into_iter().reduce(Interval::hull)
+}
+
+pub(crate) fn median(values: impl IntoIterator<Item = Ns>) -> Option<Ns> {
+    let mut values: Vec<Ns> = values.into_iter().collect();
+    values.sort_unstable();
+    let low = values.get(values.len().checked_sub(1)? / 2)?;
+    Some(low.midpoint(values[values.len() / 2]))
+}

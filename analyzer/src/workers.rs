@@ -1,0 +1,155 @@
+//! Which processes of a timeline did the work. Loader workers and launchers did not.
+
+use crate::host::Host;
+use crate::host::frames::file_name;
+use crate::steps::marking_thread;
+use std::collections::{BTreeMap, BTreeSet};
+use stepscope_traces::{Device, DeviceOp, Ns, ProcessId, SpanKind, Thread, ThreadId, Timeline};
+
+/// One process on one device.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Worker<'a> {
+    pub process: ProcessId,
+    /// `None` on the CPU, and for a GPU of which only the launches were seen.
+    pub device: Option<&'a Device>,
+    /// `None` on the CPU.
+    pub ordinal: Option<u32>,
+    /// The thread that runs the training loop; `None` without host events.
+    pub trainer: Option<ThreadId>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn ops(&self) -> &'a [DeviceOp] {
+        self.device.map_or(&[], |device| &device.ops)
+    }
+}
+
+pub(crate) fn find<'a>(host: &Host<'a>, step_on: Option<&str>) -> Vec<Worker<'a>> {
+    let all = (0..host.timeline.processes.len() as u32).map(ProcessId);
+    let candidates: Vec<ProcessId> = all.filter(|&process| !is_loader_worker(host, process)).collect();
+    let mut workers: Vec<Worker> =
+        candidates.iter().flat_map(|&process| on_gpus(host, process, step_on)).collect();
+    let on_gpu: BTreeSet<ProcessId> = workers.iter().map(|worker| worker.process).collect();
+    let rest = candidates.iter().copied().filter(|process| !on_gpu.contains(process));
+
+    let optimises = |&process: &ProcessId| host.has_span(process, &[SpanKind::Optimizer]);
+    let marks_steps =
+        |&process: &ProcessId| on_gpu.is_empty() && marking_thread(host, process, step_on).is_some();
+    let mut on_cpu: Vec<ProcessId> =
+        rest.clone().filter(|process| optimises(process) || marks_steps(process)).collect();
+    if on_gpu.is_empty() && on_cpu.is_empty() {
+        let kinds = [SpanKind::Fetch, SpanKind::Backward, SpanKind::Collective, SpanKind::Eval];
+        on_cpu.extend(rest.filter(|&process| host.has_span(process, &kinds)));
+        if on_cpu.is_empty() && handed_to(host.timeline).is_none() {
+            on_cpu = busiest(host, &candidates);
+        }
+    }
+    workers.extend(on_cpu.into_iter().map(|process| Worker {
+        process,
+        device: None,
+        ordinal: None,
+        trainer: trainer(host, process, None, step_on),
+    }));
+    workers
+}
+
+/// The program of the command that hands its work to something outside its process tree, if one does.
+pub(crate) fn handed_to(timeline: &Timeline) -> Option<&str> {
+    const CLIENTS: &str = "docker docker-compose podman nerdctl kubectl srun sbatch qsub bsub ray ssh pdsh";
+    const WRAPPERS: &str = "sudo env time nice nohup timeout exec";
+    let is_one_of = |list: &str, name: &str| list.split(' ').any(|entry| entry == name);
+    let mut words = timeline.origin.command.iter().map(|word| file_name(word));
+    let is_setting =
+        |word: &str| word.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.contains('=');
+    let program = words.find(|word| !is_one_of(WRAPPERS, word) && !is_setting(word))?;
+    // A shell script may hand the work over too.
+    let children = timeline.processes.iter().map(|process| timeline.names.text(process.name));
+    std::iter::once(program)
+        .chain(children.filter(|_| program.ends_with("sh")))
+        .find(|name| is_one_of(CLIENTS, name))
+}
+
+fn is_loader_worker(host: &Host, process: ProcessId) -> bool {
+    let trains = [SpanKind::Optimizer, SpanKind::Backward, SpanKind::Fetch];
+    host.has_span(process, &[SpanKind::Produce]) && !host.has_span(process, &trains)
+}
+
+fn on_gpus<'a>(host: &Host<'a>, process: ProcessId, step_on: Option<&str>) -> Vec<Worker<'a>> {
+    let devices: Vec<&Device> =
+        host.timeline.devices.iter().filter(|device| device.process == process).collect();
+    let timed = devices.iter().filter(|device| !device.ops.is_empty());
+    let mut used: BTreeSet<u32> = timed.map(|device| device.ordinal).collect();
+    let calls =
+        host.threads(process).flat_map(|(_, thread)| &thread.calls).filter(|call| call.kind.queues_work());
+    if used.is_empty() {
+        let only = devices.first().map_or(0, |device| device.ordinal);
+        used.extend(calls.map(|call| call.device.map_or(only, u32::from)));
+    }
+    let has_untimed_work = |device: &&&Device| {
+        let mut calls = host.threads(process).flat_map(|(_, thread)| &thread.calls);
+        !device.gaps.is_empty()
+            && calls.any(|call| call.kind.queues_work() && call.device.map(u32::from) == Some(device.ordinal))
+    };
+    used.extend(devices.iter().filter(has_untimed_work).map(|device| device.ordinal));
+    let worker = |ordinal| {
+        let device = devices.iter().copied().find(|device| device.ordinal == ordinal);
+        Worker { process, device, ordinal: Some(ordinal), trainer: trainer(host, process, device, step_on) }
+    };
+    used.into_iter().map(worker).collect()
+}
+
+/// The thread with the best claim to the training loop. Of several, one that launches on `device`.
+fn trainer(
+    host: &Host,
+    process: ProcessId,
+    device: Option<&Device>,
+    step_on: Option<&str>,
+) -> Option<ThreadId> {
+    let mut launches = vec![0usize; host.timeline.threads.len()];
+    for call in device.iter().flat_map(|device| &device.ops).filter_map(|op| op.launch) {
+        launches[call.thread.index()] += 1;
+    }
+    let marking = marking_thread(host, process, step_on);
+    let pid = host.timeline.process(process).pid;
+    let claim = |&(id, thread): &(ThreadId, &Thread)| {
+        let has = |kind| thread.spans.iter().any(|span| span.kind == kind);
+        let launches = launches[id.index()];
+        let leads = has(SpanKind::Backward) || has(SpanKind::Optimizer) || marking == Some(id);
+        let is_main =
+            thread.tid == pid && (!thread.calls.is_empty() || thread.stacks.len() + thread.states.len() > 0);
+        let leadership = (leads && launches > 0, marking == Some(id), has(SpanKind::Backward), leads);
+        (leadership, is_main && launches > 0, launches, is_main, thread.stacks.len() + thread.spans.len())
+    };
+    host.threads(process).max_by_key(claim).map(|(id, _)| id)
+}
+
+/// With no marks to go by: for each rank that a launcher numbered, the process that ran longest, or the
+/// one that forked it if that ran for long too.
+fn busiest(host: &Host, candidates: &[ProcessId]) -> Vec<ProcessId> {
+    let timeline = host.timeline;
+    let effort = |process| {
+        let of_thread = |(id, thread): (ThreadId, &Thread)| {
+            let running: Ns = host.runs(id, timeline.origin.recorded).map(|time| time.len()).sum();
+            running.saturating_add((thread.stacks.len() + thread.spans.len() + thread.calls.len()) as Ns)
+        };
+        host.threads(process).map(of_thread).fold(0, Ns::saturating_add)
+    };
+    let mut best = BTreeMap::<Option<u32>, (Ns, ProcessId)>::new();
+    for &process in candidates {
+        let entry = (effort(process), process);
+        if entry.0 > 0 {
+            best.entry(timeline.process(process).rank)
+                .and_modify(|best| *best = entry.max(*best))
+                .or_insert(entry);
+        }
+    }
+    if best.len() > 1 {
+        best.remove(&None);
+    }
+    let lead = |(most, process): (Ns, ProcessId)| {
+        let identity = |id| (timeline.process(id).name, timeline.process(id).rank);
+        let alike = |&id: &ProcessId| identity(id) == identity(process) && effort(id) >= most / 20;
+        host.lineage(process).take_while(alike).last().unwrap_or(process)
+    };
+    best.into_values().map(lead).collect()
+}
