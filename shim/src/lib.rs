@@ -1,9 +1,15 @@
 //! The library that `stepscope run` preloads into every process of a job.
 //!
-//! It has no constructor: until a process calls CUDA, NVTX, NCCL or the Python hook, nothing here runs but
-//! the few instructions in front of `dlsym`.
+//! It is inert until a process calls CUDA, NVTX, NCCL or the Python hook: it maps nothing, starts no thread,
+//! and only passes on `dlsym` and `_exit`.
 
+mod driver;
+mod interpose;
+mod library;
+mod nccl;
+mod nvtx;
 mod process;
 mod python;
 mod text;
 mod thread;
+mod timing;

@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use stepscope_wire::record::{Process, UNKNOWN};
 use stepscope_wire::{AREA_VARIABLE, Area, Writer, now};
 
@@ -19,6 +19,7 @@ const RANK_VARIABLES: [(&str, &str); 5] = [
 
 static AREA: AtomicPtr<Option<Area>> = AtomicPtr::new(std::ptr::null_mut());
 static ANNOUNCED: AtomicBool = AtomicBool::new(false);
+static ANNOUNCED_RANK: AtomicU32 = AtomicU32::new(UNKNOWN);
 
 unsafe extern "C" {
     safe static program_invocation_short_name: AtomicPtr<c_char>;
@@ -52,6 +53,9 @@ fn attach() -> Option<Area> {
 extern "C" fn in_forked_child() {
     ANNOUNCED.store(false, Relaxed);
     crate::thread::forget_writer();
+    crate::driver::Api::after_fork();
+    crate::timing::after_fork();
+    crate::nvtx::after_fork();
 }
 
 /// Writes the `Process` record, unless another thread has.
@@ -61,11 +65,20 @@ pub(crate) fn announce(writer: &mut Writer) {
         return;
     }
     let (rank, world_size) = rank_and_world_size();
+    ANNOUNCED_RANK.store(rank, Relaxed);
     // SAFETY: glibc keeps this a C string or null.
     let name = unsafe { c_bytes(program_invocation_short_name.load(Relaxed)) };
     let name = writer.text(name).unwrap_or(0);
     let process = Process { at: now(), parent: std::os::unix::process::parent_id(), name, rank, world_size };
     ANNOUNCED.store(writer.try_write(process), Relaxed);
+}
+
+/// A process that was spawned may set its own rank, after its first record.
+pub(crate) fn announce_new_rank(writer: &mut Writer) {
+    if ANNOUNCED_RANK.load(Relaxed) != rank_and_world_size().0 {
+        ANNOUNCED.store(false, Relaxed);
+        announce(writer);
+    }
 }
 
 fn rank_and_world_size() -> (u32, u32) {
@@ -76,6 +89,7 @@ fn rank_and_world_size() -> (u32, u32) {
         .unwrap_or((UNKNOWN, UNKNOWN))
 }
 
+#[inline]
 pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the location is this thread's, and valid for as long as it lives.
     let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };

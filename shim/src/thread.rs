@@ -1,9 +1,11 @@
 //! The calling thread's writer.
 
 use crate::process;
+use crate::text::text_id;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use stepscope_wire::Writer;
+use stepscope_wire::record::Warning;
+use stepscope_wire::{Writer, now};
 
 thread_local! {
     // No destructor, so it is there even for calls made while the thread exits.
@@ -42,4 +44,19 @@ pub(crate) fn forget_writer() {
 #[inline]
 pub(crate) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Runs `work` so that the job sees neither a panic nor a changed `errno`.
+#[inline]
+pub(crate) fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
+    process::keeping_errno(|| contained(work))
+}
+
+/// Adds a line to the report's warnings.
+#[cold]
+pub(crate) fn warn(message: &str) {
+    with_writer(|writer| {
+        let message = text_id(writer, message.as_bytes());
+        writer.write(Warning { message }, now()..now());
+    });
 }

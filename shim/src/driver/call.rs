@@ -1,0 +1,162 @@
+//! The path that every recorded driver call takes.
+
+use super::types::{Handle, Stream};
+use super::{Api, Transfer, capture, context};
+use crate::interpose::{Code, Intercepted};
+use crate::process::area;
+use crate::thread::{unnoticed, with_writer};
+use crate::timing::{self, Ticket};
+use std::cell::Cell;
+use stepscope_wire::record::{Call, CallKind, Direction, UNKNOWN};
+use stepscope_wire::{Area, now};
+
+/// What a call asked for. It is worked out once the driver has accepted the arguments.
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Kernel {
+        function: Handle,
+        blocks: u64,
+    },
+    /// A kernel on each of this many devices.
+    Kernels(u32),
+    Graph(Handle),
+    Copy(Transfer),
+    /// A memset or an allocation.
+    Bytes(u64),
+    Nothing,
+}
+
+/// Marks this thread as in the shim. Hooks that it reaches meanwhile only forward, so neither our own calls
+/// nor those of a wrapper behind us are recorded.
+pub(crate) struct Inside(());
+
+thread_local! {
+    static INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Inside {
+    #[inline]
+    pub fn enter() -> Option<Self> {
+        (!INSIDE.replace(true)).then(|| Self(()))
+    }
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        INSIDE.set(false);
+    }
+}
+
+/// What is settled before the real call.
+struct Prepared {
+    kind: CallKind,
+    device: u32,
+    /// For a call that gives the device work.
+    ticket: Option<Ticket>,
+}
+
+impl Intercepted<'_> {
+    /// Records a call that puts something on `stream`, or waits for it.
+    #[inline]
+    pub(super) fn on_stream(self, kind: CallKind, stream: Stream, work: impl Fn() -> Work) -> Code {
+        self.record(kind, Some(self.meaning_of(stream)), &work)
+    }
+
+    /// Records a call that concerns no one stream.
+    #[inline]
+    pub(super) fn on_host(self, kind: CallKind, work: Work) -> Code {
+        self.record(kind, None, &|| work)
+    }
+
+    /// The stream, in a form that means the same to every entry point.
+    #[inline]
+    pub(super) fn meaning_of(self, stream: Stream) -> Stream {
+        match stream {
+            Stream::DEFAULT if is_per_thread(self.hook.name.to_bytes()) => Stream::PER_THREAD,
+            Stream::LEGACY => Stream::DEFAULT,
+            stream => stream,
+        }
+    }
+
+    fn record(self, kind: CallKind, stream: Option<Stream>, work: &dyn Fn() -> Work) -> Code {
+        let (Some(_inside), Some(area)) = (Inside::enter(), area()) else { return self.forward() };
+        if !area.recording() {
+            return self.forward_unrecorded(kind, stream);
+        }
+        let prepared = unnoticed(|| prepare(area, kind, stream));
+        let start = now();
+        let result = self.forward();
+        let end = now();
+        if let Some(prepared) = prepared {
+            let work = || (result == 0).then(work);
+            unnoticed(|| self.finish(area, prepared, start, end, work()));
+        }
+        result
+    }
+
+    fn forward_unrecorded(self, kind: CallKind, stream: Option<Stream>) -> Code {
+        let result = self.forward();
+        match (result, kind, stream) {
+            (0, CallKind::SYNC, Some(stream)) => timing::backlog::drained(Some(stream)),
+            (0, _, _) if runs_on_device(kind) => timing::backlog::add(stream),
+            _ => {}
+        }
+        result
+    }
+
+    /// `work` is `None` if the call failed.
+    #[inline]
+    fn finish(self, area: Area, prepared: Prepared, start: u64, end: u64, work: Option<Work>) {
+        let Prepared { kind, device, ticket } = prepared;
+        let queued = ticket.is_some() && work.is_some();
+        let correlation = ticket.map_or(0, |ticket| ticket.redeem(kind, work, start..end));
+        if queued {
+            context::describe_once(device);
+        }
+        let (bytes, direction) = match work {
+            Some(Work::Copy(transfer)) => (transfer.bytes, transfer.direction),
+            Some(Work::Bytes(bytes)) => (bytes, Direction::UNKNOWN),
+            _ => (0, Direction::UNKNOWN),
+        };
+        let kind = if work.is_some() { kind } else { CallKind::OTHER };
+        with_writer(|writer| {
+            let name = self.hook.text.id(writer);
+            let stack = if area.settings().call_sites { crate::python::call_site(writer) } else { 0 };
+            writer.write(
+                Call { start, end, bytes, kind, direction, name, stack, device, correlation },
+                start..end,
+            );
+        });
+    }
+}
+
+#[inline]
+fn prepare(area: Area, kind: CallKind, stream: Option<Stream>) -> Prepared {
+    let api = Api::get();
+    let device = api.and_then(context::current_device);
+    if let (Some(api), Some(_)) = (api, device) {
+        timing::ensure_running(api, area);
+    }
+    let captured = kind != CallKind::SYNC && stream.is_some_and(capture::is_capturing);
+    let kind = if captured { CallKind::CAPTURED } else { kind };
+    let ticket = runs_on_device(kind).then(|| Ticket::new(api, stream));
+    Prepared { kind, device: device.unwrap_or(UNKNOWN), ticket }
+}
+
+fn runs_on_device(kind: CallKind) -> bool {
+    matches!(kind, CallKind::LAUNCH | CallKind::GRAPH_LAUNCH | CallKind::COPY | CallKind::MEMSET)
+}
+
+pub(super) fn is_per_thread(symbol: &[u8]) -> bool {
+    symbol.ends_with(b"_ptsz") || symbol.ends_with(b"_ptds")
+}
+
+/// Runs `work` around a call that is not recorded, unless the shim has no business in this process or call.
+pub(super) fn attend(call: Intercepted, work: impl FnOnce(&'static Api, Area) -> Code) -> Code {
+    let (Some(_inside), Some(area)) = (Inside::enter(), area()) else { return call.forward() };
+    match unnoticed(Api::get).flatten() {
+        Some(api) => work(api, area),
+        None => call.forward(),
+    }
+}

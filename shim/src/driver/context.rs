@@ -1,0 +1,114 @@
+//! Contexts and devices: which is current, waiting for them, and their end.
+
+use super::call::attend;
+use super::types::{Handle, Stream};
+use super::{Api, DRIVER, Work};
+use crate::interpose::{Code, Intercepted, hooks};
+use crate::library::{ABSENT, output};
+use crate::thread::{unnoticed, with_writer};
+use crate::{process, timing};
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use stepscope_wire::record::{CallKind, Device, UNKNOWN};
+
+const ATTRIBUTE_MULTIPROCESSORS: u32 = 16;
+
+/// Counts teardowns, after which a handle may stand for another context.
+static EPOCH: AtomicU32 = AtomicU32::new(0);
+static DESCRIBED: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+
+thread_local! {
+    /// A context with the epoch, and its device.
+    static LAST_CONTEXT: Cell<((Handle, u32), u32)> = const { Cell::new(((0, 0), UNKNOWN)) };
+}
+
+/// A call that may end a context.
+#[derive(Clone, Copy)]
+pub(crate) enum Teardown {
+    Destroy(Handle),
+    /// Ends the device's primary context.
+    Reset(u32),
+    /// Ends the device's primary context if nobody else holds it.
+    Release(u32),
+}
+
+hooks! {
+    DRIVER;
+    fn cuCtxSynchronize() => |call| synchronize(call);
+    fn cuCtxSynchronize_v2(context: Handle) => |call| synchronize(call);
+    fn cuStreamSynchronize | cuStreamSynchronize_ptsz(stream: Stream)
+        => |call| call.on_stream(CallKind::SYNC, stream, || Work::Nothing);
+    fn cuEventSynchronize(event: Handle) => |call| call.on_host(CallKind::SYNC, Work::Nothing);
+
+    fn cuCtxDestroy | cuCtxDestroy_v2(context: Handle) => |call| tear_down(call, Teardown::Destroy(context));
+    fn cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: u32)
+        => |call| tear_down(call, Teardown::Reset(device));
+    fn cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: u32)
+        => |call| tear_down(call, Teardown::Release(device));
+}
+
+fn synchronize(call: Intercepted) -> Code {
+    let result = call.on_host(CallKind::SYNC, Work::Nothing);
+    if result == 0 {
+        timing::backlog::drained(None);
+    }
+    result
+}
+
+fn tear_down(call: Intercepted, teardown: Teardown) -> Code {
+    attend(call, |api, _| {
+        unnoticed(|| timing::before_teardown(api, teardown));
+        let result = call.forward();
+        EPOCH.fetch_add(1, Relaxed);
+        unnoticed(|| timing::after_teardown(api, (result == 0).then_some(teardown)));
+        result
+    })
+}
+
+/// The device of this thread's context, which may be `UNKNOWN`; `None` if the driver is not initialised.
+#[inline]
+pub(super) fn current_device(api: &Api) -> Option<u32> {
+    let context = match output(|context| api.current_context(context)) {
+        Ok(0) | Err(ABSENT) => return Some(UNKNOWN),
+        other => (other.ok()?, EPOCH.load(Relaxed)),
+    };
+    LAST_CONTEXT.with(|last| {
+        if last.get().0 != context {
+            last.set((context, output(|device| api.context_device(device)).unwrap_or(UNKNOWN)));
+        }
+        Some(last.get().1)
+    })
+}
+
+/// Writes the `Device` record when a device gets its first work.
+#[inline]
+pub(super) fn describe_once(ordinal: u32) {
+    if let Some(described) = DESCRIBED.get(ordinal as usize)
+        && !described.load(Relaxed)
+        && !described.swap(true, Relaxed)
+    {
+        described.store(describe(ordinal) == Some(true), Relaxed);
+    }
+}
+
+#[cold]
+fn describe(ordinal: u32) -> Option<bool> {
+    let api = Api::get()?;
+    let mut name = [0; 256];
+    let _ = api.device_name(&mut name, 255, ordinal);
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+    let multiprocessors = output(|count| api.device_attribute(count, ATTRIBUTE_MULTIPROCESSORS, ordinal));
+    let device = Device {
+        ordinal,
+        memory_bytes: output(|bytes| api.device_memory(bytes, ordinal)).unwrap_or(0),
+        uuid: output(|uuid| api.device_uuid(uuid, ordinal)).unwrap_or_default(),
+        multiprocessors: multiprocessors.unwrap_or(0),
+        ..Device::default()
+    };
+    with_writer(|writer| {
+        process::announce_new_rank(writer);
+        writer.text(name.to_bytes()).is_some_and(|name| writer.try_write(Device { name, ..device }))
+    })
+}

@@ -1,0 +1,156 @@
+//! Questions to the dynamic loader, asked past our own `dlsym`.
+
+use super::Address;
+use crate::process::c_bytes;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> Address;
+
+/// Every glibc has `dlsym` under its first version, and a look-up that succeeds allocates nothing. That
+/// matters, as allocators call `dlsym` while they start.
+const FIRST_GLIBC: &CStr = if cfg!(target_arch = "aarch64") { c"GLIBC_2.17" } else { c"GLIBC_2.2.5" };
+
+fn cached(cache: &AtomicUsize, find: impl FnOnce() -> Address) -> Dlsym {
+    if cache.load(Relaxed) == 0 {
+        cache.store(find(), Relaxed);
+    }
+    // SAFETY: both callers find a `dlsym`, which a process that loaded us has.
+    unsafe { std::mem::transmute::<Address, Dlsym>(cache.load(Relaxed)) }
+}
+
+fn glibc_dlsym() -> Dlsym {
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: the name and the version are C strings.
+    cached(&FOUND, || unsafe {
+        libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_GLIBC.as_ptr()) as Address
+    })
+}
+
+/// The `dlsym` that the job would call without us: glibc's, or that of a library which it preloads itself.
+pub(super) fn next_dlsym() -> Dlsym {
+    static FOUND: AtomicUsize = AtomicUsize::new(0);
+    cached(&FOUND, || after_shim(c"dlsym").unwrap_or(glibc_dlsym() as Address))
+}
+
+/// The definition in the global scope that ours hides. If there is none, `dlerror` says so.
+pub(crate) fn after_shim(name: &CStr) -> Option<Address> {
+    // SAFETY: the name is a C string.
+    let found = unsafe { glibc_dlsym()(libc::RTLD_NEXT, name.as_ptr()) };
+    (found != 0).then_some(found)
+}
+
+/// Whether ours is the first definition in the global scope.
+pub(super) fn shim_comes_first(name: &CStr) -> bool {
+    // SAFETY: the name is a C string.
+    is_in_shim(unsafe { glibc_dlsym()(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+pub(super) fn is_in_shim(address: Address) -> bool {
+    Object::containing(address).is_some_and(|object| object.is_shim())
+}
+
+/// Keeps the failure of a look-up of ours from the job.
+pub(crate) fn clear_error() {
+    // SAFETY: no preconditions.
+    unsafe { libc::dlerror() };
+}
+
+/// The program or a loaded library.
+pub(crate) struct Object {
+    /// Empty for the program.
+    name: CString,
+    pub addresses: Range<Address>,
+}
+
+impl Object {
+    /// In the order of loading.
+    pub fn all() -> Vec<Self> {
+        let mut objects = Vec::new();
+        visit_objects(&mut |name, addresses| {
+            objects.extend(Self::new(name, addresses));
+            false
+        });
+        objects
+    }
+
+    pub fn containing(address: Address) -> Option<Self> {
+        let mut found = None;
+        visit_objects(&mut |name, addresses| {
+            found = addresses.contains(&address).then(|| Self::new(name, addresses)).flatten();
+            found.is_some()
+        });
+        found
+    }
+
+    fn new(name: &[u8], addresses: Range<Address>) -> Option<Self> {
+        Some(Self { name: CString::new(name).ok()?, addresses })
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.name.to_bytes()))
+    }
+
+    pub fn file_name(&self) -> &[u8] {
+        self.path().file_name().map_or(&[], OsStrExt::as_bytes)
+    }
+
+    pub fn is_shim(&self) -> bool {
+        self.addresses.contains(&(clear_error as *const () as Address))
+    }
+
+    /// A symbol of this object or of those that it needs, unless that is ours.
+    pub fn find(&self, symbol: &CStr) -> Option<Address> {
+        let found = self.while_open(0, |handle| {
+            // SAFETY: the handle is open and the symbol is a C string.
+            unsafe { glibc_dlsym()(handle, symbol.as_ptr()) }
+        });
+        found.filter(|&found| found != 0 && !is_in_shim(found))
+    }
+
+    /// Keeps the object loaded for good.
+    pub fn pin(&self) {
+        self.while_open(libc::RTLD_NODELETE, |_| ());
+    }
+
+    fn while_open<T>(&self, flags: c_int, work: impl FnOnce(*mut c_void) -> T) -> Option<T> {
+        // SAFETY: the name is a C string, and nothing new is loaded.
+        let handle = unsafe { libc::dlopen(self.name.as_ptr(), flags | libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        let result = (!handle.is_null()).then(|| {
+            let result = work(handle);
+            // SAFETY: the handle was opened above.
+            unsafe { libc::dlclose(handle) };
+            result
+        });
+        clear_error();
+        result
+    }
+}
+
+/// Takes an object's name and addresses, and says whether to stop.
+type Visitor<'a> = &'a mut dyn FnMut(&[u8], Range<Address>) -> bool;
+
+fn visit_objects(mut visitor: Visitor) {
+    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _size: usize, visitor: *mut c_void) -> c_int {
+        // SAFETY: the loader describes an object, and passes on the visitor from below.
+        let (object, visitor) = unsafe { (&*object, &mut *visitor.cast::<Visitor>()) };
+        // SAFETY: the loader's description holds that many headers, and a name.
+        let (headers, name) = unsafe {
+            (
+                std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+                c_bytes(object.dlpi_name),
+            )
+        };
+        let segments = || headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        let start = segments().map(|segment| segment.p_vaddr).min().unwrap_or(0);
+        let end = segments().map(|segment| segment.p_vaddr + segment.p_memsz).max().unwrap_or(0);
+        let [start, end] = [start, end].map(|offset| object.dlpi_addr.wrapping_add(offset) as Address);
+        visitor(name, start..end).into()
+    }
+    // SAFETY: the visitor outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
+}

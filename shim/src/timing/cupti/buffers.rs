@@ -1,0 +1,101 @@
+//! The buffers that CUPTI fills, and what it drops.
+
+use super::records::{Activity, Record};
+use super::{LIBRARY, Library};
+use crate::driver::Api;
+use crate::driver::types::Handle;
+use crate::library::output;
+use crate::text::text_id;
+use crate::thread::unnoticed;
+use crate::timing::ledger::{self, Entries};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use stepscope_wire::now;
+use stepscope_wire::record::DeviceOp;
+
+/// About a thousand launches. While the device is busy only full buffers come back, so a larger one would
+/// hold more of what a killed job loses.
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// The latest end of an operation so far: what is found missing later is taken to come after it.
+static KNOWN_UNTIL: AtomicU64 = AtomicU64::new(0);
+static TOLD_OF_WORK: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn nothing_lost_before_now() {
+    KNOWN_UNTIL.fetch_max(now(), Relaxed);
+}
+
+pub(super) fn has_told_of_work() -> bool {
+    TOLD_OF_WORK.load(Relaxed)
+}
+
+/// From `malloc`, which is what a profiler that takes over would expect of a buffer that it is handed.
+pub(super) extern "C" fn requested(buffer: &mut *mut u8, bytes: &mut usize, most_records: &mut usize) {
+    // SAFETY: no preconditions.
+    *buffer = unsafe { libc::malloc(BUFFER_BYTES) }.cast();
+    *bytes = if buffer.is_null() { 0 } else { BUFFER_BYTES };
+    *most_records = 0;
+}
+
+pub(super) unsafe extern "C" fn completed(
+    context: Handle,
+    stream: u32,
+    buffer: *mut u8,
+    _: usize,
+    filled: usize,
+) {
+    unnoticed(|| {
+        let (api, library) = (Api::get()?, LIBRARY.get()?);
+        let known_until = KNOWN_UNTIL.load(Relaxed);
+        let activities = activities(library, buffer, filled);
+        count_dropped(api, library, context, stream);
+        ledger::write(api, |entries| publish(entries, library, &activities, known_until));
+        Some(())
+    });
+    // SAFETY: the buffer is from `requested`, and CUPTI has done with it.
+    unsafe { libc::free(buffer.cast()) };
+}
+
+fn activities(library: &Library, buffer: *mut u8, filled: usize) -> Vec<Activity> {
+    let mut activities = Vec::new();
+    let mut record = std::ptr::null();
+    while filled > 0 && library.functions.next_record(buffer, filled, &mut record).is_ok() {
+        // SAFETY: CUPTI has just found the record, and the buffer is freed later.
+        activities.extend(unsafe { Record::new(record) }.decode(library.version));
+    }
+    activities
+}
+
+fn publish(entries: &mut Entries, library: &Library, activities: &[Activity], known_until: u64) {
+    for activity in activities {
+        if let &Activity::Call { kind, id, record } = activity
+            && library.apis.iter().any(|api| api.kind == kind && api.is_wanted(id))
+            && record.end != 0
+        {
+            entries.correlation(record);
+        }
+    }
+    let mut untimed = 0;
+    for activity in activities {
+        let Activity::Op(op, name) = activity else { continue };
+        TOLD_OF_WORK.store(true, Relaxed);
+        if op.start == 0 || op.end < op.start {
+            untimed += 1;
+        } else {
+            KNOWN_UNTIL.fetch_max(op.end, Relaxed);
+            let name = text_id(entries.writer, name.bytes());
+            entries.op(DeviceOp { name, ..*op });
+        }
+    }
+    if untimed > 0 {
+        entries.lose(known_until, untimed);
+    }
+}
+
+pub(super) fn count_dropped(api: &Api, library: &Library, context: Handle, stream: u32) {
+    if let Ok(dropped @ 1..) = output(|dropped| library.functions.dropped_records(context, stream, dropped)) {
+        TOLD_OF_WORK.store(true, Relaxed);
+        let dropped = dropped.try_into().unwrap_or(u32::MAX);
+        ledger::write(api, |entries| entries.lose(KNOWN_UNTIL.load(Relaxed), dropped));
+    }
+}

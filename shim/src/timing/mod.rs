@@ -1,0 +1,135 @@
+//! When the device ran each piece of work: by CUPTI's activity records, else by CUDA events.
+//!
+//! Time that neither can vouch for is written down as a gap. Every lock here needs an [`Api`], which a forked
+//! child does not get.
+
+pub(crate) mod backlog;
+mod cupti;
+mod events;
+mod ledger;
+mod reader;
+mod timer;
+
+pub(crate) use cupti::RIVAL_HOOKS;
+pub(crate) use events::graphs;
+
+use crate::driver::types::Stream;
+use crate::driver::{Api, Teardown, Work};
+use crate::thread::{warn, with_writer};
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use stepscope_wire::Area;
+use stepscope_wire::record::{CallKind, DeviceGap, UNKNOWN};
+use timer::{Mode, Timer};
+
+/// Teardowns under way, during which the reader must not touch a context.
+static TEARDOWNS: AtomicUsize = AtomicUsize::new(0);
+/// Whether the gap to the end of the job has been written.
+static GIVEN_UP: AtomicBool = AtomicBool::new(false);
+
+/// Starts or resumes timing, ahead of a call that is being recorded.
+#[inline]
+pub(crate) fn ensure_running(api: &'static Api, area: Area) {
+    if Mode::get() == Mode::Paused || backlog::exists() {
+        catch_up(api, area);
+    }
+}
+
+#[cold]
+fn catch_up(api: &'static Api, area: Area) {
+    if Mode::get() == Mode::Paused && !crate::driver::capture::under_way() {
+        Timer::with(api, |timer| timer.run(api, area));
+    }
+    match Mode::get() {
+        Mode::Paused => {}
+        Mode::Off => backlog::take().into_iter().for_each(give_up),
+        Mode::Cupti | Mode::Events => backlog::take().into_iter().for_each(|since| ledger::blind(api, since)),
+    }
+}
+
+/// Taken before a call that gives the device work, and redeemed after it.
+pub(crate) enum Ticket {
+    /// CUPTI sees the work by itself.
+    Cupti,
+    Events(events::Bracket),
+    /// Timing has yet to start.
+    Early(Option<Stream>),
+    Untimed,
+}
+
+impl Ticket {
+    #[inline]
+    pub fn new(api: Option<&'static Api>, stream: Option<Stream>) -> Self {
+        match (api, Mode::get()) {
+            (None, _) | (_, Mode::Off) => Self::Untimed,
+            (_, Mode::Cupti) => Self::Cupti,
+            (_, Mode::Paused) => Self::Early(stream),
+            (Some(api), Mode::Events) => Self::Events(events::Bracket::open(api, stream)),
+        }
+    }
+
+    /// Gives the call's correlation id, or zero. `work` is `None` if the call failed.
+    #[inline]
+    pub fn redeem(self, kind: CallKind, work: Option<Work>, call: Range<u64>) -> u32 {
+        match (self, work) {
+            (Self::Events(bracket), _) => return bracket.close(kind, work, call),
+            (Self::Cupti, Some(Work::Kernel { .. })) => cupti::expect_records(call.start),
+            (Self::Early(stream), Some(_)) => backlog::add(stream),
+            (Self::Untimed, Some(_)) if !GIVEN_UP.load(Relaxed) => give_up(call.start),
+            _ => {}
+        }
+        0
+    }
+}
+
+/// Marks the rest of the job as unknown.
+#[cold]
+fn give_up(since: u64) {
+    if GIVEN_UP.swap(true, Relaxed) {
+        return;
+    }
+    if Api::is_inherited() {
+        warn("A process that was forked after CUDA had started used the GPU. Its work is not timed.");
+    }
+    let gap = DeviceGap { start: since, end: u64::MAX, device: UNKNOWN, lost: 0 };
+    GIVEN_UP.store(with_writer(|writer| writer.try_write(gap)) == Some(true), Relaxed);
+}
+
+pub(crate) fn after_fork() {
+    GIVEN_UP.store(false, Relaxed);
+}
+
+/// Returns once the reader, which looks for captures before it starts, is not in the driver.
+pub(crate) fn wait_for_reader(api: &Api) {
+    Timer::with(api, |_| ());
+}
+
+pub(crate) fn before_teardown(api: &Api, teardown: Teardown) {
+    TEARDOWNS.fetch_add(1, SeqCst);
+    // The driver is about to wait for this work anyway. A release, though, may well end nothing.
+    let ending = match teardown {
+        Teardown::Destroy(context) => vec![context],
+        Teardown::Reset(device) => events::contexts_on(api, device),
+        Teardown::Release(_) => Vec::new(),
+    };
+    let may_wait = matches!(Mode::get(), Mode::Cupti | Mode::Events) && !crate::driver::capture::under_way();
+    for context in ending.into_iter().filter(|&context| may_wait && context != 0) {
+        let _ = api.within(context, || api.synchronize_context());
+    }
+    Timer::with(api, |timer| timer.read(api));
+}
+
+/// `teardown` is `None` if the call failed.
+pub(crate) fn after_teardown(api: &Api, teardown: Option<Teardown>) {
+    if let Some(teardown) = teardown {
+        events::forget_contexts(api, teardown);
+    }
+    TEARDOWNS.fetch_sub(1, SeqCst);
+}
+
+/// The data stays sound through a panic, which has been contained.
+fn lock<'a, T>(_permit: &Api, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

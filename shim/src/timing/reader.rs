@@ -1,0 +1,112 @@
+//! The shim's one thread, which reads the device's timings, and its last read as the process ends.
+
+use super::timer::Timer;
+use crate::driver::{Api, Inside};
+use crate::interpose::loader;
+use crate::thread::contained;
+use std::ffi::c_int;
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use stepscope_wire::Area;
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// The longest that a driver which hangs can keep the process from ending.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The thread, and the process that it runs in.
+static READER: OnceLock<(Thread, u32)> = OnceLock::new();
+static ENDING: AtomicBool = AtomicBool::new(false);
+static FINISHED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn start(api: &'static Api, area: Area) -> io::Result<()> {
+    let spawn =
+        || thread::Builder::new().name("stepscope".into()).spawn(move || read_until_the_end(api, area));
+    let reader = with_signals_blocked(spawn)?;
+    READER.get_or_init(|| (reader.thread().clone(), std::process::id()));
+    Ok(())
+}
+
+/// A new thread inherits the mask, and so never takes a signal that is meant for the job.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: zeroes are a valid signal set.
+    let [mut all, mut before]: [libc::sigset_t; 2] = unsafe { std::mem::zeroed() };
+    // SAFETY: both sets are valid places.
+    unsafe {
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+    }
+    let result = work();
+    // SAFETY: as above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    result
+}
+
+fn read_until_the_end(api: &Api, area: Area) {
+    let _inside = Inside::enter();
+    loop {
+        thread::park_timeout(PERIOD);
+        if ENDING.load(SeqCst) || !area.tracer_alive() {
+            break;
+        }
+        contained(|| Timer::with(api, |timer| timer.tick(api, area)));
+    }
+    // Stopping CUPTI would spoil a capture, and without a tracer the job goes on.
+    while crate::driver::capture::under_way() && !ENDING.load(SeqCst) {
+        thread::park_timeout(PERIOD);
+    }
+    contained(|| Timer::with(api, |timer| timer.finish(api)));
+    FINISHED.store(true, SeqCst);
+}
+
+/// Has the next read happen now.
+pub(super) fn hurry() {
+    if let Some((reader, _)) = READER.get() {
+        reader.unpark();
+    }
+}
+
+pub(super) fn finish_at_exit() {
+    // SAFETY: the handler stays loaded for as long as it is registered.
+    unsafe { libc::atexit(finish) };
+}
+
+/// The reader does the work, so this is safe in a signal handler; and in a child it does nothing.
+extern "C" fn finish() {
+    if READER.get().is_some_and(|&(_, process)| process == std::process::id()) {
+        ENDING.store(true, SeqCst);
+        hurry();
+        let started = Instant::now();
+        while !FINISHED.load(SeqCst) && started.elapsed() < EXIT_PATIENCE {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+static NEXT_EXIT: AtomicUsize = AtomicUsize::new(0);
+
+/// Looked up ahead of time, since `_exit` is called where the loader must not be.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static FIND_NEXT_EXIT: extern "C" fn() = {
+    extern "C" fn find() {
+        NEXT_EXIT.store(loader::after_shim(c"_exit").unwrap_or(0), Relaxed);
+    }
+    find
+};
+
+/// Python's `multiprocessing` ends forked ranks this way, which skips exit handlers.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    unsafe extern "C" {
+        safe fn _Exit(status: c_int) -> !;
+    }
+    finish();
+    // SAFETY: the address is null or that of another `_exit`.
+    let next =
+        unsafe { std::mem::transmute::<usize, Option<extern "C" fn(c_int) -> !>>(NEXT_EXIT.load(Relaxed)) };
+    next.unwrap_or(_Exit)(status)
+}

@@ -1,0 +1,190 @@
+//! Chooses how the device is timed, changes that when it has to, and tells the report.
+
+use super::cupti::Cupti;
+use super::{TEARDOWNS, events, give_up, ledger, reader};
+use crate::driver::{Api, capture};
+use crate::text::text_id;
+use crate::thread::{warn, with_writer};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::{Mutex, TryLockError};
+use std::time::{Duration, Instant};
+use stepscope_wire::record::{SourceKind, Status};
+use stepscope_wire::{Area, GpuTiming, now};
+
+/// Starting CUPTI takes the loader's lock, which a thread that waits for the timer may hold: a library's
+/// constructor can launch kernels. So no wait is for ever.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+static MODE: AtomicU8 = AtomicU8::new(Mode::Paused as u8);
+static TIMER: Mutex<Timer> = Mutex::new(Timer::Unstarted);
+
+/// What a hook has to do about timing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Paused,
+    Cupti,
+    Events,
+    Off,
+}
+
+impl Mode {
+    #[inline]
+    pub fn get() -> Self {
+        [Self::Paused, Self::Cupti, Self::Events, Self::Off][usize::from(MODE.load(Acquire) & 3)]
+    }
+
+    fn set(self) {
+        MODE.store(self as u8, Release);
+    }
+}
+
+pub(super) enum Timer {
+    Unstarted,
+    Cupti(Cupti),
+    Events,
+    Off,
+}
+
+impl Timer {
+    pub fn with(_permit: &Api, work: impl FnOnce(&mut Self)) {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            match TIMER.try_lock() {
+                Ok(mut timer) => return work(&mut timer),
+                Err(TryLockError::Poisoned(timer)) => return work(&mut timer.into_inner()),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(100)),
+            }
+        }
+    }
+
+    /// Starts or resumes.
+    pub fn run(&mut self, api: &'static Api, area: Area) {
+        if Mode::get() != Mode::Paused {
+            return;
+        }
+        match self {
+            Self::Unstarted => self.start(api, area),
+            Self::Cupti(cupti) => match cupti.enable() {
+                Ok(()) => Mode::Cupti.set(),
+                Err(reason) => self.abandon_cupti(api, area, &reason),
+            },
+            Self::Events => Mode::Events.set(),
+            Self::Off => Mode::Off.set(),
+        }
+    }
+
+    fn start(&mut self, api: &'static Api, area: Area) {
+        let wanted = area.settings().gpu_timing;
+        if wanted == GpuTiming::Off {
+            return self.turn_off("it was turned off with --gpu-timing off");
+        }
+        if let Err(error) = reader::start(api, area) {
+            return self.turn_off(&format!("its thread could not start: {error}"));
+        }
+        match (wanted != GpuTiming::Events).then(|| Cupti::start(api)) {
+            None => self.use_events(api, None),
+            Some(Err(reason)) => self.fall_back(api, area, &reason),
+            Some(Ok(cupti)) => {
+                *self = Self::Cupti(cupti);
+                Mode::Cupti.set();
+                report(Some("cupti"), "");
+            }
+        }
+        // Handlers run last to first, and this one must run before CUPTI's and the driver's.
+        reader::finish_at_exit();
+    }
+
+    /// Leaves CUPTI as it was found, if it is in use.
+    pub fn abandon_cupti(&mut self, api: &Api, area: Area, reason: &str) {
+        let Self::Cupti(cupti) = self else { return };
+        let since = now();
+        cupti.stop(api);
+        self.fall_back(api, area, reason);
+        match self {
+            Self::Off => give_up(ledger::close(api).map_or(since, |blind| blind.min(since))),
+            _ => ledger::blind(api, since),
+        }
+        warn(&format!("stepscope stopped using CUPTI during the run: {reason}."));
+    }
+
+    fn fall_back(&mut self, api: &Api, area: Area, reason: &str) {
+        match area.settings().gpu_timing {
+            GpuTiming::Auto => self.use_events(api, Some(reason)),
+            _ => self.turn_off(reason),
+        }
+    }
+
+    fn use_events(&mut self, api: &Api, why_not_cupti: Option<&str>) {
+        let reason =
+            |more: Option<&'static str>| why_not_cupti.into_iter().chain(more).collect::<Vec<_>>().join("; ");
+        if !api.has_events() {
+            return self.turn_off(&reason(Some("the driver has no events")));
+        }
+        *self = Self::Events;
+        Mode::Events.set();
+        let nameless =
+            (!api.names_kernels()).then_some("a driver older than CUDA 12.3 does not name kernels");
+        report(Some("events"), &reason(nameless));
+    }
+
+    fn turn_off(&mut self, reason: &str) {
+        *self = Self::Off;
+        Mode::Off.set();
+        report(None, reason);
+    }
+
+    /// The reader's turn: takes in what the device has finished, and pauses if the window has closed.
+    pub fn tick(&mut self, api: &Api, area: Area) {
+        if TEARDOWNS.load(SeqCst) != 0 || capture::under_way() {
+            return;
+        }
+        self.read(api);
+        if let Self::Cupti(cupti) = self
+            && !area.recording()
+            && Mode::get() == Mode::Cupti
+        {
+            Mode::Paused.set();
+            cupti.disable();
+        }
+    }
+
+    pub fn read(&mut self, api: &Api) {
+        match self {
+            _ if capture::under_way() => {}
+            Self::Cupti(cupti) => cupti.read(api),
+            Self::Events => events::read(api),
+            Self::Unstarted | Self::Off => {}
+        }
+        ledger::write(api, |_| ());
+    }
+
+    /// The process or the tracer is ending. Work that is still running is not waited for.
+    pub fn finish(&mut self, api: &Api) {
+        Mode::Off.set();
+        if TEARDOWNS.load(SeqCst) == 0 {
+            self.read(api);
+        }
+        if let Self::Cupti(cupti) = self {
+            cupti.stop(api);
+            if let Some(since) = cupti.silent_since() {
+                report(None, "CUPTI recorded none of the job's kernels; try --gpu-timing events");
+                give_up(since);
+            }
+        }
+        events::abandon(api);
+        if let Some(since) = ledger::close(api) {
+            ledger::write(api, |entries| entries.gap(stepscope_wire::record::UNKNOWN, since..now(), 0));
+        }
+        *self = Self::Off;
+    }
+}
+
+/// A source with no method is off.
+fn report(method: Option<&str>, reason: &str) {
+    with_writer(|writer| {
+        let on = method.is_some().into();
+        let [method, reason] = [method.unwrap_or(""), reason].map(|text| text_id(writer, text.as_bytes()));
+        writer.write(Status { source: SourceKind::GPU, on, method, reason }, now()..now());
+    });
+}
