@@ -1,9 +1,17 @@
 //! Steps from the repeating sequence of launches, for jobs that mark none.
 
+mod boundaries;
+mod choice;
+mod cycles;
+mod launches;
+
+use launches::Launches;
 use stepscope_traces::{Device, Interval, Timeline};
 
 /// The steps of one process on `device`: sorted, disjoint and used as they are, so each must hold the
 /// device work that it launched. `None` where the launches do not repeat clearly.
-pub(crate) fn infer_steps(_timeline: &Timeline, _device: &Device) -> Option<Vec<Interval>> {
-    None
+pub(crate) fn infer_steps(timeline: &Timeline, device: &Device) -> Option<Vec<Interval>> {
+    let launches = Launches::of(timeline, device);
+    let cycle = choice::step_cycle(timeline, device, &launches, cycles::find(&launches.tokens))?;
+    Some(boundaries::steps(&launches, &cycle)).filter(|steps| steps.len() >= 2)
 }

@@ -1,6 +1,12 @@
 //! Collectives matched across ranks: who waits for whom.
 
+mod ledger;
+mod matching;
+mod parts;
+
 use crate::rank::Rank;
+use parts::Participant;
+use std::cmp::Reverse;
 use stepscope_traces::Ns;
 
 #[derive(Debug, Default)]
@@ -30,6 +36,35 @@ pub(crate) struct CollectiveSplit {
     pub waiting_ns: Ns,
 }
 
-pub(crate) fn compare(_ranks: &[Rank]) -> Comparison {
-    Comparison::default()
+pub(crate) fn compare(ranks: &[Rank]) -> Comparison {
+    if ranks.len() < 2 {
+        return Comparison::default();
+    }
+    let participants: Vec<Participant> = ranks.iter().map(Participant::of).collect();
+    let accounts = ledger::accounts(&participants, &matching::match_parts(&participants));
+    let mut comparison = Comparison::default();
+    let mut unmatched = Vec::new();
+    for ((rank, participant), account) in ranks.iter().zip(&participants).zip(accounts) {
+        let cost = account.straggling_ns(participant.wall_ns);
+        comparison.stragglers.extend(cost.map(|cost_ns| Straggler { rank: rank.number, cost_ns }));
+        comparison.splits.push(account.split);
+        if account.split.is_none() && !participant.parts.is_empty() {
+            unmatched.push(rank.number);
+        }
+    }
+    comparison.stragglers.sort_by_key(|straggler| Reverse(straggler.cost_ns));
+    comparison.warnings.extend(unmatched_warning(&unmatched));
+    comparison
+}
+
+fn unmatched_warning(ranks: &[u32]) -> Option<String> {
+    let whose = match ranks {
+        [] => return None,
+        [only] => format!("rank {only}"),
+        [first, others @ ..] => format!("rank {first} and {} more", others.len()),
+    };
+    Some(format!(
+        "The collectives of {whose} match no other rank's, so a straggler there would go unnamed. Give traces \
+         of the same steps from every rank."
+    ))
 }

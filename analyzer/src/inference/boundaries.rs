@@ -1,0 +1,75 @@
+//! Where in its cycle a step begins, and the time that each step takes.
+
+use super::cycles::{Cycle, allowance};
+use super::launches::Launches;
+use std::ops::Range;
+use stepscope_traces::{Interval, Ns};
+
+/// A step runs from the end of the work before it to the end of its own, so it owns the wait for its input.
+pub(super) fn steps(launches: &Launches, cycle: &Cycle) -> Vec<Interval> {
+    let mut steps = Vec::new();
+    let (mut passed, mut work_end) = (0, Ns::MIN);
+    let latest_end = |range: Range<usize>, end: Ns| {
+        launches.all[range].iter().fold(end, |end, launch| end.max(launch.ran.end))
+    };
+    for turn in turns(launches, cycle) {
+        let first = launches.all[turn.start];
+        let follows_a_step = passed == turn.start && !steps.is_empty();
+        work_end = latest_end(passed..turn.start, work_end);
+        let start = if follows_a_step { work_end } else { work_end.max(first.at.min(first.ran.start)) };
+        (passed, work_end) = (turn.end, latest_end(turn, work_end));
+        steps.extend(Some(Interval::new(start, work_end)).filter(|step| !step.is_empty()));
+    }
+    steps
+}
+
+/// The launches of each whole step.
+fn turns(launches: &Launches, cycle: &Cycle) -> Vec<Range<usize>> {
+    let (tokens, length) = (&launches.tokens, cycle.length());
+    let opener = opener(launches, cycle);
+    let lead = cycle.typical.end - opener;
+    // Launches that vary move the opener a little against the anchor.
+    let start_for = |anchor: usize| {
+        let expected = anchor.saturating_sub(lead);
+        let near =
+            expected.saturating_sub(allowance(length))..(expected + allowance(length) + 1).min(tokens.len());
+        let fits = |index: usize| {
+            let same = |(one, other): &(&u32, &u32)| one == other;
+            tokens[index..].iter().zip(&tokens[opener..]).take(4).take_while(same).count()
+        };
+        let best = near
+            .filter(|&index| fits(index) > 0)
+            .min_by_key(|&index| (4 - fits(index), index.abs_diff(expected)));
+        best.unwrap_or(expected.min(tokens.len()))
+    };
+    let mut starts: Vec<usize> = cycle.anchors.iter().map(|&anchor| start_for(anchor)).collect();
+    starts.sort_unstable();
+    starts.dedup();
+    let last = starts[starts.len() - 1];
+    let end = if tokens.len() - last <= length + allowance(length) { tokens.len() } else { last + length };
+    starts.push(end);
+
+    let mut turns: Vec<Range<usize>> = starts.windows(2).map(|pair| pair[0]..pair[1]).collect();
+    let is_whole = |turn: &Range<usize>| cycle.is_like(&tokens[turn.clone()]);
+    turns.truncate(turns.iter().rposition(is_whole).map_or(0, |index| index + 1));
+    turns.drain(..turns.iter().position(is_whole).unwrap_or(0));
+    // One that is far off holds something else too, such as an evaluation, or is two steps.
+    turns.retain(|turn| turn.len().abs_diff(length) * 2 <= length && !turn.is_empty());
+    turns
+}
+
+/// The index of the launch that opens a step: in the typical turn, or just after it.
+fn opener(launches: &Launches, cycle: &Cycle) -> usize {
+    let (typical, total) = (&cycle.typical, launches.tokens.len());
+    let head = cycle.anchors[0];
+    let tail = total - cycle.anchors[cycle.anchors.len() - 1];
+    let after_pause = launches.after_long_pause(typical.start + 1..typical.end + 1);
+    let pauses = cycle.usually(|turn| launches.after_long_pause(turn.start + 1..turn.end + 1).is_some());
+    match after_pause {
+        Some(index) if pauses => index,
+        // Most captures end where a step does.
+        _ if tail <= cycle.length() => typical.start + tail,
+        _ if head < cycle.length() => typical.end - head,
+        _ => typical.end,
+    }
+}

@@ -1,0 +1,172 @@
+//! Finds the parts of each collective by their ends: ranks arrive when they will, but leave together.
+//!
+//! That needs no sequence numbers or names of groups, and a missing record costs one match.
+
+use super::parts::{HORIZON, Part, Participant};
+use rustc_hash::FxHashMap;
+use stepscope_traces::Ns;
+
+/// How many parts in a row judge an offset between clocks.
+const WINDOW: usize = 64;
+/// How many collectives on either side of where a part is expected are tried as its match.
+const REACH: usize = 256;
+/// Any one part matches under some offset, and two may by chance.
+const MIN_MATCHES_FOR_AN_OFFSET: usize = 3;
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub rank: usize,
+    pub part: usize,
+    /// When it arrived, on the common clock.
+    pub arrival: Ns,
+}
+
+pub(super) struct Collective {
+    /// On the common clock.
+    pub end: Ns,
+    shortest: Ns,
+    pub members: Vec<Member>,
+}
+
+/// The collectives found so far, by class, each list by end.
+#[derive(Default)]
+struct Pool(FxHashMap<u64, Vec<Collective>>);
+
+/// The collectives in which several ranks were seen, by end.
+pub(super) fn match_parts(participants: &[Participant]) -> Vec<Collective> {
+    let mut pool = Pool::default();
+    let active = || participants.iter().enumerate().filter(|(_, participant)| !participant.parts.is_empty());
+    let origin = active().next().map_or(0, |(_, first)| first.origin);
+    for (rank, participant) in active() {
+        let by_the_clocks = (participant.origin - origin).clamp((-HORIZON).into(), HORIZON.into()) as Ns;
+        let found =
+            if pool.agrees(participant, by_the_clocks) { None } else { pool.find_offset(participant) };
+        pool.add(rank, participant, found.unwrap_or((0, by_the_clocks)));
+    }
+    let mut all: Vec<Collective> =
+        pool.0.into_values().flatten().filter(|found| found.members.len() > 1).collect();
+    all.sort_by_key(|collective| (collective.end, collective.members[0].rank, collective.members[0].part));
+    all
+}
+
+impl Pool {
+    /// The collective that ends nearest to `part` under `offset`, and how much later it does.
+    fn nearest(&self, part: &Part, offset: Ns) -> Option<(usize, Ns)> {
+        let (collectives, end) = (self.0.get(&part.class)?, part.time.end + offset);
+        let split = collectives.partition_point(|collective| collective.end < end);
+        let neighbours = split.saturating_sub(1)..(split + 1).min(collectives.len());
+        neighbours.map(|index| (index, collectives[index].end - end)).min_by_key(|(_, miss)| miss.abs())
+    }
+
+    /// As `nearest`, if the two can be one collective: ends differ by less than the transfer takes.
+    fn matching(&self, part: &Part, offset: Ns, slack: Ns) -> Option<(usize, Ns)> {
+        self.nearest(part, offset).filter(|&(index, miss)| {
+            miss.abs() <= slack + self.0[&part.class][index].shortest.min(part.time.len()) / 2
+        })
+    }
+
+    /// Whether the parts of some one stream mostly end with collectives under `offset`. Those of other
+    /// streams may belong to groups that are not in the pool yet.
+    fn agrees(&self, participant: &Participant, offset: Ns) -> bool {
+        let mut streams: FxHashMap<(u64, u32), (usize, usize)> = FxHashMap::default();
+        for part in &participant.parts {
+            let (hits, all) = streams.entry((part.class, part.stream)).or_default();
+            *hits += usize::from(
+                self.nearest(part, offset).is_some_and(|(_, miss)| miss.abs() <= participant.slack),
+            );
+            *all += 1;
+        }
+        let fewest = participant.parts.len().min(2);
+        streams.values().any(|&(hits, all)| hits >= fewest && hits * 5 >= all * 3)
+    }
+
+    /// The index of a part, and the offset under which the parts around it fit the pool best.
+    fn find_offset(&self, participant: &Participant) -> Option<(usize, Ns)> {
+        let parts = &participant.parts;
+        let mut best: Option<(f64, usize, Ns)> = None;
+        for probe in [2, 1, 3].map(|quarter| parts.len() * quarter / 4).into_iter().chain(rarest(parts)) {
+            let first = probe.saturating_sub(WINDOW / 2);
+            let window = &parts[first..parts.len().min(first + WINDOW)];
+            for offset in self.offsets_for(parts, probe) {
+                let misses = window.iter().filter_map(|part| self.matching(part, offset, participant.slack));
+                let closeness = |miss: Ns| 1.0 / (1.0 + miss.abs() as f64 / participant.slack as f64);
+                let (matches, score) =
+                    misses.fold((0, 0.0), |(count, sum), (_, miss)| (count + 1, sum + closeness(miss)));
+                if matches >= MIN_MATCHES_FOR_AN_OFFSET
+                    && score * 4.0 >= window.len() as f64
+                    && best.is_none_or(|best| score > best.0)
+                {
+                    best = Some((score, probe, offset));
+                }
+            }
+        }
+        best.map(|(_, probe, offset)| (probe, offset))
+    }
+
+    /// The offsets that would match `parts[probe]` to a collective, starting from the same place in the capture.
+    fn offsets_for(&self, parts: &[Part], probe: usize) -> impl Iterator<Item = Ns> {
+        let collectives = self.0.get(&parts[probe].class).map_or(&[][..], Vec::as_slice);
+        let expected = probe * collectives.len() / parts.len();
+        let outwards = (0..REACH)
+            .flat_map(move |distance| [expected.checked_add(distance), expected.checked_sub(distance + 1)]);
+        let end = parts[probe].time.end;
+        outwards
+            .filter_map(move |index| Some(collectives.get(index?)?.end - end))
+            .filter(|offset| offset.abs() <= 2 * HORIZON)
+    }
+
+    /// Adds the parts, outwards from the one at which `offset` is known to hold.
+    fn add(&mut self, rank: usize, participant: &Participant, (start, offset): (usize, Ns)) {
+        let mut unmatched = Vec::new();
+        self.follow(rank, participant, start..participant.parts.len(), offset, &mut unmatched);
+        self.follow(rank, participant, (0..start).rev(), offset, &mut unmatched);
+        for (class, collective) in unmatched {
+            self.0.entry(class).or_default().push(collective);
+        }
+        self.0.values_mut().for_each(|collectives| collectives.sort_by_key(|collective| collective.end));
+    }
+
+    fn follow(
+        &mut self,
+        rank: usize,
+        participant: &Participant,
+        indices: impl Iterator<Item = usize>,
+        mut offset: Ns,
+        unmatched: &mut Vec<(u64, Collective)>,
+    ) {
+        for index in indices {
+            let part = &participant.parts[index];
+            let member = Member { rank, part: index, arrival: part.time.start + offset };
+            let found = self.matching(part, offset, participant.slack);
+            let found = found.and_then(|(at, miss)| Some((self.0.get_mut(&part.class)?.get_mut(at)?, miss)));
+            match found
+                .filter(|(collective, _)| collective.members.last().is_none_or(|last| last.rank != rank))
+            {
+                Some((collective, miss)) => {
+                    collective.members.push(member);
+                    collective.shortest = collective.shortest.min(part.time.len());
+                    // Clocks drift.
+                    offset += miss.clamp(-participant.slack, participant.slack) / 4;
+                }
+                None => {
+                    let (end, shortest) = (part.time.end + offset, part.time.len());
+                    unmatched.push((part.class, Collective { end, shortest, members: vec![member] }));
+                }
+            }
+        }
+    }
+}
+
+/// The middle part of the stream that has fewest: that may be the only group shared with the pool.
+fn rarest(parts: &[Part]) -> Option<usize> {
+    let mut streams: FxHashMap<(u64, u32), Vec<usize>> = FxHashMap::default();
+    parts
+        .iter()
+        .enumerate()
+        .for_each(|(index, part)| streams.entry((part.class, part.stream)).or_default().push(index));
+    streams
+        .into_values()
+        .map(|indices| (indices.len(), indices[indices.len() / 2]))
+        .min()
+        .map(|(_, index)| index)
+}

@@ -1,0 +1,149 @@
+//! One rank's parts in collectives, on a clock that starts with them.
+
+use crate::rank::{Capture, Rank};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
+use stepscope_traces::{Interval, Name, Ns, OpKind, SpanKind, Thread};
+
+/// Times are kept within nine years of a rank's first collective, so that no sum of a few overflows.
+pub(super) const HORIZON: Ns = 1 << 58;
+/// How far apart the ranks leave one collective, however short it is: on a GPU, and where a scheduler
+/// must wake each.
+const DEVICE_SLACK: Ns = 20_000;
+const HOST_SLACK: Ns = 4_000_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub time: Interval,
+    /// Equal for the parts of one collective.
+    pub class: u64,
+    pub stream: u32,
+    /// The step that it counts in; without steps, each part is one. `None` outside the steps that count.
+    pub step: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Participant {
+    /// By end.
+    pub parts: Vec<Part>,
+    /// What its own clock says of the time zero, since the epoch where that is known.
+    pub origin: i128,
+    pub slack: Ns,
+    /// The wall time over which parts count.
+    pub wall_ns: Ns,
+    pub step_count: usize,
+    /// When it got on with other work, so that waiting cost nothing. Sorted and disjoint.
+    working: Vec<Interval>,
+}
+
+impl Participant {
+    pub fn of(rank: &Rank) -> Self {
+        let on_device = rank.captures.iter().any(|capture| capture.device.is_some());
+        let mut participant =
+            Self { slack: if on_device { DEVICE_SLACK } else { HOST_SLACK }, ..Self::default() };
+        rank.captures.iter().for_each(|capture| participant.add(capture));
+        participant.parts.sort_by_key(|part| part.time.end);
+        participant.working = merged(std::mem::take(&mut participant.working));
+        participant
+    }
+
+    fn add(&mut self, capture: &Capture) {
+        let (parts, working) = if capture.device.is_some() { on_device(capture) } else { on_host(capture) };
+        let Some(first) = parts.first() else { return };
+        let epoch = i128::from(capture.timeline.origin.epoch_offset.unwrap_or(0));
+        if self.parts.is_empty() {
+            self.origin = epoch + i128::from(first.time.end);
+        }
+        let shift = epoch - self.origin;
+        let moved = |at: Ns| (i128::from(at) + shift).clamp((-HORIZON).into(), HORIZON.into()) as Ns;
+        let moved = |time: Interval| Interval::new(moved(time.start), moved(time.end));
+
+        let steps: Vec<Interval> =
+            capture.steps.iter().filter(|step| !step.warmup).map(|step| step.time).collect();
+        let whole = parts
+            .iter()
+            .map(|part| part.time)
+            .chain(working.iter().copied())
+            .fold(first.time, Interval::hull);
+        let counted = if steps.is_empty() {
+            moved(whole).len()
+        } else {
+            steps.iter().map(|&step| moved(step).len()).sum()
+        };
+        self.wall_ns = self.wall_ns.saturating_add(counted);
+        for (index, part) in parts.iter().enumerate() {
+            let next = steps.partition_point(|step| step.end <= part.time.start);
+            let in_step = steps.get(next).filter(|step| step.start < part.time.end).map(|_| next);
+            let step = if steps.is_empty() { Some(index) } else { in_step };
+            self.parts.push(Part {
+                time: moved(part.time),
+                step: step.map(|step| self.step_count + step),
+                ..*part
+            });
+        }
+        self.step_count += if steps.is_empty() { parts.len() } else { steps.len() };
+        self.working.extend(working.into_iter().map(moved));
+    }
+
+    /// How much of `time` it spent on nothing else.
+    pub fn stalled_in(&self, time: Interval) -> Ns {
+        let later = &self.working[self.working.partition_point(|work| work.end <= time.start)..];
+        let overlapping = later.iter().take_while(|work| work.start < time.end);
+        time.len() - overlapping.filter_map(|work| work.intersection(time)).map(Interval::len).sum::<Ns>()
+    }
+}
+
+fn class(capture: &Capture, name: Name) -> u64 {
+    FxBuildHasher.hash_one(capture.timeline.names.text(name))
+}
+
+fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
+    let collectives = capture.collectives.iter();
+    let parts = collectives.map(|op| Part {
+        time: op.time,
+        class: class(capture, op.name),
+        stream: op.stream,
+        step: None,
+    });
+    let names: FxHashSet<Name> = capture.collectives.iter().map(|op| op.name).collect();
+    let ops = capture.device.iter().filter(|_| !names.is_empty()).flat_map(|device| &device.ops);
+    let compute = ops.filter(|op| op.kind == OpKind::Kernel && !names.contains(&op.name));
+    (parts.collect(), merged(compute.map(|op| op.time).collect()))
+}
+
+/// A collective that has a thread of its own shows there from start to end. Otherwise only the wait for it does.
+fn on_host(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
+    let threads = || capture.timeline.threads_of(capture.process).map(|(_, thread)| thread);
+    let only_communicates = |thread: &&Thread| {
+        thread.spans.iter().all(|span| matches!(span.kind, SpanKind::Collective | SpanKind::Range))
+    };
+    let part = |time, class| Part { time, class, stream: 0, step: None };
+    let waits =
+        threads().flat_map(|thread| &thread.spans).filter(|span| span.kind == SpanKind::CollectiveWait);
+    let waits = waits.map(|span| span.time);
+    let runs = threads().filter(only_communicates).flat_map(|thread| &thread.spans);
+    let runs: Vec<Part> = runs
+        .filter(|span| span.kind == SpanKind::Collective)
+        .map(|span| part(span.time, class(capture, span.name)))
+        .collect();
+    if runs.is_empty() {
+        return (waits.map(|time| part(time, 0)).collect(), Vec::new());
+    }
+    let recorded = capture.timeline.origin.recorded;
+    let waits = merged(waits.collect());
+    let starts = [recorded.start].into_iter().chain(waits.iter().map(|wait| wait.end));
+    let ends = waits.iter().map(|wait| wait.start).chain([recorded.end]);
+    (runs, starts.zip(ends).map(|(start, end)| Interval::new(start, end)).collect())
+}
+
+fn merged(mut intervals: Vec<Interval>) -> Vec<Interval> {
+    intervals.sort_unstable();
+    intervals.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            *kept = kept.hull(*next);
+        }
+        touches
+    });
+    intervals
+}
