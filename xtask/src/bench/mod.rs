@@ -1,12 +1,13 @@
 //! Benchmarks. Each alternates its contenders in one run and prints what it measured beside its target.
 
+mod host;
 mod recording;
 
 use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("recording", recording::run)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[("host", host::run), ("recording", recording::run)];
 
 pub fn run(names: &[String]) -> Result<()> {
     let known: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();

@@ -51,7 +51,8 @@ pub struct Switches {
     /// Whether there may be threads, or ends of threads, that no record has told of.
     needs_survey: bool,
     released_at: Ns,
-    overflowed: bool,
+    /// Switches that came while another CPU's ring was full, and so cannot be trusted. `None` if none has been.
+    discarded: Option<u64>,
 }
 
 impl Switches {
@@ -66,7 +67,7 @@ impl Switches {
             watched_since: now(),
             needs_survey: false,
             released_at: 0,
-            overflowed: false,
+            discarded: None,
         })
     }
 
@@ -104,7 +105,8 @@ impl Switches {
                 self.release_all(journal);
                 journal.lose_sight(at);
                 self.watched_since = self.watched_since.max(until);
-                (self.needs_survey, self.overflowed) = (true, true);
+                self.needs_survey = true;
+                self.discarded.get_or_insert(0);
             }
         }
     }
@@ -145,6 +147,8 @@ impl Switches {
         if at >= self.watched_since {
             self.history(journal, task).switch(at, state);
             self.line_up(task);
+        } else if let Some(discarded) = &mut self.discarded {
+            *discarded += 1;
         }
     }
 
@@ -249,8 +253,8 @@ impl Source for Switches {
     }
 
     fn finish(&mut self, journal: &mut Journal) {
-        match self.rings.lost {
-            0 if self.overflowed => journal.warn_of_loss("some"),
+        match self.rings.lost + self.discarded.unwrap_or(0) {
+            0 if self.discarded.is_some() => journal.warn_of_loss("some"),
             0 => {}
             lost => journal.warn_of_loss(format_args!("at least {lost}")),
         }

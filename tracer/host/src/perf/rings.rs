@@ -16,8 +16,9 @@ use crate::journal::Task;
 use crate::refusal::Standing;
 use crate::worker::now;
 
-/// Sizes to try, largest first. Every user may lock 512 KiB for each CPU, shared among their profilers.
-const RING_BYTES: [usize; 4] = [512 << 10, 256 << 10, 128 << 10, 64 << 10];
+/// Sizes to try, largest first. Every user may lock 512 KiB for each CPU, shared among their profilers,
+/// and `ulimit -l` beyond that.
+const RING_BYTES: [usize; 5] = [2 << 20, 512 << 10, 256 << 10, 128 << 10, 64 << 10];
 const SWITCH_BYTES: usize = 24;
 const LONGEST_RECORD_BYTES: usize = 48;
 /// The descriptors that the rest of the tracer needs.
@@ -163,11 +164,10 @@ impl Ring {
             if let Record::LostRecords(record) = &record {
                 lost += record.lost_records;
             } else if let Some(entry) = entry(record) {
-                let at = entry.at;
-                entries.push(entry);
                 if room == 0 {
-                    filled_at.get_or_insert((at, entries[entries.len() - 1].task));
+                    filled_at.get_or_insert((entry.at, entry.task));
                 }
+                entries.push(entry);
             }
         }
         if let Some((at, task)) = filled_at {

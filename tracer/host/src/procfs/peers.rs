@@ -3,21 +3,24 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use stepscope_traces::Ns;
 
 use crate::journal::Task;
+use crate::worker::{cpu_time, now};
 
 /// The kernel walks all of the machine's connections to list them, so a table is read again only after this
 /// many times as long as that took.
-const REST_RATIO: u32 = 50;
+const REST_RATIO: Ns = 50;
+/// Rest taken beforehand counts up to this much, so that a few new connections in a row are all found.
+const REST_SAVED: Ns = 2_000_000_000;
 
 #[derive(Default)]
 struct Table {
     /// By the socket's inode.
     peers: FxHashMap<u64, Option<Arc<str>>>,
-    rests_until: Option<Instant>,
+    rests_until: Ns,
 }
 
 #[derive(Default)]
@@ -26,11 +29,12 @@ pub struct Peers(FxHashMap<&'static str, Table>);
 impl Peers {
     pub fn of(&mut self, task: Task, table_name: &'static str, inode: u64) -> Option<Arc<str>> {
         let table = self.0.entry(table_name).or_default();
-        let start = Instant::now();
-        if !table.peers.contains_key(&inode) && table.rests_until.is_none_or(|until| until < start) {
+        if !table.peers.contains_key(&inode) && table.rests_until < now() {
+            let start = cpu_time();
             let text = fs::read_to_string(super::path(task, &format!("net/{table_name}"))).ok()?;
             table.peers = text.lines().filter_map(parse).collect();
-            table.rests_until = Some(start + start.elapsed() * REST_RATIO);
+            let cost = (cpu_time() - start).as_nanos() as Ns;
+            table.rests_until = table.rests_until.max(now() - REST_SAVED) + cost * REST_RATIO;
         }
         table.peers.get(&inode)?.clone()
     }

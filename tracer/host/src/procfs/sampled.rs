@@ -3,23 +3,62 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stepscope_traces::{Ns, ThreadState};
+use stepscope_traces::Ns;
+use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
 
 use super::{COST_RATIO, Proc, Schedstat, TREE_PERIOD, jittered};
-use crate::journal::{Journal, Task};
+use crate::journal::{Activity, Journal, Task};
 use crate::worker::{Source, cpu_time, now};
 
 const PERIOD: Duration = Duration::from_millis(5);
-/// How much CPU time a thread can carry over from one sample to the next, beyond the time between them.
-/// The kernel adds it up only at its ticks.
-const CREDIT_LIMIT: Ns = 20_000_000;
+/// How far the samples may stray from the kernel's totals, which lag by a tick or a time slice.
+const SLACK: Ns = 10_000_000;
+/// For how long a sampled block also explains the blocks that fall between samples.
+const REASON_HOLDS: Ns = 100_000_000;
 
+/// On a busy machine the sampler gets a CPU at some moments of the job more than at others. So the kernel's
+/// totals decide how many samples count as running and as runnable.
+#[derive(Default)]
 struct Thread {
     sampled_at: Ns,
     totals: Option<Schedstat>,
-    is_blocked: bool,
-    /// CPU time that the thread has had and that no sample stands for yet.
-    credit: Ns,
+    /// Time that the kernel has counted and that no sample stands for yet.
+    owed_running: Ns,
+    owed_queued: Ns,
+    /// The latest block that a sample saw, and when.
+    block: Option<(Activity, Ns)>,
+}
+
+impl Thread {
+    /// Whether it was blocked at the last sample and has not run since.
+    fn is_still_blocked(&self, totals: Option<Schedstat>) -> bool {
+        totals.is_some()
+            && totals == self.totals
+            && self.block.as_ref().is_some_and(|(_, at)| *at == self.sampled_at)
+    }
+
+    /// The state that a sample stands for, where `Blocked` has any reason.
+    fn settle(&mut self, is_ready: bool, elapsed: Ns, totals: Option<Schedstat>) -> ThreadState {
+        let Some((before, after)) = std::mem::replace(&mut self.totals, totals).zip(totals) else {
+            return if is_ready { Running } else { Blocked };
+        };
+        self.owed_running = (self.owed_running + after.running - before.running).min(elapsed + SLACK);
+        self.owed_queued = (self.owed_queued + after.queued - before.queued).min(elapsed + SLACK);
+        let needed = if is_ready { elapsed - SLACK } else { elapsed };
+        let state = match is_ready {
+            false if before == after => Blocked,
+            _ if self.owed_running >= needed => Running,
+            _ if self.owed_queued >= needed => Runnable,
+            true if before.turns == after.turns && before.running == after.running => Runnable,
+            _ => Blocked,
+        };
+        match state {
+            Running => self.owed_running -= elapsed,
+            Runnable => self.owed_queued = (self.owed_queued - elapsed).max(-REASON_HOLDS),
+            _ => {}
+        }
+        state
+    }
 }
 
 pub struct Sampler {
@@ -35,23 +74,20 @@ impl Sampler {
 
     fn sample(&mut self, journal: &mut Journal, task: Task) {
         let (at, totals) = (now(), Schedstat::of(task));
-        let first = Thread { sampled_at: at, totals, is_blocked: false, credit: 0 };
-        let thread = self.threads.entry(task).or_insert(first);
+        let thread = self.threads.entry(task).or_default();
+        let unchanged = thread.is_still_blocked(totals).then(|| thread.block.take()).flatten();
+        let Some(seen) = unchanged.map(|(block, _)| block).or_else(|| self.proc.activity(task)) else {
+            return journal.end(task, at);
+        };
         let elapsed = at - std::mem::replace(&mut thread.sampled_at, at);
-        if thread.is_blocked && totals.is_some() && totals == thread.totals {
-            return;
+        let is_ready = seen.state == Running;
+        if !is_ready {
+            thread.block = Some((seen, at));
         }
-        let Some(mut activity) = self.proc.activity(task) else { return journal.end(task, at) };
-        thread.is_blocked = activity.state != ThreadState::Running;
-        if let Some((before, after)) = std::mem::replace(&mut thread.totals, totals).zip(totals) {
-            thread.credit = (thread.credit + after.running - before.running).min(elapsed + CREDIT_LIMIT);
-            // A thread that is ready counts as running for as long as it has in fact had a CPU.
-            match thread.is_blocked {
-                true => {}
-                false if thread.credit + CREDIT_LIMIT >= elapsed => thread.credit -= elapsed,
-                false => activity.state = ThreadState::Runnable,
-            }
-        }
+        let activity = match (thread.settle(is_ready, elapsed, totals), &thread.block) {
+            (Blocked, Some((block, seen_at))) if at - seen_at < REASON_HOLDS => block.clone(),
+            (state, _) => state.into(),
+        };
         journal.enter(task, at, activity, 0);
     }
 }
@@ -62,10 +98,10 @@ impl Source for Sampler {
         if self.tree_due <= Instant::now() {
             self.proc.update_tree(journal);
             self.threads.retain(|&task, _| journal.has(task));
-            self.tree_due = Instant::now() + TREE_PERIOD;
+            self.tree_due = Instant::now() + TREE_PERIOD.max((cpu_time() - start) * COST_RATIO * 2);
         }
         if journal.closed_at.is_some() {
-            return TREE_PERIOD.max((cpu_time() - start) * COST_RATIO);
+            return self.tree_due.saturating_duration_since(Instant::now());
         }
         for task in journal.tasks() {
             self.sample(journal, task);

@@ -80,16 +80,23 @@ fn target_of(task: Task, call: u8, [first, second, third]: [u64; 3]) -> Option<T
 impl Proc {
     /// Takes some tens of microseconds. The kernel shows the syscall only to those who may trace the thread.
     pub fn wait(&self, task: Task) -> Wait {
-        let line = read(task, "syscall").unwrap_or_default();
+        const WOKEN: Wait = Wait { call: call::OTHER, target: Target::None, channel: Some(Running) };
+        let syscall = || read(task, "syscall").unwrap_or_default();
+        let line = syscall();
         if line.starts_with("running") {
-            return Wait { call: call::OTHER, target: Target::None, channel: Some(Running) };
+            return WOKEN;
         }
         let known =
             parse_call(&line).and_then(|(call, arguments)| Some((call, target_of(task, call, arguments)?)));
         let (call, target) = known.unwrap_or((call::OTHER, Target::None));
+        let state = calls::state_of(call, target.kind(), false);
         // A path does not show whether it is a named pipe.
-        let needs_channel = matches!(calls::state_of(call, target.kind(), false), Blocked | Storage);
-        Wait { call, target, channel: needs_channel.then(|| wait_channel(task)).flatten() }
+        let channel = matches!(state, Blocked | Storage).then(|| wait_channel(task)).flatten();
+        // A thread that has been woken meanwhile has no wait channel.
+        if state == Blocked && channel.is_none() && syscall() != line {
+            return WOKEN;
+        }
+        Wait { call, target, channel }
     }
 
     /// Adds the names, which outlast the block and take longer to find.

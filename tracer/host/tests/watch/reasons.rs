@@ -11,8 +11,10 @@ use crate::in_settings;
 use crate::settings::{Setting, Throttle};
 
 /// The least share of a planted time that must be found.
-fn least_share(setting: Setting) -> f64 {
+fn least_share(setting: Setting, mark: &Mark) -> f64 {
     match setting {
+        // A block of some tens of microseconds is not much longer than the wake-up that ends it.
+        _ if mark.0["brief"] == true => 0.5,
         Setting::Ebpf | Setting::Perf => 0.85,
         Setting::Proc => 0.5,
     }
@@ -22,8 +24,8 @@ fn assert_near(setting: Setting, mark: &Mark, what: &str, found: Ns, planted: Ns
     let share = found as f64 / planted as f64;
     println!("{setting:?}, {}: {what} {:.1}% of {} ms", mark.0["name"], share * 100.0, planted / 1_000_000);
     // The stopwatch counts the kernel's way into and out of a short block as CPU time.
-    let most = planted as f64 / least_share(setting) + mark.time().len() as f64 * 0.15;
-    assert!(share >= least_share(setting) && found as f64 <= most, "{what}: {found} ns in {mark:?}");
+    let most = planted as f64 / least_share(setting, mark) + mark.time().len() as f64 * 0.15;
+    assert!(share >= least_share(setting, mark) && found as f64 <= most, "{what}: {found} ns in {mark:?}");
 }
 
 /// The time that the stopwatch saw blocked is in `state`, and next to none has another reason.

@@ -134,7 +134,7 @@ def locks():
 
 
 def storage():
-    size, piece = 32 << 20, 64 << 10
+    size, piece = 32 << 20, 512 << 10
     path = os.path.abspath("data; set")
     with open(path, "wb") as file:
         file.write(os.urandom(size))
@@ -156,10 +156,10 @@ def storage():
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
                 pages.madvise(mmap.MADV_RANDOM)
-                sum(pages[::piece])
+                sum(pages[:: 64 << 10])
 
     touch()
-    repeat("major faults", touch, 1.5, resource=path, mount=mount)
+    repeat("major faults", touch, 1.5, brief=True, resource=path, mount=mount)
     repeat("read", read, 1.5, resource=path, mount=mount)
 
 
@@ -260,14 +260,14 @@ def family():
 
 
 def crowd():
-    release = threading.Event()
     threading.stack_size(1 << 16)
     with stopwatch("crowd", threads=2000, children=300) as facts:
-        threads = [threading.Thread(target=release.wait) for _ in range(facts["threads"])]
+        releases = [threading.Event() for _ in range(facts["threads"])]
+        threads = [threading.Thread(target=release.wait) for release in releases]
         for thread in threads:
             thread.start()
-        release.set()
-        for thread in threads:
+        for release, thread in zip(releases, threads):
+            release.set()
             thread.join()
         for _ in range(facts["children"]):
             os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
