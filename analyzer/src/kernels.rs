@@ -13,6 +13,7 @@ labels!(
         Optimizer "optimizer" "optimizer",
         Reduction "reduction" "reduction",
         Elementwise "elementwise" "elementwise",
+        Layout "layout" "layout",
         Copy "copy" "copy",
         Other "other" "other",
     }
@@ -36,7 +37,7 @@ const COLLECTIVE_OPERATIONS: &str = "allreduce all_reduce allgather all_gather r
     symmetric_memory symm_mem";
 
 /// The first row with a part of the name gives the kind.
-const COMPUTE: [(KernelKind, &str); 7] = [
+const COMPUTE: [(KernelKind, &str); 8] = [
     (KernelKind::Attention, "attention attn fmha flash_fwd flash_bwd flash:: sdpa batchprefill batchdecode"),
     (
         KernelKind::Convolution,
@@ -45,8 +46,9 @@ const COMPUTE: [(KernelKind, &str); 7] = [
     ),
     (
         KernelKind::MatrixMultiply,
-        "gemm gemv matmul nvjet cijk_ cutlass cublas xmma marlin triton_tem_ splitk",
+        "gemm gemv bmm_ matmul nvjet cijk_ cutlass cublas xmma marlin triton_tem_ splitk",
     ),
+    (KernelKind::Layout, "nchwtonhwc nhwctonchw transpose"),
     (KernelKind::Normalisation, "_norm norm_ batchnorm layernorm rmsnorm groupnorm bn_fw bn_bw softmax"),
     (KernelKind::Optimizer, "multi_tensor_apply adam sgd triton_for_"),
     (KernelKind::Reduction, "reduce triton_red_ triton_per_ pool scan"),

@@ -25,8 +25,8 @@ impl<'a> Worker<'a> {
 }
 
 pub(crate) fn find<'a>(host: &Host<'a>, step_on: Option<&str>) -> Vec<Worker<'a>> {
-    let all = (0..host.timeline.processes.len() as u32).map(ProcessId);
-    let candidates: Vec<ProcessId> = all.filter(|&process| !is_loader_worker(host, process)).collect();
+    let candidates: Vec<ProcessId> =
+        host.process_ids().filter(|&process| !is_loader_worker(host, process)).collect();
     let mut workers: Vec<Worker> =
         candidates.iter().flat_map(|&process| on_gpus(host, process, step_on)).collect();
     let on_gpu: BTreeSet<ProcessId> = workers.iter().map(|worker| worker.process).collect();

@@ -20,17 +20,24 @@ pub(crate) fn stalls(host: &Host, wait: Wait, time: Interval, mut visit: impl Fn
     let mut with_stack = |time, stack| {
         let stalled = Some((thread, stack));
         match other {
-            Some(other) => host.stacks(other, time, StackId::EMPTY, |time, stack| {
+            Some(other) => host.stacks(other, time, |time, stack| {
                 visit(Stall { time, stalled, awaited: Some((other, stack)) });
             }),
             None => visit(Stall { time, stalled, awaited: None }),
         }
     };
-    // A synchronisation is paid for elsewhere than it is made, and a fetch that only waits has one line.
-    let only_waits = wait.cause == Cause::Dataloader && wait.awaited != Some(thread);
-    if wait.site != StackId::EMPTY && (wait.cause == Cause::Sync || only_waits) {
+    // A synchronisation is paid for elsewhere than it is made. Where the thread only waits for a worker, or
+    // is in or about to make a call, the site says more than a sample.
+    let site_is_best = match wait.cause {
+        Cause::Dataloader => wait.awaited != Some(thread),
+        Cause::HostCpu | Cause::Alloc => host.timeline.thread(thread).stacks_sampled,
+        _ => false,
+    };
+    if wait.cause == Cause::Sync || (site_is_best && wait.site != StackId::EMPTY) {
         with_stack(time, wait.site);
     } else {
-        host.stacks(thread, time, wait.site, with_stack);
+        host.stacks(thread, time, |time, stack| {
+            with_stack(time, if stack == StackId::EMPTY { wait.site } else { stack })
+        });
     }
 }

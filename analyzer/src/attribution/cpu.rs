@@ -91,12 +91,12 @@ impl<'h, 'a> Cpu<'h, 'a> {
             }
         };
         let blocked = spell.awaits_a_thread() || spell.change.state == ThreadState::Network;
-        blocked && !spell.is_gil_timeout() && (on_gloo || view.collectives.at(time.start).is_some())
+        blocked && !spell.awaits_gil && (on_gloo || view.collectives.at(time.start).is_some())
     }
 
     fn off_cpu(&self, time: Interval, spell: Spell, out: &mut Segments) {
         let may_await_pool = spell.awaits_a_thread()
-            && !spell.is_gil_timeout()
+            && !spell.awaits_gil
             && self.launchers.stack_shows_input(spell) != Some(true);
         let counts_pool = may_await_pool || spell.change.state == ThreadState::Runnable;
         let pool_waker = spell.change.waker.filter(|&waker| may_await_pool && self.is_sibling(waker));

@@ -62,7 +62,7 @@ struct Idle<'h, 'a> {
     trainer: Option<ThreadId>,
     untimed: Track,
     neighbours: Track,
-    syncs: Syncs<'h>,
+    syncs: Syncs<'h, 'a>,
     scratch: Segments,
 }
 
@@ -122,7 +122,8 @@ fn queued_at(call: &Call, gap: Interval) -> Ns {
 }
 
 /// A synchronisation that drains the queue takes away the host's lead, and the device pays afterwards.
-struct Syncs<'h> {
+struct Syncs<'h, 'a> {
+    host: &'h Host<'a>,
     /// Calls that can block until the device has caught up, the last to end first.
     pending: Vec<(ThreadId, &'h Call)>,
     steps: &'h [Step],
@@ -136,8 +137,8 @@ struct Debt {
     blame: Wait,
 }
 
-impl<'h> Syncs<'h> {
-    fn new(host: &'h Host, device: &Device, steps: &'h [Step]) -> Self {
+impl<'h, 'a> Syncs<'h, 'a> {
+    fn new(host: &'h Host<'a>, device: &Device, steps: &'h [Step]) -> Self {
         let blocks = |call: &&Call| {
             let copies = matches!(call.kind, CallKind::Copy(_)) && call.time.len() >= SHORTEST_BLOCKING_COPY;
             (call.kind == CallKind::Sync || copies)
@@ -148,7 +149,7 @@ impl<'h> Syncs<'h> {
             .flat_map(|(id, thread)| thread.calls.iter().filter(blocks).map(move |call| (id, call)))
             .collect();
         pending.sort_by_key(|(_, call)| -call.time.end);
-        Self { pending, steps, debt: None }
+        Self { host, pending, steps, debt: None }
     }
 
     /// Opens a debt if a call blocked until `gap` began, with nothing launched behind it.
@@ -164,7 +165,8 @@ impl<'h> Syncs<'h> {
                     self.steps.get(self.steps.partition_point(|step| step.time.start < call.time.start));
                 let due =
                     Interval::new(call.time.end, next_step.map_or(Interval::LIMIT, |step| step.time.end));
-                let blame = Wait { site: call.stack, ..Wait::new(Cause::Sync, Some(thread)) };
+                let site = self.host.site_or_stack(call.stack, thread, call.time);
+                let blame = Wait { site, ..Wait::new(Cause::Sync, Some(thread)) };
                 self.debt = Some(Debt { due, left: blocked, blame });
             }
         }

@@ -65,6 +65,9 @@ impl<'h, 'a> Launchers<'h, 'a> {
         let wait = Wait { site: mark.site, ..Wait::new(mark.cause, Some(thread)) };
         match mark.cause {
             Cause::Dataloader => loader::split(self.host, wait, thread, mark.span, time, out),
+            Cause::Sync => {
+                out.wait(time, Wait { site: self.host.site_or_stack(mark.site, thread, time), ..wait })
+            }
             _ => out.wait(time, wait),
         }
     }
@@ -104,7 +107,7 @@ impl<'h, 'a> Launchers<'h, 'a> {
     }
 
     fn blocked(&self, thread: ThreadId, time: Interval, spell: Spell, depth: u32, out: &mut Segments) {
-        if !spell.is_gil_timeout() {
+        if !spell.awaits_gil {
             if let Some(feeder) = self.feeder(thread, time, spell).filter(|_| depth < LONGEST_CHAIN) {
                 return self.follow(feeder, time, depth + 1, out);
             }

@@ -37,7 +37,7 @@ impl Splitter<'_, '_> {
             return self.blame(time, LoaderCause::WorkerStartup, None);
         }
         match self.host.producer(consumer, span) {
-            Some((worker, made)) if worker != consumer => self.by_worker(worker, made, time, depth),
+            Some((worker, made)) if worker != consumer => self.by_worker(consumer, worker, made, time, depth),
             None if self.stops_workers(consumer, span) => self.blame(time, LoaderCause::WorkerStartup, None),
             _ => self.by_state(consumer, time, depth),
         }
@@ -53,7 +53,14 @@ impl Splitter<'_, '_> {
     }
 
     /// Until it has made the batch, a worker starts up, makes earlier batches, or passes them on.
-    fn by_worker(&mut self, worker: ThreadId, made: Interval, time: Interval, depth: u32) {
+    fn by_worker(
+        &mut self,
+        consumer: ThreadId,
+        worker: ThreadId,
+        made: Interval,
+        time: Interval,
+        depth: u32,
+    ) {
         let producing = &self.host.view(worker).producing;
         let ready = made.end.clamp(time.start, time.end);
         for (time, busy) in producing.pieces(Interval::new(time.start, ready)) {
@@ -62,41 +69,57 @@ impl Splitter<'_, '_> {
                 None if producing.start().is_none_or(|first| time.start < first) => {
                     self.blame(time, LoaderCause::WorkerStartup, Some(worker));
                 }
-                None => self.handing_over(worker, time, Some(worker)),
+                None => self.handing_over(worker, worker, time),
             }
         }
-        self.handing_over(self.wait.thread.unwrap_or(worker), Interval::new(ready, time.end), None);
+        self.handing_over(consumer, worker, Interval::new(ready, time.end));
     }
 
-    /// `thread` has the next move in passing a batch on, and may lack a CPU for it.
-    fn handing_over(&mut self, thread: ThreadId, time: Interval, producer: Option<ThreadId>) {
-        for (time, spell) in self.host.spells(thread, time) {
-            let starved = spell.change.state == ThreadState::Runnable;
-            self.blame(
-                time,
-                if starved { LoaderCause::CpuContention } else { LoaderCause::Transfer },
-                producer,
-            );
+    /// `mover` has the next move in passing a batch on. The worker's threads that send it need the GIL, so
+    /// a worker that computes its next batch holds the last one up.
+    fn handing_over(&mut self, mover: ThreadId, worker: ThreadId, time: Interval) {
+        for (time, spell) in self.host.spells(mover, time) {
+            match spell.change.state {
+                ThreadState::Runnable => self.blame(time, LoaderCause::CpuContention, None),
+                ThreadState::Running | ThreadState::Unknown => self.blame(time, LoaderCause::Transfer, None),
+                _ => self.behind_next_batch(worker, time),
+            }
+        }
+    }
+
+    fn behind_next_batch(&mut self, worker: ThreadId, time: Interval) {
+        for (time, producing) in self.host.view(worker).producing.pieces(time) {
+            for (time, spell) in self.host.spells(worker, time) {
+                match (producing, spell.change.state) {
+                    (Some(()), ThreadState::Running) => {
+                        self.blame(time, LoaderCause::WorkerCpu, Some(worker))
+                    }
+                    (Some(()), ThreadState::Runnable) => {
+                        self.blame(time, LoaderCause::CpuContention, Some(worker))
+                    }
+                    _ => self.blame(time, LoaderCause::Transfer, None),
+                }
+            }
         }
     }
 
     fn by_state(&mut self, thread: ThreadId, time: Interval, depth: u32) {
         let view = self.host.view(thread);
+        // A consumer whose loader makes batches elsewhere runs only to take them over.
+        let receives = view.producing.is_empty()
+            && view.fetches.first().is_some_and(|fetch| fetch.kind == SpanKind::Fetch);
+        let running = if receives { LoaderCause::Transfer } else { LoaderCause::WorkerCpu };
         for (time, spell) in self.host.spells(thread, time) {
             let cause = match spell.change.state {
                 ThreadState::Running if view.pinning.at(time.start).is_some() => LoaderCause::Transfer,
-                ThreadState::Running => LoaderCause::WorkerCpu,
+                ThreadState::Running => running,
                 ThreadState::Runnable => LoaderCause::CpuContention,
                 ThreadState::Storage => LoaderCause::Storage,
                 ThreadState::Network => LoaderCause::Network,
                 ThreadState::Sleep => LoaderCause::Sleep,
                 ThreadState::Unknown => {
                     for (time, active) in view.active().pieces(time) {
-                        self.blame(
-                            time,
-                            active.map_or(LoaderCause::Other, |()| LoaderCause::WorkerCpu),
-                            Some(thread),
-                        );
+                        self.blame(time, active.map_or(LoaderCause::Other, |()| running), Some(thread));
                     }
                     continue;
                 }
@@ -110,6 +133,9 @@ impl Splitter<'_, '_> {
     }
 
     fn by_waker(&mut self, thread: ThreadId, spell: Spell, time: Interval, depth: u32) {
+        if spell.awaits_gil && Some(thread) == self.wait.thread {
+            return self.blame(time, LoaderCause::Other, Some(thread));
+        }
         let guess = || {
             self.host
                 .likely_waker(thread, spell.time.end)

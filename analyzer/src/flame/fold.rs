@@ -92,7 +92,7 @@ impl Folder<'_, '_> {
     fn cpu_work(&mut self, owner: Owner, trainer: ThreadId, time: Interval) {
         let host = &self.capture.host;
         for time in host.view(trainer).ranges().pieces(time) {
-            host.stacks(trainer, time, StackId::EMPTY, |time, stack| {
+            host.stacks(trainer, time, |time, stack| {
                 self.add(self.placed(Key::of(owner), trainer, time.start, stack), time.len());
             });
         }
@@ -122,8 +122,7 @@ impl Folder<'_, '_> {
         let helps = |&trainer: &ThreadId| trainer != thread && !host.view(thread).handles_batches();
         let backward = self.capture.trainer.filter(helps).and_then(|trainer| {
             let pass = host.view(trainer).backward.at(at)?;
-            let site =
-                if pass.stack == StackId::EMPTY { host.stack_during(trainer, pass.time) } else { pass.stack };
+            let site = host.site_or_stack(pass.stack, trainer, pass.time);
             Some(host.path(trainer, pass.time.start, site))
         });
         Key { backward, own: Some(host.path(thread, at, stack)), ..key }

@@ -55,6 +55,10 @@ impl<'a> Host<'a> {
         }
     }
 
+    pub fn process_ids(&self) -> impl Iterator<Item = ProcessId> + use<> {
+        (0..self.processes.len() as u32).map(ProcessId)
+    }
+
     pub fn threads(&self, process: ProcessId) -> impl Iterator<Item = (ThreadId, &'a Thread)> + Clone {
         self.processes[process.index()].threads.iter().map(|&id| (id, self.timeline.thread(id)))
     }

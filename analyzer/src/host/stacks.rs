@@ -14,28 +14,21 @@ pub(crate) struct Path {
 
 impl Host<'_> {
     /// Cuts all of `time` by the thread's stack. Samples inside `time` share it; where there is none,
-    /// `fallback` stands in, or else a sample from nearby that found the thread in the same state.
-    pub fn stacks(
-        &self,
-        thread: ThreadId,
-        time: Interval,
-        fallback: StackId,
-        mut visit: impl FnMut(Interval, StackId),
-    ) {
+    /// one from nearby that found the thread doing the same stands in.
+    pub fn stacks(&self, thread: ThreadId, time: Interval, mut visit: impl FnMut(Interval, StackId)) {
         let changes = &self.timeline.thread(thread).stacks;
         if !self.timeline.thread(thread).stacks_sampled {
             for (piece, index) in holding(changes, |change| change.at, time) {
-                visit(piece, index.map_or(fallback, |index| changes[index].stack));
+                visit(piece, index.map_or(StackId::EMPTY, |index| changes[index].stack));
             }
             return;
         }
         let first = changes.partition_point(|sample| sample.at < time.start);
         let inside = changes[first..].iter().take_while(|sample| sample.at < time.end).count();
         if inside == 0 {
-            let nearby = || self.nearby_sample(thread, time.start, first).map(|sample| sample.stack);
             return visit(
                 time,
-                Some(fallback).filter(|&known| known != StackId::EMPTY).or_else(nearby).unwrap_or_default(),
+                self.nearby_sample(thread, time.start, first).map_or(StackId::EMPTY, |sample| sample.stack),
             );
         }
         let samples = &changes[first..first + inside];
@@ -47,11 +40,16 @@ impl Host<'_> {
         }
     }
 
+    /// `site`, or where that is unknown the thread's stack during `time`.
+    pub fn site_or_stack(&self, site: StackId, thread: ThreadId, time: Interval) -> StackId {
+        if site == StackId::EMPTY { self.stack_during(thread, time) } else { site }
+    }
+
     /// One stack for a spell of time: the one at its middle, or the sample nearest to that.
     pub fn stack_during(&self, thread: ThreadId, time: Interval) -> StackId {
         let middle = time.start.midpoint(time.end);
         let mut found = StackId::EMPTY;
-        self.stacks(thread, Interval::new(middle, middle + 1), StackId::EMPTY, |_, stack| found = stack);
+        self.stacks(thread, Interval::new(middle, middle + 1), |_, stack| found = stack);
         found
     }
 

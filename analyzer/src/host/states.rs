@@ -9,6 +9,8 @@ use stepscope_traces::{Interval, Ns, StateChange, ThreadId, ThreadState};
 pub(crate) struct Spell {
     pub time: Interval,
     pub change: StateChange,
+    /// Whether its length gives it away as a wait for the GIL.
+    pub awaits_gil: bool,
 }
 
 impl Spell {
@@ -17,12 +19,25 @@ impl Spell {
         matches!(self.change.state, ThreadState::Lock | ThreadState::Pipe | ThreadState::Blocked)
     }
 
-    /// A thread that wants the GIL waits for CPython's switch interval, 5 ms, and then wakes itself.
-    pub fn is_gil_timeout(&self) -> bool {
-        self.change.state == ThreadState::Lock
-            && self.change.waker.is_none()
-            && (4_950_000..5_500_000).contains(&self.time.len())
+    fn at(states: &[StateChange], index: usize, open_end: Ns) -> Self {
+        let end = states.get(index + 1).map_or(open_end, |next| next.at);
+        let mut spell =
+            Self { time: Interval::new(states[index].at, end), change: states[index], awaits_gil: false };
+        // After the timeout it has yet to ask the holder to let go, so it still waits for the GIL.
+        let blocked =
+            if spell.change.state == ThreadState::Runnable { index.saturating_sub(1) } else { index };
+        if states.get(blocked + 1).is_some_and(|woken| is_gil_timeout(&states[blocked], woken.at)) {
+            (spell.awaits_gil, spell.change.state) = (true, ThreadState::Lock);
+        }
+        spell
     }
+}
+
+/// A thread that wants the GIL waits for CPython's switch interval, 5 ms, and then wakes itself.
+fn is_gil_timeout(block: &StateChange, end: Ns) -> bool {
+    block.state == ThreadState::Lock
+        && block.waker.is_none()
+        && (4_950_000..5_500_000).contains(&(end - block.at))
 }
 
 impl Host<'_> {
@@ -30,11 +45,7 @@ impl Host<'_> {
     pub fn spells(&self, thread: ThreadId, time: Interval) -> impl Iterator<Item = (Interval, Spell)> {
         let states = &self.timeline.thread(thread).states;
         holding(states, |change| change.at, time).map(move |(piece, index)| {
-            let spell = index.map(|index| {
-                let end = states.get(index + 1).map_or(piece.end, |next| next.at);
-                Spell { time: Interval::new(states[index].at, end), change: states[index] }
-            });
-            (piece, spell.unwrap_or_default())
+            (piece, index.map(|index| Spell::at(states, index, piece.end)).unwrap_or_default())
         })
     }
 

@@ -20,6 +20,8 @@ pub(super) struct RankReport {
     pub host: Option<String>,
     pub pid: i64,
     pub step_source: StepSource,
+    /// Whether the training thread has them. If not, `host_cpu` is judged from its calls and operators.
+    pub has_scheduler_states: bool,
     pub counts: Counts,
     pub activity: Activity,
     pub phases: Phases,
@@ -97,10 +99,16 @@ impl RankReport {
         Self {
             rank: rank.number,
             device: first.ordinal.map_or_else(|| "cpu".into(), |ordinal| format!("cuda:{ordinal}")),
-            device_name: first.device.and_then(|device| device.name.clone()),
+            device_name: first
+                .device
+                .and_then(|device| device.name.clone())
+                .filter(|name| !name.trim().is_empty()),
             host: first.timeline.origin.host.clone(),
             pid: first.timeline.process(first.process).pid,
             step_source: rank.captures.iter().map(|capture| capture.step_source).min().unwrap_or_default(),
+            has_scheduler_states: first
+                .trainer
+                .is_some_and(|trainer| !first.timeline.thread(trainer).states.is_empty()),
             summary: Summary::new(rank, &steady),
             counts,
             activity,

@@ -2,7 +2,7 @@
 
 use super::largest;
 use super::rank::{RankReport, StepReport};
-use crate::owners::{Breakdown, Cause, Label, Owner};
+use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner};
 use crate::track::median;
 use serde::Serialize;
 use stepscope_traces::Ns;
@@ -32,6 +32,9 @@ pub(super) struct Excess {
     #[serde(skip)]
     pub words: &'static str,
     pub ns: Ns,
+    /// For the dataloader, the largest part of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mostly: Option<LoaderCause>,
 }
 
 pub(super) fn throughput(steady: &[&StepReport]) -> Vec<Pace> {
@@ -64,7 +67,7 @@ pub(super) fn slowest(steady: &[&StepReport]) -> Vec<SlowStep> {
     let explain = |(index, step): (usize, &&StepReport)| SlowStep {
         index,
         wall_ns: step.wall_ns,
-        excess: excess(parts(&step.time), &usual),
+        excess: excess(parts(&step.time), &usual, &step.time),
     };
     largest(slow, MOST, |step| step.wall_ns).into_iter().map(explain).collect()
 }
@@ -73,13 +76,18 @@ pub(super) fn slowest(steady: &[&StepReport]) -> Vec<SlowStep> {
 /// left out: that is where the others wait for it.
 pub(super) fn against_other_ranks(ranks: &[RankReport], number: u32) -> Vec<Excess> {
     let mean_step = |rank: &RankReport| -> Vec<Part> {
-        let own = parts(&rank.summary.time).filter(|&(key, ..)| key != Owner::Communication.key());
+        // Ranks that wait for the straggler in a synchronisation have their host CPU charged to it.
+        let mut time = rank.summary.time;
+        let synchronising = time.waiting[Cause::Sync];
+        time.waiting.add(Cause::HostCpu, synchronising);
+        time.waiting.add(Cause::Sync, -synchronising);
+        let own = parts(&time).filter(|&(key, ..)| key != Owner::Communication.key());
         own.map(|(key, words, time)| (key, words, rank.per_step(time))).collect()
     };
     let others = ranks.iter().filter(|rank| rank.rank != number);
     let usual = medians(others.map(|rank| mean_step(rank).into_iter().map(|(.., time)| time).collect()));
     let own = ranks.iter().find(|rank| rank.rank == number);
-    own.map(|rank| excess(mean_step(rank).into_iter(), &usual)).unwrap_or_default()
+    own.map(|rank| excess(mean_step(rank).into_iter(), &usual, &rank.summary.time)).unwrap_or_default()
 }
 
 /// A key, its words and its time.
@@ -100,14 +108,25 @@ fn medians(rows: impl Iterator<Item = Vec<Ns>>) -> Vec<Ns> {
 }
 
 /// Up to three parts, none under a tenth of the largest.
-fn excess(parts: impl Iterator<Item = Part>, usual: &[Ns]) -> Vec<Excess> {
+fn excess(parts: impl Iterator<Item = Part>, usual: &[Ns], time: &Breakdown) -> Vec<Excess> {
     let over =
         largest(parts.zip(usual).map(|((key, words, time), usual)| ((key, words), time - usual)), 3, |&ns| {
             ns
         });
+    let inside = time
+        .dataloader
+        .largest_first()
+        .first()
+        .map(|&(cause, _)| cause)
+        .filter(|&cause| cause != LoaderCause::Other);
     let least = over.first().map_or(0, |&(_, ns)| ns / 10);
     over.into_iter()
         .filter(|&(_, ns)| ns >= least)
-        .map(|((part, words), ns)| Excess { part, words, ns })
+        .map(|((part, words), ns)| Excess {
+            part,
+            words,
+            ns,
+            mostly: inside.filter(|_| part == Cause::Dataloader.key()),
+        })
         .collect()
 }

@@ -3,12 +3,14 @@
 use super::rank::RankReport;
 use crate::Options;
 use crate::owners::{Cause, Owner};
-use crate::rank::{Capture, Rank};
+use crate::rank::Rank;
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
 use crate::workers::handed_to;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use stepscope_traces::{Ns, Timeline};
+
+const KINDS: usize = 8;
 
 pub(super) fn collect(
     job: &[Timeline],
@@ -26,30 +28,30 @@ pub(super) fn collect(
             None => "no work was seen, on a GPU or on the CPU".into(),
         });
     }
-    // A warning is given once, for the first rank that earns it, with a count of the others.
-    let mut earned = Vec::<(u32, String, u64)>::new();
-    let mut places = FxHashMap::default();
-    for (rank, report) in ranks.iter().zip(reports) {
-        for (kind, warning) in of_rank(rank, report, options).into_iter().enumerate() {
-            let Some(warning) = warning else { continue };
-            let place = *places.entry(kind).or_insert_with(|| {
-                earned.push((rank.number, warning, 0));
-                earned.len() - 1
-            });
-            earned[place].2 += 1;
-        }
-    }
-    warnings.extend(earned.into_iter().map(|(first, warning, count)| match count {
-        _ if ranks.len() == 1 => warning,
-        1 => format!("rank {first}: {warning}"),
-        _ => format!("rank {first} and {}: {warning}", counted(count - 1, "other")),
+    let by_rank: Vec<_> = ranks
+        .iter()
+        .zip(reports)
+        .map(|(rank, report)| (rank.number, of_rank(rank, report, options)))
+        .collect();
+    warnings.extend((0..KINDS).filter_map(|kind| {
+        // A warning is given once, in the words of the first rank that earns it.
+        let earned: Vec<_> =
+            by_rank.iter().filter_map(|(rank, all)| Some((rank, all[kind].as_ref()?))).collect();
+        let &(first, warning) = earned.first()?;
+        Some(match earned.len() {
+            count if count == ranks.len() && earned.iter().all(|&(_, other)| other == warning) => {
+                warning.clone()
+            }
+            1 => format!("rank {first}: {warning}"),
+            count => format!("rank {first} (and {} alike): {warning}", counted(count as u64 - 1, "other")),
+        })
     }));
     let mut seen = FxHashSet::default();
     warnings.retain(|warning| seen.insert(warning.clone()));
     warnings
 }
 
-fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<String>; 8] {
+fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<String>; KINDS] {
     let first = &rank.captures[0];
     let wall = report.summary.wall_ns;
     let share = |time: Ns| (time > wall / 100).then(|| percent(time, wall));
@@ -77,25 +79,9 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
         share(report.summary.time.waiting[Cause::Unexplained]).map(|share| {
             format!("for {share} of the time the GPU is idle with work queued: records are probably missing, or another process uses it")
         }),
-        without_states(first, report),
+        match first.trainer {
+            None => Some("there are no host events, so why the GPU waits is unknown".into()),
+            Some(_) => (report.is_on_cpu() && !report.has_scheduler_states).then(|| "without scheduler states, all time outside marked spans counts as compute, blocked or not".into()),
+        },
     ]
-}
-
-fn without_states(capture: &Capture, report: &RankReport) -> Option<String> {
-    let Some(trainer) = capture.trainer else {
-        return Some("there are no host events, so why the GPU waits is unknown".into());
-    };
-    let time = &report.summary.time;
-    let warning = match report.is_on_cpu() {
-        _ if !capture.timeline.thread(trainer).states.is_empty() => return None,
-        true => "without scheduler states, all time outside marked spans counts as compute, blocked or not",
-        false
-            if time.waiting[Cause::HostCpu].saturating_add(time.waiting[Cause::Other])
-                > report.summary.wall_ns / 20 =>
-        {
-            "without scheduler states, host CPU is time in or close to traced calls and operators, and longer silences are other"
-        }
-        false => return None,
-    };
-    Some(warning.into())
 }

@@ -35,7 +35,7 @@ impl MarkerKey {
     }
 
     pub(super) fn makes_steps(self, occurrences: u64) -> bool {
-        self.is_explicit() || occurrences >= 2
+        occurrences >= if self.is_explicit() { 1 } else { 2 }
     }
 }
 
@@ -57,12 +57,18 @@ pub(super) fn is_named(name: &str, wanted: &str) -> bool {
     name == wanted || stem(name) == wanted
 }
 
-/// The spans called `wanted`.
-pub(super) fn named(host: &Host, process: ProcessId, trainer: ThreadId, wanted: &str) -> Vec<Interval> {
-    let series = series(host, process, |_, name| is_named(name, wanted).then_some(()));
-    let best =
-        series.into_iter().max_by_key(|((thread, ()), times)| (*thread == trainer, times.len(), *thread));
-    best.map(|(_, times)| times).unwrap_or_default()
+/// The longest series of spans called `wanted`, and its thread.
+pub(super) fn named(
+    host: &Host,
+    process: ProcessId,
+    trainer: Option<ThreadId>,
+    wanted: &str,
+) -> Option<(ThreadId, Vec<Interval>)> {
+    series(host, process, |_, name| is_named(name, wanted).then_some(()))
+        .into_iter()
+        .map(|((thread, ()), times)| (thread, times))
+        .filter(|(_, times)| !times.is_empty())
+        .max_by_key(|(thread, times)| (Some(*thread) == trainer, times.len(), *thread))
 }
 
 /// The best series of ranges that are named like steps, and its thread.

@@ -39,50 +39,65 @@ pub(crate) struct Found {
 
 /// The thread that marks the process's steps, if one does.
 pub(crate) fn marking_thread(host: &Host, process: ProcessId, step_on: Option<&str>) -> Option<ThreadId> {
-    let has_name = |wanted| {
-        let named =
-            |span: &stepscope_traces::Span| markers::is_named(host.timeline.names.text(span.name), wanted);
-        host.threads(process).find(|(_, thread)| thread.spans.iter().any(named)).map(|(id, _)| id)
-    };
-    step_on.and_then(has_name).or_else(|| Some(markers::found(host, process, None)?.0))
+    let named = step_on.and_then(|name| markers::named(host, process, None, name));
+    named.or_else(|| markers::found(host, process, None)).map(|(thread, _)| thread)
 }
 
 pub(crate) fn find(host: &Host, worker: &Worker, step_on: Option<&str>) -> Found {
-    let mut found = Found::default();
-    let mut times = Vec::new();
-    if let Some(trainer) = worker.trainer {
-        times = step_on.map_or_else(Vec::new, |name| markers::named(host, worker.process, trainer, name));
-        found.name_missing = step_on.is_some() && times.is_empty();
-        if times.is_empty() {
-            times = markers::found(host, worker.process, Some(trainer))
-                .map(|(_, times)| times)
-                .unwrap_or_default();
-        }
-        found.source = StepSource::Marker;
-        if times.is_empty() {
-            found.source = StepSource::Optimizer;
-            times = optimizer::steps(host, worker.process, trainer);
-        } else if host.timeline.origin.format == Format::Recording {
+    let by_name = step_on
+        .and_then(|name| marked(host, worker, |process| markers::named(host, process, worker.trainer, name)));
+    let name_missing = step_on.is_some() && by_name.is_none();
+    let by_markers =
+        by_name.or_else(|| marked(host, worker, |process| markers::found(host, process, worker.trainer)));
+    let (source, mut times) = match (by_markers, worker.trainer) {
+        (Some(times), _) => (StepSource::Marker, times),
+        (None, Some(trainer)) => (StepSource::Optimizer, optimizer::steps(host, worker.process, trainer)),
+        (None, None) => (StepSource::None, Vec::new()),
+    };
+    let mut found = Found { source, name_missing, ..Found::default() };
+    if source == StepSource::Marker && host.timeline.origin.format != Format::Recording {
+        found.device_lag = device_lag(host, worker, &times);
+        found.steps = steps(host, worker, times);
+    } else {
+        if let (StepSource::Marker, Some(trainer)) = (source, worker.trainer) {
             include_fetches(host, trainer, &mut times);
         }
-    }
-    found.steps = times
-        .iter()
-        .map(|&time| Step { time, warmup: false, samples: samples(host, worker, time) })
-        .collect();
-    if found.source == StepSource::Marker && host.timeline.origin.format != Format::Recording {
-        found.device_lag = device_lag(host, worker, &times);
-    } else {
+        found.steps = steps(host, worker, whole(host, times));
         follow_device(host, worker, &mut found.steps);
-        drop_partial(host, &mut found.steps);
     }
-    if found.steps.is_empty()
-        || (found.source == StepSource::Optimizer && goes_on(host, worker, &found.steps))
-    {
+    if found.steps.is_empty() || (source == StepSource::Optimizer && goes_on(host, worker, &found.steps)) {
         infer(host, worker, &mut found);
     }
     flag_warmup(host, worker, &mut found.steps);
     found
+}
+
+/// The process's own series of ranges. One that takes no steps of its own follows a controller: the only
+/// process that marks steps and has no GPU.
+fn marked(
+    host: &Host,
+    worker: &Worker,
+    series_of: impl Fn(ProcessId) -> Option<(ThreadId, Vec<Interval>)>,
+) -> Option<Vec<Interval>> {
+    let of_controller = || {
+        if worker.device.is_none() || host.has_span(worker.process, &[SpanKind::Optimizer]) {
+            return None;
+        }
+        let has_no_gpu =
+            |&process: &ProcessId| host.timeline.devices.iter().all(|device| device.process != process);
+        let mut all = host.process_ids().filter(has_no_gpu).filter_map(&series_of);
+        all.next().filter(|_| all.next().is_none())
+    };
+    series_of(worker.process).or_else(of_controller).map(|(_, times)| times)
+}
+
+fn steps(host: &Host, worker: &Worker, times: Vec<Interval>) -> Vec<Step> {
+    let samples = |time| {
+        let fetches =
+            worker.trainer.map_or(&[][..], |trainer| starting_in(&host.view(trainer).fetches, time));
+        fetches.iter().fold(0, |sum: u64, fetch| sum.saturating_add(fetch.amount))
+    };
+    times.into_iter().map(|time| Step { time, warmup: false, samples: samples(time) }).collect()
 }
 
 /// In `for batch in loader: with step: …`, the fetch belongs to the step that follows it.
@@ -102,11 +117,6 @@ fn include_fetches(host: &Host, trainer: ThreadId, times: &mut [Interval]) {
         time.start = own.map_or(time.start, |fetch| fetch.time.start);
         previous_end = Some(time.end);
     }
-}
-
-fn samples(host: &Host, worker: &Worker, time: Interval) -> u64 {
-    let fetches = worker.trainer.map_or(&[][..], |trainer| starting_in(&host.view(trainer).fetches, time));
-    fetches.iter().fold(0, |sum, fetch| sum.saturating_add(fetch.amount))
 }
 
 /// For each of the sorted `instants`, when the compute launched before it has ended, if that is later.
@@ -144,13 +154,15 @@ fn device_lag(host: &Host, worker: &Worker, times: &[Interval]) -> Option<Ns> {
     (lag > median(times.iter().map(|time| time.len()))? / 10).then_some(lag)
 }
 
-fn drop_partial(host: &Host, steps: &mut Vec<Step>) {
+/// Leaves out the steps that the edges of a recorded window cut.
+fn whole(host: &Host, mut times: Vec<Interval>) -> Vec<Interval> {
     let origin = &host.timeline.origin;
-    steps.retain(|step| {
-        let cut_at_start = origin.starts_late && step.time.start < origin.recorded.start;
-        let cut_at_end = origin.ends_early && step.time.end > origin.recorded.end;
+    times.retain(|time| {
+        let cut_at_start = origin.starts_late && time.start < origin.recorded.start;
+        let cut_at_end = origin.ends_early && time.end > origin.recorded.end;
         !(cut_at_start || cut_at_end)
     });
+    times
 }
 
 /// Whether most of the device's work, evaluation apart, comes after the optimizer's last call.
@@ -165,11 +177,11 @@ fn goes_on(host: &Host, worker: &Worker, steps: &[Step]) -> bool {
 
 fn infer(host: &Host, worker: &Worker, found: &mut Found) {
     let inferred = worker.device.and_then(|device| infer_steps(host.timeline, device)).unwrap_or_default();
+    let inferred = whole(host, inferred);
     if inferred.len() > found.steps.len() {
         found.source = StepSource::Inferred;
         found.steps.retain(|step| step.time.end <= inferred[0].start);
-        let step = |time| Step { time, warmup: false, samples: samples(host, worker, time) };
-        found.steps.extend(inferred.into_iter().map(step));
+        found.steps.extend(steps(host, worker, inferred));
     } else if found.steps.is_empty() {
         found.source = StepSource::None;
     }

@@ -37,7 +37,7 @@ pub(super) fn steps(host: &Host, process: ProcessId, trainer: ThreadId) -> Vec<I
         .collect();
     if let Some(&first) = steps.first() {
         steps[0].start = landmarks.first_start(Interval::new(first.start, lead_ins[0].end), lead_ins.get(1));
-        if origin.starts_late && !landmarks.alike(steps[0], steps.get(1)) {
+        if origin.starts_late && steps.len() > 1 && !landmarks.is_whole(&steps[..2], &lead_ins[..2]) {
             steps.remove(0);
         }
     }
@@ -121,9 +121,11 @@ impl Landmarks<'_, '_> {
         fetches.iter().find(|fetch| fetch.time.start >= pass_start).unwrap_or(last).time.start
     }
 
-    /// Whether the first step of a window has all the fetches and backward passes that the second has.
-    fn alike(&self, first: Interval, second: Option<&Interval>) -> bool {
+    /// Whether the first step of a window has all the fetches and backward passes that the second has, or,
+    /// without fetches, most of its lead-in.
+    fn is_whole(&self, steps: &[Interval], lead_ins: &[Interval]) -> bool {
         let counts = |time| (starting_in(self.fetches, time).len(), starting_in(&self.backward, time).len());
-        counts(first).0 > 0 && second.is_some_and(|&second| counts(second) == counts(first))
+        let (first, second) = (counts(steps[0]), counts(steps[1]));
+        first == second && (first.0 > 0 || lead_ins[0].len() >= lead_ins[1].len() / 10 * 8)
     }
 }

@@ -105,8 +105,12 @@ fn resource_row(rank: &RankReport, kind: &str, Resource { name, usage }: &Resour
 
 fn tally_row(rank: &RankReport, tally: Tally, name: &str) -> Vec<Cell> {
     let per_step = tally.count as f64 / rank.summary.steps.max(1) as f64;
-    let whole = per_step >= 10.0 || per_step.fract() == 0.0;
-    let count = if whole { grouped(per_step.round() as u64) } else { format!("{per_step:.1}") };
+    let whole = per_step >= 10.0 || (per_step >= 0.95 && (per_step - per_step.round()).abs() < 0.05);
+    let count = if whole {
+        grouped(per_step.round() as u64)
+    } else {
+        format!("{per_step:.*}", if per_step < 0.1 { 2 } else { 1 })
+    };
     let mut row = time_cells(rank, tally.wall_ns);
     row.extend([figure(count + "×"), plain(shortened(name, NAME_WIDTH))]);
     row
@@ -114,7 +118,11 @@ fn tally_row(rank: &RankReport, tally: Tally, name: &str) -> Vec<Cell> {
 
 /// A templated kernel keeps its arguments, which are often all that tells two apart.
 fn kernel_name(signature: &str) -> String {
-    let short = signature.trim_start_matches("void ").replace("(anonymous namespace)::", "");
+    let returned = signature.strip_prefix("std::enable_if<").and_then(|rest| rest.split_once(">::type "));
+    let short = returned
+        .map_or(signature, |(_, name)| name)
+        .trim_start_matches("void ")
+        .replace("(anonymous namespace)::", "");
     let short = short.replace("at::native::", "").replace("c10::", "");
     let name = if short.contains('<') || !short.ends_with(')') { short } else { function_name(&short) };
     match name.char_indices().nth(NAME_WIDTH - 1) {

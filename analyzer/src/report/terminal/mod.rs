@@ -30,7 +30,7 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
     }
     page.blank();
     notes(&mut page, report);
-    page.text
+    page.text.trim_end().to_owned() + "\n"
 }
 
 /// The worst straggler, or else the first rank that has a real share of the work.
@@ -51,10 +51,11 @@ fn headline(report: &Report, rank: &RankReport) -> String {
     }
     let devices: Vec<String> = devices.iter().map(|(name, count)| format!("{count} × {name}")).collect();
     let mut parts = vec![devices.join(", ")];
-    if report.simulated && !parts[0].contains("simulated") {
+    if report.simulated && !rank.is_on_cpu() && !parts[0].to_lowercase().contains("simulated") {
         parts[0].push_str(" (simulated)");
     }
     match (rank.summary.median_step_ns, rank.summary.p95_step_ns) {
+        (Some(only), _) if rank.steps.len() == 1 => parts.push(format!("1 step of {}", duration(only))),
         (Some(median), Some(p95)) => parts.extend([
             counted(rank.steps.len() as u64, "step"),
             format!("{} median, {} p95", duration(median), duration(p95)),
@@ -73,11 +74,14 @@ fn headline(report: &Report, rank: &RankReport) -> String {
 
 /// What the table under it sums up.
 fn basis(report: &Report, rank: &RankReport) -> String {
-    let steps = counted(rank.summary.steps, "step");
+    let steps = match rank.summary.steps {
+        1 => "1 step".into(),
+        count => format!("mean of {}", counted(count, "step")),
+    };
     let mut basis = match rank.step_source {
-        StepSource::Marker => format!("mean of {steps} from markers"),
-        StepSource::Optimizer => format!("mean of {steps} from the optimizer"),
-        StepSource::Inferred => format!("mean of {steps} inferred from repeating launches"),
+        StepSource::Marker => format!("{steps} from markers"),
+        StepSource::Optimizer => format!("{steps} from the optimizer"),
+        StepSource::Inferred => format!("{steps} inferred from repeating launches"),
         StepSource::None => "the whole activity".into(),
     };
     match rank.steps.len() as u64 - rank.summary.steps {
@@ -112,9 +116,16 @@ fn breakdown(rank: &RankReport) -> Vec<Vec<Cell>> {
     {
         let inside = time.dataloader.largest_first().into_iter().filter(|&(_, part)| part >= waited / 20);
         let inside = inside.filter(|_| cause == Cause::Dataloader).take(3);
-        let note: Vec<String> =
+        let inside: Vec<String> =
             inside.map(|(cause, part)| format!("{} {}", cause.words(), percent(part, waited))).collect();
-        rows.push(row(format!("  {}", cause.words()), plain(""), waited, note.join(", ")));
+        let note = match cause {
+            Cause::HostCpu if !rank.has_scheduler_states => {
+                "in or between traced calls; no scheduler states".into()
+            }
+            Cause::Other => "cause unknown".into(),
+            _ => inside.join(", "),
+        };
+        rows.push(row(format!("  {}", cause.words()), plain(""), waited, note));
     }
     rows
 }
@@ -149,7 +160,9 @@ fn ranks(page: &mut Page, report: &Report) {
     let owners =
         || Owner::ALL.iter().copied().filter(|&owner| report.ranks.iter().any(|rank| rank.owned(owner) > 0));
     let matched = report.ranks.iter().any(|rank| rank.collectives.is_some());
-    let titles = ["rank", "device", "step"].into_iter().chain(owners().map(Owner::words));
+    let titles = ["rank", "device", if report.ranks[0].steps.is_empty() { "activity" } else { "step" }]
+        .into_iter()
+        .chain(owners().map(Owner::words));
     let titles = titles.chain(["transfer", "for other ranks"].into_iter().filter(|_| matched));
     let mut rows = vec![titles.map(|title| cell(Style::Dim, title).right()).collect::<Vec<_>>()];
     let straggles = |rank: &RankReport| report.stragglers.iter().any(|straggler| straggler.rank == rank.rank);
@@ -183,7 +196,11 @@ fn each(rank: &RankReport) -> &'static str {
 }
 
 fn excess(parts: &[Excess]) -> String {
-    parts.iter().map(|part| format!("{} +{}", part.words, duration(part.ns))).collect::<Vec<_>>().join(", ")
+    let describe = |part: &Excess| {
+        let mostly = part.mostly.map(|cause| format!(" (mostly {})", cause.words())).unwrap_or_default();
+        format!("{} +{}{mostly}", part.words, duration(part.ns))
+    };
+    parts.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 fn notes(page: &mut Page, report: &Report) {
