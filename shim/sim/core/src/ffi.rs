@@ -41,6 +41,9 @@ impl<T> Array<T> {
 
     /// Its items, given the `length` that came with it.
     pub fn items(&self, length: usize) -> Option<&[T]> {
+        if length == 0 {
+            return Some(&[]);
+        }
         // SAFETY: the caller in C gave `length` items.
         (!self.is_null()).then(|| unsafe { std::slice::from_raw_parts(self.0, length) })
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-use stepscope_sim_core::ffi::{self, Out};
+use stepscope_sim_core::ffi::{self, Array, Out};
 
 use crate::entry::Call;
 use crate::error::{Error, Result, given, put, require};
@@ -125,15 +125,17 @@ impl Gpu {
     }
 }
 
-fn begin(call: Call, stream: Handle, mode: u32) -> Result {
+/// Captures into a new graph, or into a given one after the given nodes.
+fn begin(call: Call, stream: Handle, mode: u32, into: Option<(Handle, &[Handle])>) -> Result {
     let mut gpu = gpu()?;
     require(mode <= RELAXED, Error::INVALID_VALUE)?;
     require(!is_legacy(call, stream), Error::STREAM_CAPTURE_UNSUPPORTED)?;
     let origin = gpu.resolve_stream(call, stream)?;
     require(gpu.streams.get(origin)?.capturing.is_none(), Error::ILLEGAL_STATE)?;
-    let graph = gpu.graphs.add(Graph::default());
+    let (graph, tails) = into.unwrap_or_else(|| (gpu.graphs.add(Graph::default()), &[]));
+    gpu.graphs.get(graph)?;
     let capture = gpu.captures.add(Capture { graph, origin, thread: thread(), mode, invalidated: false });
-    gpu.streams.get(origin)?.capturing = Some(Capturing { capture, tails: Vec::new() });
+    gpu.streams.get(origin)?.capturing = Some(Capturing { capture, tails: tails.to_vec() });
     Ok(())
 }
 
@@ -185,10 +187,15 @@ fn describe(
 
 entries! { call;
     10000 cuStreamBeginCapture / cuStreamBeginCapture_ptsz(stream: Handle) {
-        begin(call, stream, GLOBAL)
+        begin(call, stream, GLOBAL, None)
     }
     10010 cuStreamBeginCapture_v2 / cuStreamBeginCapture_v2_ptsz(stream: Handle, mode: u32) {
-        begin(call, stream, mode)
+        begin(call, stream, mode, None)
+    }
+    12030 cuStreamBeginCaptureToGraph / cuStreamBeginCaptureToGraph_ptsz(
+        stream: Handle, graph: Handle, after: Array<Handle>, _edges: *const c_void, count: usize, mode: u32,
+    ) {
+        begin(call, stream, mode, Some((graph, given(after.items(count))?)))
     }
     10000 cuStreamEndCapture / cuStreamEndCapture_ptsz(stream: Handle, graph: Out<Handle>) {
         let ended = end(call, stream);
@@ -198,7 +205,9 @@ entries! { call;
     10000 cuStreamIsCapturing / cuStreamIsCapturing_ptsz(stream: Handle, status: Out<u32>) {
         describe(call, stream, status, None, None, (None, None))
     }
-    10010 cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz(stream: Handle, status: Out<u32>, id: Out<u64>) {
+    10010 cuStreamGetCaptureInfo / cuStreamGetCaptureInfo_ptsz(
+        stream: Handle, status: Out<u32>, id: Out<u64>,
+    ) {
         describe(call, stream, status, id, None, (None, None))
     }
     11030 cuStreamGetCaptureInfo_v2 / cuStreamGetCaptureInfo_v2_ptsz(

@@ -125,17 +125,28 @@ entries! { call;
     3020 cuCtxCreate_v2(context: Out<Handle>, _flags: u32, device: u32) {
         create(context, device)
     }
-    11040 cuCtxCreate_v3(context: Out<Handle>, _affinities: *const c_void, _count: i32, _flags: u32, device: u32) {
+    11040 cuCtxCreate_v3(
+        context: Out<Handle>, _affinities: *const c_void, _count: i32, _flags: u32, device: u32,
+    ) {
         create(context, device)
     }
     12050 cuCtxCreate_v4(context: Out<Handle>, _parameters: *const c_void, _flags: u32, device: u32) {
         create(context, device)
+    }
+    2000 cuCtxDestroy(context: Handle) {
+        destroy(context)
     }
     4000 cuCtxDestroy_v2(context: Handle) {
         destroy(context)
     }
     7000 cuDevicePrimaryCtxRetain(context: Out<Handle>, device: u32) {
         put(context, retain_primary(device)?)
+    }
+    7000 cuDevicePrimaryCtxRelease(device: u32) {
+        release_primary(device)
+    }
+    7000 cuDevicePrimaryCtxReset(device: u32) {
+        reset_primary(&mut *gpu()?, device)
     }
     11000 cuDevicePrimaryCtxRelease_v2(device: u32) {
         release_primary(device)

@@ -40,7 +40,7 @@ impl Place {
 /// A [`Place`] that was checked against its allocation, which it keeps alive.
 #[derive(Clone)]
 pub struct Region {
-    place: Place,
+    pub place: Place,
     pub end: End,
     _allocation: Option<Arc<Allocation>>,
 }
@@ -76,7 +76,7 @@ impl Gpu {
 pub struct Transfer {
     pub from: Region,
     pub to: Region,
-    extent: Extent,
+    pub extent: Extent,
     pub asynchronous: bool,
     /// The source as it was during the call, which may have changed since.
     staged: Option<Arc<[u8]>>,
@@ -101,7 +101,7 @@ impl Transfer {
     pub fn move_bytes(&self) {
         for (from, to) in self.from.rows(self.extent).zip(self.to.rows(self.extent)) {
             let from = self.staged.as_ref().map_or(from.cast_const(), |staged| staged.as_ptr());
-            // SAFETY: the rows lie in allocations that we keep alive, or in memory that the caller vouches for.
+            // SAFETY: the rows lie in allocations that we keep alive, or in memory the caller vouches for.
             unsafe { to.copy_from(from, self.extent[0] as usize) };
         }
     }
@@ -191,7 +191,9 @@ entries! { call;
     3020 cuMemcpyDtoDAsync_v2 / cuMemcpyDtoDAsync_v2_ptsz(to: u64, from: u64, bytes: u64, stream: Handle) {
         ON_DEVICE(call, to, from, bytes, Some(stream))
     }
-    4000 cuMemcpyPeer / cuMemcpyPeer_ptds(to: u64, _to_owner: Handle, from: u64, _from_owner: Handle, bytes: u64) {
+    4000 cuMemcpyPeer / cuMemcpyPeer_ptds(
+        to: u64, _to_owner: Handle, from: u64, _from_owner: Handle, bytes: u64,
+    ) {
         ON_DEVICE(call, to, from, bytes, None)
     }
     4000 cuMemcpyPeerAsync / cuMemcpyPeerAsync_ptsz(
@@ -221,7 +223,9 @@ entries! { call;
     3020 cuMemcpyAtoD_v2 / cuMemcpyAtoD_v2_ptds(to: u64, array: u64, offset: u64, bytes: u64) {
         ON_DEVICE(call, to, array.saturating_add(offset), bytes, None)
     }
-    3020 cuMemcpyAtoA_v2 / cuMemcpyAtoA_v2_ptds(to: u64, to_offset: u64, from: u64, from_offset: u64, bytes: u64) {
+    3020 cuMemcpyAtoA_v2 / cuMemcpyAtoA_v2_ptds(
+        to: u64, to_offset: u64, from: u64, from_offset: u64, bytes: u64,
+    ) {
         ON_DEVICE(call, to.saturating_add(to_offset), from.saturating_add(from_offset), bytes, None)
     }
     13020 cuMemcpyWithAttributesAsync / cuMemcpyWithAttributesAsync_ptsz(

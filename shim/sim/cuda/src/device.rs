@@ -110,7 +110,8 @@ entries! { call;
         put(uuid, machine::uuid(index(device)?))
     }
     4010 cuDeviceGetPCIBusId(text: TextBuffer, capacity: i32, device: u32) {
-        given(text.put(capacity.max(0) as usize, &format!("0000:{:02X}:00.0", machine::pci_bus(index(device)?))))
+        let bus = machine::pci_bus(index(device)?);
+        given(text.put(capacity.max(0) as usize, &format!("0000:{bus:02X}:00.0")))
     }
     3020 cuDeviceTotalMem_v2(bytes: Out<u64>, device: u32) {
         index(device)?;

@@ -94,7 +94,7 @@ fn await_change(effects: Guard, at_most_ns: u64) -> Guard {
 
 fn work() {
     IS_WORKER.set(true);
-    // SAFETY: it changes only this thread's policy, so that waking it never preempts the thread that launches.
+    // SAFETY: it changes only this thread's policy, so that waking it never preempts a launcher.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
     let mut effects = lock(&EFFECTS);
     loop {

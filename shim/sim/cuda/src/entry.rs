@@ -26,7 +26,9 @@ macro_rules! entries {
     (@per_thread $call:ident [$name:ident] $arguments:tt $body:block) => {
         entries!(@export $call true $name $arguments $body);
     };
-    (@export $call:ident $per_thread:literal $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block) => {
+    (
+        @export $call:ident $per_thread:literal $name:ident ($($argument:ident: $type:ty),* $(,)?) $body:block
+    ) => {
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> u32 {
             let callback = const { stepscope_sim_core::callbacks::id(stringify!($name)) };

@@ -83,7 +83,8 @@ entries! { call;
     2000 cuEventCreate(event: Out<Handle>, flags: u32) {
         let mut gpu = gpu()?;
         let context = gpu.context(0)?.0;
-        put(event, gpu.events.add(Event { context, timed: flags & DISABLE_TIMING == 0, last: Recorded::Never }))
+        let timed = flags & DISABLE_TIMING == 0;
+        put(event, gpu.events.add(Event { context, timed, last: Recorded::Never }))
     }
     4000 cuEventDestroy_v2(event: Handle) {
         gpu()?.events.remove(event).map(drop)

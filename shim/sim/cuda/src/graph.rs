@@ -8,9 +8,11 @@ use stepscope_sim_core::tool::Placed;
 
 use crate::entry::Call;
 use crate::error::{Error, Result, given, put};
-use crate::gpu::{Handle, gpu, new_handle};
+use crate::gpu::{Gpu, Handle, gpu, new_handle};
 use crate::launch::{Arguments, Shape};
+use crate::memset::FillNode;
 use crate::schedule::{self, GAP_NS, Op};
+use crate::shaped_copy::Copy3d;
 
 #[derive(Clone)]
 struct Node {
@@ -21,13 +23,13 @@ struct Node {
 }
 
 /// Its nodes are in the order they were added, which is that of their handles.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Graph(Vec<Node>);
 
 #[derive(Clone)]
 pub struct Executable {
     id: u32,
-    nodes: Arc<[Node]>,
+    graph: Arc<Graph>,
     /// When its last replay ends. Replays of one graph never overlap.
     done: u64,
 }
@@ -42,6 +44,21 @@ impl Graph {
         let handle = new_handle();
         self.0.push(Node { handle, op, dependencies });
         Ok(handle)
+    }
+
+    /// Runs each node as soon as those it depends on are done, and says when the last ends.
+    fn run(&self, gpu: &mut Gpu, first: Placed) -> u64 {
+        let mut ends: Vec<u64> = Vec::with_capacity(self.0.len());
+        for node in &self.0 {
+            let start =
+                node.dependencies.iter().map(|&before| ends[before] + GAP_NS).fold(first.start, u64::max);
+            let placed = Placed { start, end: start, node: node.handle as u32, ..first };
+            ends.push(match &node.op {
+                Op::Graph(_, child) => child.run(gpu, placed),
+                op => gpu.run(op, placed),
+            });
+        }
+        ends.into_iter().fold(first.start, u64::max)
     }
 
     /// Whether each of `nodes` is one of `tails` or comes before one.
@@ -89,30 +106,24 @@ fn kernel_node(node: Handle) -> Result<KernelNode> {
 }
 
 fn add_node(node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, op: Op) -> Result {
-    let after = if count == 0 { &[] } else { given(after.items(count))? };
+    let after = given(after.items(count))?;
     put(node, gpu()?.graphs.get(graph)?.add(op, after)?)
 }
 
 fn instantiate(executable: Out<Handle>, graph: Handle) -> Result {
     let mut gpu = gpu()?;
-    let nodes = gpu.graphs.get(graph)?.0.as_slice().into();
+    let graph = Arc::new(gpu.graphs.get(graph)?.clone());
     gpu.last_graph_id += 1;
     let id = gpu.last_graph_id;
-    put(executable, gpu.executables.add(Executable { id, nodes, done: 0 }))
+    put(executable, gpu.executables.add(Executable { id, graph, done: 0 }))
 }
 
 fn replay(call: Call, executable: Handle, stream: Handle) -> Result {
     let mut gpu = gpu()?;
-    let Executable { id, nodes, done } = gpu.executables.get(executable)?.clone();
+    let Executable { id, graph, done } = gpu.executables.get(executable)?.clone();
     let stream = gpu.uncaptured_stream(call, stream)?;
     let launch = gpu.next_place(call, stream)?;
-    let first_start = launch.start.max(done + GAP_NS);
-    let mut ends: Vec<u64> = Vec::with_capacity(nodes.len());
-    for (index, node) in nodes.iter().enumerate() {
-        let start = node.dependencies.iter().map(|&before| ends[before] + GAP_NS).fold(first_start, u64::max);
-        ends.push(gpu.run(&node.op, Placed { start, end: start, graph: id, node: index as u32, ..launch }));
-    }
-    let end = ends.into_iter().fold(first_start, u64::max);
+    let end = graph.run(&mut gpu, Placed { start: launch.start.max(done + GAP_NS), graph: id, ..launch });
     gpu.executables.get(executable)?.done = end;
     schedule::take_queue_slot(gpu, stream, Placed { end, ..launch })
 }
@@ -129,10 +140,26 @@ entries! { call;
     10000 cuGraphAddEmptyNode(node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize) {
         add_node(node, graph, after, count, Op::Empty)
     }
-    12000 cuGraphAddKernelNode_v2(
-        node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, parameters: Option<&KernelNodeV2>,
+    10000 cuGraphAddChildGraphNode(
+        node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, child: Handle,
     ) {
-        let &KernelNodeV2 { node: KernelNode { function, shape, arguments }, kernel, .. } = given(parameters)?;
+        let child = gpu()?.graphs.get(child)?.clone();
+        let copy = gpu()?.graphs.add(child.clone());
+        add_node(node, graph, after, count, Op::Graph(copy, child.into()))
+    }
+    10000 cuGraphAddKernelNode(
+        node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize, parameters: Option<&KernelNode>,
+    ) {
+        let &KernelNode { function, shape, arguments } = given(parameters)?;
+        let kernel = gpu()?.kernel(function, shape, arguments)?;
+        add_node(node, graph, after, count, Op::Kernel(kernel))
+    }
+    12000 cuGraphAddKernelNode_v2(
+        node: Out<Handle>, graph: Handle, after: Array<Handle>, count: usize,
+        parameters: Option<&KernelNodeV2>,
+    ) {
+        let &KernelNodeV2 { node: KernelNode { function, shape, arguments }, kernel, .. } =
+            given(parameters)?;
         let kernel = gpu()?.kernel(if function == 0 { kernel } else { function }, shape, arguments)?;
         add_node(node, graph, after, count, Op::Kernel(kernel))
     }
@@ -150,6 +177,7 @@ entries! { call;
             Op::Copy(_) => 1,
             Op::Memset(_) => 2,
             Op::Host(_) => 3,
+            Op::Graph(..) => 4,
             Op::Empty => 5,
             Op::Allocate => 10,
             Op::Free => 11,
@@ -161,10 +189,26 @@ entries! { call;
     12000 cuGraphKernelNodeGetParams_v2(node: Handle, parameters: Out<KernelNodeV2>) {
         put(parameters, KernelNodeV2 { node: kernel_node(node)?, kernel: 0, context: 0 })
     }
-    10000 cuGraphInstantiate(executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize) {
+    10000 cuGraphMemcpyNodeGetParams(node: Handle, parameters: Out<Copy3d>) {
+        let Op::Copy(transfer) = op_of(node)? else { return Err(Error::INVALID_VALUE) };
+        put(parameters, Copy3d::from(&transfer))
+    }
+    10000 cuGraphMemsetNodeGetParams(node: Handle, parameters: Out<FillNode>) {
+        let Op::Memset(fill) = op_of(node)? else { return Err(Error::INVALID_VALUE) };
+        put(parameters, FillNode::from(&fill))
+    }
+    10000 cuGraphChildGraphNodeGetGraph(node: Handle, graph: Out<Handle>) {
+        let Op::Graph(child, _) = op_of(node)? else { return Err(Error::INVALID_VALUE) };
+        put(graph, child)
+    }
+    10000 cuGraphInstantiate(
+        executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize,
+    ) {
         instantiate(executable, graph)
     }
-    11000 cuGraphInstantiate_v2(executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize) {
+    11000 cuGraphInstantiate_v2(
+        executable: Out<Handle>, graph: Handle, _failed: Unused, _log: Unused, _bytes: usize,
+    ) {
         instantiate(executable, graph)
     }
     11040 cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, _flags: u64) {

@@ -39,7 +39,7 @@ impl Arguments {
 
     /// The first argument of a kernel that has 64 bits there.
     fn first(self) -> Option<u64> {
-        // SAFETY: the caller gave a pointer for each parameter, or a terminated list that has them in a buffer.
+        // SAFETY: the caller gave a pointer for each parameter, or a terminated list with their buffer.
         unsafe {
             let in_buffer = || {
                 let mut pairs =
@@ -106,7 +106,8 @@ entries! { call;
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Handle, pointers: *const *const u64, extra: *const c_void,
     ) {
-        let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], shared_bytes };
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let shape = Shape { grid, block, shared_bytes };
         launch(call, function, shape, Arguments { pointers, extra: extra.cast() }, stream)
     }
     11060 cuLaunchKernelEx / cuLaunchKernelEx_ptsz(
@@ -119,7 +120,8 @@ entries! { call;
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Handle, pointers: *const *const u64,
     ) {
-        let shape = Shape { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], shared_bytes };
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let shape = Shape { grid, block, shared_bytes };
         launch(call, function, shape, Arguments { pointers, ..Arguments::NONE }, stream)
     }
     9000 cuLaunchCooperativeKernelMultiDevice(launches: Array<DeviceLaunch>, count: u32, _flags: u32) {

@@ -37,7 +37,7 @@ impl Log {
             Op::Copy(copy) => ("copy", direction(copy), copy.bytes()),
             Op::Memset(fill) => ("memset", r#""Memset""#, fill.bytes()),
             Op::Host(_) => ("host_function", r#""HostFunction""#, 0),
-            Op::Empty | Op::Allocate | Op::Free => return,
+            Op::Empty | Op::Allocate | Op::Free | Op::Graph(..) => return,
         };
         self.text.extend([r#"{"kind":""#, kind, r#"","name":"#, name]);
         for (key, number) in [

@@ -66,7 +66,9 @@ entries! { call;
     11030 cuGetProcAddress(name: Text, address: Out<*const c_void>, version: i32, flags: u64) {
         require(look_up(name, address, version, flags)? == Found::Yes, Error::NOT_FOUND)
     }
-    12000 cuGetProcAddress_v2(name: Text, address: Out<*const c_void>, version: i32, flags: u64, status: Out<Found>) {
+    12000 cuGetProcAddress_v2(
+        name: Text, address: Out<*const c_void>, version: i32, flags: u64, status: Out<Found>,
+    ) {
         ffi::put(status, look_up(name, address, version, flags)?);
         Ok(())
     }

@@ -19,8 +19,7 @@ pub struct Allocation {
     pub address: u64,
     pub bytes: u64,
     pub end: End,
-    /// Of an array: the bytes of an element and of a row, and the rows of a layer.
-    pub shape: [u64; 3],
+    array: Option<ArrayShape>,
     context: Handle,
     /// Whether it is the caller's own memory, made pinned.
     registered: bool,
@@ -61,7 +60,7 @@ impl Allocations {
 }
 
 impl Gpu {
-    fn allocate(&mut self, bytes: u64, memory: Memory, shape: [u64; 3]) -> Result<u64> {
+    fn allocate(&mut self, bytes: u64, memory: Memory, array: Option<ArrayShape>) -> Result<u64> {
         let (context, device) = (self.context(0)?.0, self.current_device()?);
         require(bytes > 0, Error::INVALID_VALUE)?;
         require(memory.on_host() || bytes <= self.free_bytes()?, Error::OUT_OF_MEMORY)?;
@@ -71,7 +70,7 @@ impl Gpu {
         let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes as usize, access, flags, -1, 0) };
         require(address != libc::MAP_FAILED, Error::OUT_OF_MEMORY)?;
         let (address, end) = (address as u64, End { memory, device });
-        self.adopt(Allocation { address, bytes, end, shape, context, registered: false })?;
+        self.adopt(Allocation { address, bytes, end, array, context, registered: false })?;
         Ok(address)
     }
 
@@ -99,11 +98,11 @@ impl Gpu {
     }
 }
 
-fn allocate(address: Out<u64>, bytes: u64, memory: Memory, shape: [u64; 3]) -> Result {
+fn allocate(address: Out<u64>, bytes: u64, memory: Memory, array: Option<ArrayShape>) -> Result {
     let mut gpu = gpu()?;
     gpu.forbid_during_capture()?;
     let place = given(address)?;
-    put(Some(place), gpu.allocate(bytes, memory, shape)?)
+    put(Some(place), gpu.allocate(bytes, memory, array)?)
 }
 
 fn is_linear_device_memory(allocation: &Allocation) -> bool {
@@ -125,35 +124,43 @@ fn allocate_in_stream(call: Call, address: Out<u64>, bytes: u64, stream: Handle)
     let mut gpu = gpu()?;
     let stream = gpu.stream_for_work(call, stream)?;
     gpu.capture(stream, &Op::Allocate)?;
-    put(address, if bytes == 0 { 0 } else { gpu.allocate(bytes, Memory::Device, [0; 3])? })
+    put(address, if bytes == 0 { 0 } else { gpu.allocate(bytes, Memory::Device, None)? })
 }
 
+/// `CUDA_ARRAY_DESCRIPTOR`, and the start of `CUDA_ARRAY3D_DESCRIPTOR`.
 #[repr(C)]
-struct ArrayDescriptor<const DIMENSIONS: usize> {
-    extent: [u64; DIMENSIONS],
+#[derive(Clone, Copy)]
+pub struct ArrayShape<const DIMENSIONS: usize = 3> {
+    /// In elements. Dimensions that the array lacks are zero.
+    pub extent: [u64; DIMENSIONS],
     format: u32,
     channels: u32,
 }
 
-fn create_array<const DIMENSIONS: usize>(
-    array: Out<u64>,
-    descriptor: &ArrayDescriptor<DIMENSIONS>,
-) -> Result {
-    let channel_bytes = match descriptor.format {
-        0x01 | 0x08 => 1,
-        0x02 | 0x09 | 0x10 => 2,
-        0x03 | 0x0a | 0x20 => 4,
-        _ => return Err(Error::INVALID_VALUE),
-    };
-    let element = channel_bytes * u64::from(descriptor.channels);
-    let bytes =
-        given(descriptor.extent.iter().try_fold(element, |bytes, &side| bytes.checked_mul(side.max(1))))?;
-    allocate(
-        array,
-        bytes,
-        Memory::Array,
-        [element, element * descriptor.extent[0], descriptor.extent[1].max(1)],
-    )
+#[repr(C)]
+struct ShapeAndFlags(ArrayShape, u32);
+
+impl ArrayShape {
+    pub fn of(array: u64) -> Result<Self> {
+        given(given(gpu()?.allocations.0.get(&array))?.array)
+    }
+
+    /// Zero for a format that the simulator lacks.
+    pub fn element_bytes(&self) -> u64 {
+        let channel_bytes = match self.format {
+            0x01 | 0x08 => 1,
+            0x02 | 0x09 | 0x10 => 2,
+            0x03 | 0x0a | 0x20 => 4,
+            _ => 0,
+        };
+        channel_bytes * u64::from(self.channels)
+    }
+
+    fn create(self, array: Out<u64>) -> Result {
+        let bytes =
+            self.extent.iter().fold(self.element_bytes(), |bytes, &side| bytes.saturating_mul(side.max(1)));
+        allocate(array, bytes, Memory::Array, Some(self))
+    }
 }
 
 /// Writes a `CUpointer_attribute`, whose type depends on which it is. Unknown memory gives zeros.
@@ -178,21 +185,21 @@ fn put_attribute(place: *mut c_void, attribute: u32, address: u64, found: Option
 
 entries! { call;
     3020 cuMemAlloc_v2(address: Out<u64>, bytes: u64) {
-        allocate(address, bytes, Memory::Device, [0; 3])
+        allocate(address, bytes, Memory::Device, None)
     }
     3020 cuMemAllocPitch_v2(address: Out<u64>, pitch: Out<u64>, width: u64, height: u64, _element: u32) {
         let row = given(width.checked_next_multiple_of(512))?;
         put(pitch, row)?;
-        allocate(address, row.saturating_mul(height), Memory::Device, [0; 3])
+        allocate(address, row.saturating_mul(height), Memory::Device, None)
     }
     6000 cuMemAllocManaged(address: Out<u64>, bytes: u64, _flags: u32) {
-        allocate(address, bytes, Memory::Managed, [0; 3])
+        allocate(address, bytes, Memory::Managed, None)
     }
     3020 cuMemAllocHost_v2(address: Out<u64>, bytes: u64) {
-        allocate(address, bytes, Memory::Pinned, [0; 3])
+        allocate(address, bytes, Memory::Pinned, None)
     }
     2020 cuMemHostAlloc(address: Out<u64>, bytes: u64, _flags: u32) {
-        allocate(address, bytes, Memory::Pinned, [0; 3])
+        allocate(address, bytes, Memory::Pinned, None)
     }
     3020 cuMemFree_v2(address: u64) {
         free(address, is_linear_device_memory)
@@ -225,7 +232,7 @@ entries! { call;
         require(address != 0 && bytes != 0, Error::INVALID_VALUE)?;
         require(gpu.allocations.containing(address).is_none(), Error::HOST_MEMORY_ALREADY_REGISTERED)?;
         let end = End { memory: Memory::Pinned, device };
-        gpu.adopt(Allocation { address, bytes, end, shape: [0; 3], context, registered: true })
+        gpu.adopt(Allocation { address, bytes, end, array: None, context, registered: true })
     }
     4000 cuMemHostUnregister(address: u64) {
         require(gpu()?.allocations.containing(address).is_some(), Error::HOST_MEMORY_NOT_REGISTERED)?;
@@ -250,16 +257,23 @@ entries! { call;
     4000 cuPointerGetAttribute(value: *mut c_void, attribute: u32, address: u64) {
         put_attribute(value, attribute, address, Some(given(gpu()?.allocations.containing(address))?))
     }
-    7000 cuPointerGetAttributes(count: u32, attributes: Array<u32>, values: Array<*mut c_void>, address: u64) {
+    7000 cuPointerGetAttributes(
+        count: u32, attributes: Array<u32>, values: Array<*mut c_void>, address: u64,
+    ) {
         let found = gpu()?.allocations.containing(address).cloned();
-        let mut asked = given(attributes.items(count as usize))?.iter().zip(given(values.items(count as usize))?);
+        let count = count as usize;
+        let mut asked = given(attributes.items(count))?.iter().zip(given(values.items(count))?);
         asked.try_for_each(|(&attribute, &value)| put_attribute(value, attribute, address, found.as_deref()))
     }
-    3020 cuArrayCreate_v2(array: Out<u64>, descriptor: Option<&ArrayDescriptor<2>>) {
-        create_array(array, given(descriptor)?)
+    3020 cuArrayCreate_v2(array: Out<u64>, shape: Option<&ArrayShape<2>>) {
+        let &ArrayShape { extent: [width, height], format, channels } = given(shape)?;
+        ArrayShape { extent: [width, height, 0], format, channels }.create(array)
     }
-    3020 cuArray3DCreate_v2(array: Out<u64>, descriptor: Option<&ArrayDescriptor<3>>) {
-        create_array(array, given(descriptor)?)
+    3020 cuArray3DCreate_v2(array: Out<u64>, shape: Option<&ArrayShape>) {
+        given(shape)?.create(array)
+    }
+    3020 cuArray3DGetDescriptor_v2(descriptor: Out<ShapeAndFlags>, array: u64) {
+        put(descriptor, ShapeAndFlags(ArrayShape::of(array)?, 0))
     }
     2000 cuArrayDestroy(array: u64) {
         free(array, |found| found.end.memory == Memory::Array)

@@ -17,6 +17,31 @@ pub struct Fill {
     pub asynchronous: bool,
 }
 
+/// `CUDA_MEMSET_NODE_PARAMS`.
+#[repr(C)]
+pub struct FillNode {
+    to: u64,
+    pitch: u64,
+    value: u32,
+    value_bytes: u32,
+    width: u64,
+    rows: u64,
+}
+
+impl From<&Fill> for FillNode {
+    fn from(&Fill { ref to, value, value_bytes, extent: [row_bytes, rows, _], .. }: &Fill) -> Self {
+        let Place { address: to, strides: [pitch, _], .. } = to.place;
+        Self {
+            to,
+            pitch,
+            value,
+            value_bytes: value_bytes as u32,
+            width: row_bytes / value_bytes as u64,
+            rows,
+        }
+    }
+}
+
 impl Fill {
     pub fn bytes(&self) -> u64 {
         self.extent.iter().product()

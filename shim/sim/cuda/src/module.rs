@@ -114,7 +114,9 @@ entries! { call;
     2000 cuModuleLoadData(module: Out<Handle>, image: Text) {
         load(module, image.get()?.to_bytes(), Form::Function)
     }
-    2010 cuModuleLoadDataEx(module: Out<Handle>, image: Text, _count: u32, _options: Options, _values: Options) {
+    2010 cuModuleLoadDataEx(
+        module: Out<Handle>, image: Text, _count: u32, _options: Options, _values: Options,
+    ) {
         load(module, image.get()?.to_bytes(), Form::Function)
     }
     2000 cuModuleLoadFatBinary(module: Out<Handle>, image: Text) {

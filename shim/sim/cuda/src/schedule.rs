@@ -10,6 +10,7 @@ use crate::effects;
 use crate::entry::{self, Call};
 use crate::error::Result;
 use crate::gpu::{Gpu, Handle};
+use crate::graph::Graph;
 use crate::launch::{Kernel, Shape};
 use crate::memset::Fill;
 
@@ -27,10 +28,12 @@ pub enum Op {
     Copy(Transfer),
     Memset(Fill),
     Host(Arc<dyn Fn() + Send + Sync>),
-    /// This and the rest occur only in graphs, and take no time.
+    /// This and the rest occur only in graphs, and are no work in themselves.
     Empty,
     Allocate,
     Free,
+    /// A child graph, whose nodes the replay runs.
+    Graph(Handle, Arc<Graph>),
 }
 
 impl Op {

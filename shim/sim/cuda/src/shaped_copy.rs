@@ -3,12 +3,12 @@
 use std::ffi::c_void;
 
 use stepscope_sim_core::ffi::Array;
-use stepscope_sim_core::tool::Memory;
 
-use crate::copy::{Extent, Place, batch_stream, copy};
+use crate::copy::{Extent, Place, Region, Transfer, batch_stream, copy};
 use crate::entry::Call;
 use crate::error::{Error, Result, given};
-use crate::gpu::{Handle, gpu};
+use crate::gpu::Handle;
+use crate::memory::ArrayShape;
 
 #[repr(C)]
 struct Pointers {
@@ -27,7 +27,7 @@ struct Side2d {
 }
 
 #[repr(C)]
-struct Side3d {
+pub struct Side3d {
     origin: [u64; 3],
     level_of_detail: u64,
     pointers: Pointers,
@@ -38,14 +38,14 @@ struct Side3d {
 
 /// `CUDA_MEMCPY2D`, `CUDA_MEMCPY3D` and `CUDA_MEMCPY3D_PEER`.
 #[repr(C)]
-struct Shaped<Side, const DIMENSIONS: usize> {
+pub struct Shaped<Side, const DIMENSIONS: usize> {
     from: Side,
     to: Side,
     extent: [u64; DIMENSIONS],
 }
 
 type Copy2d = Shaped<Side2d, 2>;
-type Copy3d = Shaped<Side3d, 3>;
+pub type Copy3d = Shaped<Side3d, 3>;
 
 /// `CUmemcpy3DOperand`: a pointer with its row length and layer height, or an array with an origin.
 #[repr(C)]
@@ -67,11 +67,6 @@ struct BatchItem {
 
 const ARRAY_OPERAND: u32 = 2;
 
-fn array_shape(array: u64) -> Result<[u64; 3]> {
-    let gpu = gpu()?;
-    Ok(given(gpu.allocations.containing(array).filter(|found| found.end.memory == Memory::Array))?.shape)
-}
-
 fn offset(start: Place, [x, y, z]: [u64; 3], pitch: u64, height: u64) -> Place {
     let strides = [pitch, pitch.saturating_mul(height)];
     let steps = [x, y.saturating_mul(strides[0]), z.saturating_mul(strides[1])];
@@ -79,8 +74,8 @@ fn offset(start: Place, [x, y, z]: [u64; 3], pitch: u64, height: u64) -> Place {
 }
 
 fn in_array(array: u64, origin: [u64; 3]) -> Result<Place> {
-    let [_, pitch, height] = array_shape(array)?;
-    Ok(offset(Place::device(array), origin, pitch, height))
+    let shape = ArrayShape::of(array)?;
+    Ok(offset(Place::device(array), origin, shape.extent[0] * shape.element_bytes(), shape.extent[1]))
 }
 
 impl Pointers {
@@ -93,6 +88,19 @@ impl Pointers {
             _ => return Err(Error::INVALID_VALUE),
         };
         Ok(offset(start, origin, pitch, height))
+    }
+}
+
+impl From<&Transfer> for Copy3d {
+    fn from(transfer: &Transfer) -> Self {
+        let side = |region: &Region| {
+            let Place { address, strides: [pitch, layer], .. } = region.place;
+            let kind = if region.end.memory.on_host() { 1 } else { 2 };
+            let pointers = Pointers { kind, host: address, device: address, array: 0 };
+            let height = layer.checked_div(pitch).unwrap_or(0);
+            Side3d { origin: [0; 3], level_of_detail: 0, pointers, peer_context: 0, pitch, height }
+        };
+        Self { from: side(&transfer.from), to: side(&transfer.to), extent: transfer.extent }
     }
 }
 
@@ -110,7 +118,8 @@ fn copy_3d(call: Call, shaped: Option<&Copy3d>, stream: Option<Handle>) -> Resul
 
 fn copy_item(call: Call, item: &BatchItem, stream: Option<Handle>) -> Result {
     let array = [&item.from, &item.to].into_iter().find(|operand| operand.kind == ARRAY_OPERAND);
-    let element = array.map_or(Ok(1), |array| array_shape(array.base).map(|shape| shape[0]))?;
+    let element =
+        array.map_or(Ok(1), |array| ArrayShape::of(array.base).map(|shape| shape.element_bytes()))?;
     let [width, height, depth] = item.extent;
     let or_packed = |length: u64, packed: u64| if length == 0 { packed } else { length };
     let place = |&Operand { kind, base, numbers: [x, y, z] }: &Operand| match kind {

@@ -115,7 +115,9 @@ entries! { call;
     9020 cuStreamGetCtx / cuStreamGetCtx_ptsz(stream: Handle, context: Out<Handle>) {
         put(context, gpu()?.stream(call, stream)?.context)
     }
-    12050 cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz(stream: Handle, context: Out<Handle>, green: Out<Handle>) {
+    12050 cuStreamGetCtx_v2 / cuStreamGetCtx_v2_ptsz(
+        stream: Handle, context: Out<Handle>, green: Out<Handle>,
+    ) {
         ffi::put(green, 0);
         put(context, gpu()?.stream(call, stream)?.context)
     }

@@ -81,7 +81,8 @@ exports! {
         subscribe(subscriber)
     }
     cuptiUnsubscribe(subscriber: usize) {
-        given(SUBSCRIBER.compare_exchange(subscriber, 0, Relaxed, Relaxed).ok().filter(|&was| was != 0)).map(drop)
+        let before = SUBSCRIBER.compare_exchange(subscriber, 0, Relaxed, Relaxed);
+        given(before.ok().filter(|&handle| handle != 0)).map(drop)
     }
     cuptiEnableCallback(enable: u32, subscriber: usize, _domain: u32, _callback: u32) {
         refuse_callbacks(enable, subscriber)

@@ -147,7 +147,8 @@ exports! {
         init()
     }
     nvmlShutdown() {
-        CLIENTS.try_update(Relaxed, Relaxed, |clients| clients.checked_sub(1)).map(drop).map_err(|_| UNINITIALIZED)
+        let before = CLIENTS.try_update(Relaxed, Relaxed, |clients| clients.checked_sub(1));
+        before.map(drop).map_err(|_| UNINITIALIZED)
     }
     nvmlSystemGetDriverVersion / nvmlSystemGetNVMLVersion(text: TextBuffer, capacity: u32) {
         put_text(text, capacity, "simulated")
@@ -202,7 +203,9 @@ exports! {
     nvmlDeviceGetPowerUsage(device: Device, milliwatts: Out<u32>) {
         put(milliwatts, sensors::milliwatts(device.index()?))
     }
-    nvmlDeviceGetEnforcedPowerLimit / nvmlDeviceGetPowerManagementLimit(device: Device, milliwatts: Out<u32>) {
+    nvmlDeviceGetEnforcedPowerLimit / nvmlDeviceGetPowerManagementLimit(
+        device: Device, milliwatts: Out<u32>,
+    ) {
         device.index()?;
         put(milliwatts, sensors::LIMIT_WATTS as u32 * 1000)
     }
@@ -235,10 +238,12 @@ exports! {
         device.index()?;
         put_list(list, count, std::iter::empty())
     }
-    nvmlDeviceGetProcessUtilization(device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, _since: u64) {
+    nvmlDeviceGetProcessUtilization(
+        device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, _since: u64,
+    ) {
         let busy = sensors::busy_processes(device.index()?);
         let microseconds = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        let sample = |&(pid, percent): &(u32, u32)| ProcessSample { pid, microseconds, percent: [percent, 0, 0, 0] };
+        let sample = |&(pid, busy): &(u32, u32)| ProcessSample { pid, microseconds, percent: [busy, 0, 0, 0] };
         put_list(list, count, busy.iter().map(sample))?;
         if busy.is_empty() { Err(NOT_FOUND) } else { Ok(()) }
     }
