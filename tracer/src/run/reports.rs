@@ -39,7 +39,7 @@ pub fn write(output: &Output, options: &AnalysisOptions, command: &[String]) {
     let folder = terminal::printable(&output.folder.join("").display().to_string());
     let _ = writeln!(summary, "\n{folder}  {}", written.join(" · "));
     let _ = io::stderr().write_all(&summary);
-    if let Some(advice) = handoff::advice(command) {
-        notice(advice);
+    if let Some(client) = analysis.handed_to() {
+        notice(handoff::advice(client, command));
     }
 }

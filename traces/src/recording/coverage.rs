@@ -54,6 +54,11 @@ impl Coverage {
             forget_threads_during(*damaged, timeline);
         }
         let recorded = timeline.origin.recorded;
+        if !self.windows.is_empty() {
+            super::margins::trim(timeline, recorded);
+        }
+        // The work of a window's last step may end after the window.
+        let watched = Interval::new(recorded.start, self.reached.max(recorded.end));
         for index in 0..timeline.devices.len() {
             let device = &timeline.devices[index];
             let stated = (self.device_gaps.iter())
@@ -64,7 +69,7 @@ impl Coverage {
             let damaged = self.damaged.iter().map(|damaged| widened_to_ops(*damaged, device));
             let gaps = (device.gaps.iter().copied().chain(stated).chain(damaged))
                 .chain(untimed_tail(device, timeline))
-                .filter_map(|gap| gap.intersection(recorded));
+                .filter_map(|gap| gap.intersection(watched));
             timeline.devices[index].gaps = disjoint(gaps.collect());
         }
         for thread in &mut timeline.threads {

@@ -7,6 +7,7 @@ mod definitions;
 pub mod event;
 mod framing;
 mod links;
+mod margins;
 mod op_names;
 mod reader;
 #[rustfmt::skip]

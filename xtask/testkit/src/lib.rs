@@ -1,8 +1,10 @@
 //! What tests and benchmarks share: the tools that `cargo xtask test` installs, the real traces, and skipping.
 
 mod sandbox;
+mod throttle;
 
 pub use sandbox::{Sandbox, succeed, text, wait_until};
+pub use throttle::Throttle;
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
