@@ -8,6 +8,8 @@ use crate::library::output;
 use crate::text::text_id;
 use crate::thread::unnoticed;
 use crate::timing::ledger::{self, Entries};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use stepscope_wire::now;
@@ -47,6 +49,7 @@ pub(super) unsafe extern "C" fn completed(
     unnoticed(|| {
         let (api, library) = (Api::get()?, LIBRARY.get()?);
         let known_until = KNOWN_UNTIL.load(Relaxed);
+        dump(buffer, filled);
         let activities = activities(library, buffer, filled);
         count_dropped(api, library, context, stream);
         ledger::write(api, |entries| publish(entries, library, &activities, known_until));
@@ -54,6 +57,17 @@ pub(super) unsafe extern "C" fn completed(
     });
     // SAFETY: the buffer is from `requested`, and CUPTI has done with it.
     unsafe { libc::free(buffer.cast()) };
+}
+
+/// Saves a buffer as it came, to become a test fixture, if `STEPSCOPE_CUPTI_DUMP` names a folder.
+fn dump(buffer: *const u8, filled: usize) {
+    static FOLDER: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| std::env::var_os("STEPSCOPE_CUPTI_DUMP").map(PathBuf::from));
+    if let Some(folder) = FOLDER.as_ref().filter(|_| filled > 0) {
+        // SAFETY: CUPTI has filled that much of it.
+        let bytes = unsafe { std::slice::from_raw_parts(buffer, filled) };
+        let _ = std::fs::write(folder.join(format!("{}-{}.cupti", std::process::id(), now())), bytes);
+    }
 }
 
 fn activities(library: &Library, buffer: *mut u8, filled: usize) -> Vec<Activity> {
