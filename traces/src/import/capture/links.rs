@@ -119,13 +119,16 @@ fn describe_launch(timeline: &mut Timeline, op: &DeviceOp, ordinal: u32) {
 }
 
 /// The process behind each lane. Where the source does not say, it is the one whose calls precede most of
-/// the lane's work, and most closely; of processes that fit alike, each gets a lane of its own.
+/// the lane's work. Of processes that fit alike each gets a lane of its own, the earliest the earliest.
 fn owners(timeline: &mut Timeline, lanes: &[Lane], index: &CallIndex) -> Vec<ProcessId> {
     let mut owners: Vec<Option<ProcessId>> = lanes.iter().map(|lane| lane.process).collect();
     if timeline.processes.len() > 1 && owners.contains(&None) {
         let mut fits: Vec<Fit> =
             lanes.iter().enumerate().flat_map(|(number, lane)| fits(timeline, number, lane, index)).collect();
-        fits.sort_unstable_by_key(|fit| (Reverse(fit.explained), fit.distance, fit.lane, fit.process));
+        let starts: Vec<_> = lanes.iter().map(|lane| lane.ops.iter().map(|op| op.time.start).min()).collect();
+        fits.sort_unstable_by_key(|fit| {
+            (Reverse(fit.explained), starts[fit.lane], Reverse(fit.distance), fit.lane, fit.process)
+        });
         let mut best = vec![0; lanes.len()];
         let mut taken = FxHashSet::default();
         for fit in &fits {

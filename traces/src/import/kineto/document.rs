@@ -187,7 +187,7 @@ impl Document {
         match self.place {
             Place::Event if stop == Stop::Short && text.rest().trim_ascii().is_empty() => {}
             Place::Event => self.damage.lost_events += 1,
-            Place::Member if self.is_trace || self.header.is_kineto => self.damage.header = true,
+            Place::Member => self.damage.header = true,
             _ => return self.place = Place::End,
         }
         self.place = Place::Damage;

@@ -55,7 +55,7 @@ fn parse(mut text: Text) -> Result<Document, Cause> {
     if !document.is_trace && !document.header.is_kineto {
         return Err(match outcome {
             Err(limit) => Cause::Foreign(limit),
-            Ok(()) if document.damage.cut_short => {
+            Ok(()) if document.damage.cut_short && !document.damage.header => {
                 Cause::Other("JSON that is cut short before any trace event")
             }
             Ok(()) => Cause::Other("JSON without trace events (no `traceEvents` array)"),

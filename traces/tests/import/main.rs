@@ -1,0 +1,9 @@
+//! Other tools' traces, on small samples of our own making.
+
+mod damage;
+mod kineto;
+mod links;
+mod nsys;
+mod refusals;
+mod sample;
+mod spellings;
