@@ -37,7 +37,9 @@ const COLLECTIVE_OPERATIONS: &str = "allreduce all_reduce allgather all_gather r
     symmetric_memory symm_mem";
 
 /// The first row with a part of the name gives the kind.
-const COMPUTE: [(KernelKind, &str); 8] = [
+const COMPUTE: [(KernelKind, &str); 10] = [
+    (KernelKind::Elementwise, "triton_poi_"),
+    (KernelKind::Reduction, "triton_red_ triton_per_"),
     (KernelKind::Attention, "attention attn fmha flash_fwd flash_bwd flash:: sdpa batchprefill batchdecode"),
     (
         KernelKind::Convolution,
@@ -51,8 +53,8 @@ const COMPUTE: [(KernelKind, &str); 8] = [
     (KernelKind::Layout, "nchwtonhwc nhwctonchw transpose"),
     (KernelKind::Normalisation, "_norm norm_ batchnorm layernorm rmsnorm groupnorm bn_fw bn_bw softmax"),
     (KernelKind::Optimizer, "multi_tensor_apply adam sgd triton_for_"),
-    (KernelKind::Reduction, "reduce triton_red_ triton_per_ pool scan"),
-    (KernelKind::Elementwise, "elementwise pointwise triton_poi_ catarray dropout act_and_mul"),
+    (KernelKind::Reduction, "reduce pool scan"),
+    (KernelKind::Elementwise, "elementwise pointwise catarray dropout act_and_mul"),
 ];
 
 /// The kind of every name of one timeline.

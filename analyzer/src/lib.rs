@@ -49,17 +49,24 @@ pub enum Error {
 pub struct Analysis<'a> {
     ranks: Vec<Rank<'a>>,
     report: Report,
+    handed_to: Option<&'a str>,
 }
 
 pub fn analyze<'a>(job: &'a [Timeline], options: &Options) -> Analysis<'a> {
     let ranks = rank::ranks(job, options);
     let report = Report::new(job, &ranks, options);
-    Analysis { ranks, report }
+    let handed_to = job.iter().find_map(workers::handed_to).filter(|_| ranks.is_empty());
+    Analysis { ranks, report, handed_to }
 }
 
 impl Analysis<'_> {
     pub fn report(&self) -> &Report {
         &self.report
+    }
+
+    /// The program, such as `srun`, that handed all the work to processes outside the recording.
+    pub fn handed_to(&self) -> Option<&str> {
+        self.handed_to
     }
 
     pub fn flame_graph(&self, options: &FlameOptions) -> Result<FlameGraph, Error> {

@@ -1,7 +1,7 @@
 //! Splits a wait for a batch by what the batch's producer does meanwhile.
 
 use super::launcher::LONGEST_CHAIN;
-use crate::host::{Host, Spell};
+use crate::host::{Host, Spell, frames};
 use crate::owners::{Cause, LoaderCause, Segments, Wait};
 use stepscope_traces::{Interval, Span, SpanKind, ThreadId, ThreadState};
 
@@ -111,8 +111,12 @@ impl Splitter<'_, '_> {
         let running = if receives { LoaderCause::Transfer } else { LoaderCause::WorkerCpu };
         for (time, spell) in self.host.spells(thread, time) {
             let cause = match spell.change.state {
-                ThreadState::Running if view.pinning.at(time.start).is_some() => LoaderCause::Transfer,
-                ThreadState::Running => running,
+                ThreadState::Running => {
+                    for (time, pinning) in view.pinning.pieces(time) {
+                        self.blame(time, pinning.map_or(running, |()| LoaderCause::Transfer), Some(thread));
+                    }
+                    continue;
+                }
                 ThreadState::Runnable => LoaderCause::CpuContention,
                 ThreadState::Storage => LoaderCause::Storage,
                 ThreadState::Network => LoaderCause::Network,
@@ -132,8 +136,21 @@ impl Splitter<'_, '_> {
         }
     }
 
+    /// Whoever holds the GIL that a thread needs to make its own batch is no producer.
+    fn awaits_gil(&self, thread: ThreadId, spell: Spell) -> bool {
+        let host = self.host;
+        let woken_by_holder = || {
+            host.view(thread).producing.at(spell.time.start).is_some()
+                && host
+                    .gil_holder(thread, spell.time)
+                    .is_some_and(|holder| spell.change.waker.is_none_or(|waker| waker == holder))
+                && frames::awaits_an_item(host.timeline, host.stack_during(thread, spell.time)) != Some(true)
+        };
+        spell.awaits_gil || (spell.change.state == ThreadState::Lock && woken_by_holder())
+    }
+
     fn by_waker(&mut self, thread: ThreadId, spell: Spell, time: Interval, depth: u32) {
-        if spell.awaits_gil && Some(thread) == self.wait.thread {
+        if Some(thread) == self.wait.thread && self.awaits_gil(thread, spell) {
             return self.blame(time, LoaderCause::Other, Some(thread));
         }
         let guess = || {

@@ -11,9 +11,9 @@ pub(crate) fn names_a_fetch(range: &str) -> bool {
     NAMES.split(' ').any(|known| name == known) || name.starts_with("enumeratedataloader")
 }
 
-/// A step's range loses its number, so that all steps add up in one frame.
-pub(crate) fn range_label(range: &str) -> &str {
-    if marker_key(range).is_some() { stem(range) } else { range }
+/// A step's range loses its number, so that all steps add up in one frame. A profiler's own is no frame.
+pub(super) fn range_label(range: &str) -> Option<&str> {
+    marker_key(range).map_or(Some(range), |key| (!key.is_explicit()).then(|| stem(range)))
 }
 
 /// The entry points of JAX's tracer and compiler, and of TorchDynamo.
@@ -78,17 +78,21 @@ pub(crate) fn awaits_an_item(timeline: &Timeline, stack: StackId) -> Option<bool
 /// The frame that the user would look at: the innermost of their own code, or else the innermost.
 pub(crate) fn telling_frame(timeline: &Timeline, stack: StackId) -> Option<Frame> {
     let frames = || timeline.stacks.innermost_first(stack);
-    let own = frames().find(|frame| is_own_code(timeline.names.text(frame.file)));
+    let own = frames()
+        .find(|frame| is_own_code(timeline.names.text(frame.function), timeline.names.text(frame.file)));
     own.or_else(|| frames().find(|frame| frame.kind != FrameKind::Annotation))
 }
 
-fn is_own_code(file: &str) -> bool {
+fn is_own_code(function: &str, file: &str) -> bool {
+    const STANDARD: [&str; 4] = ["std::", "core::", "alloc::", "__"];
     const ANYWHERE: [&str; 4] = ["site-packages/", "dist-packages/", "/lib/python", "stepscope/"];
     // Profilers cut the import path off, and native frames have only their library.
     const AT_START: &str = "< torch/ multiprocessing/ concurrent/ threading.py queue.py selectors.py contextlib.py \
         runpy.py typing.py";
     const LIBRARIES: &str = "libc. libc- libpthread libstdc++ libcuda libstepscope ld-linux [";
     !(file.is_empty()
+        || (!file.ends_with(".py")
+            && STANDARD.iter().any(|start| function.trim_start_matches('<').starts_with(start)))
         || ANYWHERE.iter().any(|part| file.contains(part))
         || AT_START.split(' ').any(|start| file.starts_with(start))
         || LIBRARIES.split(' ').any(|start| file_name(file).starts_with(start)))
@@ -98,7 +102,7 @@ fn is_own_code(file: &str) -> bool {
 pub(crate) fn label(timeline: &Timeline, frame: Frame) -> String {
     let function = timeline.names.text(frame.function);
     match (frame.kind, file_name(timeline.names.text(frame.file)), frame.line) {
-        (FrameKind::Annotation, ..) => range_label(function).into(),
+        (FrameKind::Annotation, ..) => range_label(function).unwrap_or(function).into(),
         (_, "", _) => function.into(),
         (_, file, 0) => format!("{function} ({file})"),
         (_, file, line) => format!("{function} ({file}:{line})"),

@@ -156,10 +156,12 @@ impl<'a> Ranges<'a> {
         let mut known = FxHashMap::default();
         let mut open: Vec<(Interval, u32)> = Vec::new();
         let mut layers = Vec::new();
+        let mut labels = FxHashMap::default();
         for span in thread.spans.iter().filter(|span| span.kind == SpanKind::Range) {
+            let label = || frames::range_label(timeline.names.text(span.name));
+            let Some(name) = *labels.entry(span.name).or_insert_with(label) else { continue };
             while open.pop_if(|(outer, _)| !outer.encloses(span.time)).is_some() {}
             if open.len() < Self::DEEPEST {
-                let name = frames::range_label(timeline.names.text(span.name));
                 let nesting = (open.last().map(|&(_, outer)| outer), name);
                 let id = *known.entry(nesting).or_insert_with(|| {
                     nestings.push(nesting);

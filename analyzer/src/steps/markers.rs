@@ -30,7 +30,7 @@ pub(crate) struct MarkerKey {
 
 impl MarkerKey {
     /// Whether it can mean nothing but a step, so that one occurrence is enough.
-    fn is_explicit(self) -> bool {
+    pub(crate) fn is_explicit(self) -> bool {
         matches!(self.prefix, "profiler" | "stepscope")
     }
 

@@ -1,0 +1,228 @@
+use crate::scene::*;
+use serde_json::json;
+use std::ops::Range;
+use stepscope_analyzer::{Options, StepCounter};
+use stepscope_traces::{Format, Ns, SpanKind, SpanKind::*};
+
+/// A span's kind, its id, and its time in a cycle.
+type Part = (SpanKind, u64, Range<Ns>);
+
+const PLAIN: [Part; 3] = [(Fetch, 1, 10..20), (Backward, 0, 50..80), (Optimizer, 1, 90..100)];
+
+/// Cycles that start at `starts`, in a recording of 10 ms.
+fn cycles(starts: &[Ns], parts: &[Part]) -> Scene {
+    let mut scene = Scene::new(10_000);
+    starts.iter().for_each(|&start| add_cycle(&mut scene, start, parts));
+    scene
+}
+
+fn add_cycle(scene: &mut Scene, start: Ns, parts: &[Part]) {
+    for (kind, id, time) in parts {
+        scene.span(MAIN, *kind, *id, start + time.start..start + time.end);
+    }
+}
+
+fn counted_live(scene: &Scene, step_on: Option<&str>) -> u64 {
+    let mut spans = scene.0.thread(MAIN).spans.clone();
+    spans.sort_by_key(|span| (span.time.end, -span.time.start));
+    let mut counter = StepCounter::new(step_on);
+    spans
+        .iter()
+        .for_each(|span| counter.observe(span.kind, scene.0.names.text(span.name), span.id, span.time));
+    counter.completed()
+}
+
+#[test]
+fn every_use_of_optimizers_makes_one_step_a_cycle() {
+    let fetch = (Fetch, 1, 10..20);
+    let backward = (Backward, 0, 50..80);
+    for (usage, parts) in [
+        ("plain", vec![backward.clone(), (Optimizer, 1, 90..100)]),
+        (
+            "accumulation",
+            vec![(Backward, 0, 25..30), (Fetch, 2, 35..40), backward.clone(), (Optimizer, 1, 90..100)],
+        ),
+        (
+            "two",
+            vec![
+                (Backward, 0, 25..30),
+                (Optimizer, 1, 35..40),
+                (Fetch, 2, 41..45),
+                backward.clone(),
+                (Optimizer, 2, 90..100),
+            ],
+        ),
+        ("two of one name", vec![backward.clone(), (Optimizer, 0, 82..88), (Optimizer, 0, 90..100)]),
+        ("nested", vec![backward.clone(), (Optimizer, 1, 85..100), (Optimizer, 2, 90..95)]),
+        ("calling super", vec![backward.clone(), (Optimizer, 1, 85..100), (Optimizer, 1, 90..95)]),
+        ("scaled", vec![backward.clone(), (Optimizer, 1, 85..90), (ScalerUpdate, 0, 95..100)]),
+    ] {
+        let scene = cycles(&[1000, 1100, 1200], &[vec![fetch.clone()], parts].concat());
+        assert_eq!(scene.steps(), [1010..1100, 1100..1200, 1200..1300], "{usage}");
+        assert_eq!(scene.rank()["step_source"], "optimizer");
+        assert_eq!(counted_live(&scene, None), 3, "{usage}");
+    }
+}
+
+#[test]
+fn optimizers_of_single_parameters_end_their_step_with_the_backward_pass() {
+    let scene = cycles(
+        &[0, 100],
+        &[(Fetch, 1, 10..20), (Backward, 0, 50..100), (Optimizer, 1, 60..65), (Optimizer, 2, 70..75)],
+    );
+    assert_eq!(scene.steps(), [10..100, 100..200]);
+    assert_eq!(counted_live(&scene, None), 2);
+}
+
+#[test]
+fn the_scaler_closes_the_cycles_that_it_skips() {
+    let skipped = [(Fetch, 1, 10..20), (Backward, 0, 50..80), (ScalerUpdate, 0, 95..100)];
+    let mut scene = cycles(&[0, 100, 200, 300, 400], &skipped);
+    for start in [200, 400] {
+        scene.span(MAIN, Optimizer, 1, start + 85..start + 90);
+    }
+    assert_eq!(scene.steps(), [10..100, 100..200, 200..300, 300..400, 400..500]);
+    assert_eq!(counted_live(&scene, None), 5);
+}
+
+#[test]
+fn a_new_optimizer_that_takes_over_loses_no_step() {
+    let mut scene = cycles(&[0, 100], &PLAIN);
+    for start in [200, 300] {
+        add_cycle(&mut scene, start, &[PLAIN[0].clone(), (Optimizer, 2, 90..100)]);
+    }
+    assert_eq!(scene.steps().len(), 4);
+}
+
+#[test]
+fn a_step_ends_when_the_compute_it_launched_ends() {
+    let mut scene = cycles(&[0, 100, 200], &PLAIN);
+    scene.kernel(MAIN, 60, 60..150);
+    scene.kernel(MAIN, 160, 160..190);
+    scene.kernel_from(MAIN, Default::default(), "ncclDevKernel_AllReduce", 170, 170..250);
+    scene.kernel(MAIN, 260, 260..380);
+    assert_eq!(scene.steps(), [10..150, 150..200, 200..380]);
+}
+
+#[test]
+fn imported_markers_keep_their_intervals_and_warn_of_lag() {
+    let mut scene = Scene::new(1000);
+    for (index, start) in [0, 100].into_iter().enumerate() {
+        scene.range(&format!("ProfilerStep#{index}"), start..start + 100);
+        scene.kernel(MAIN, start + 10, start + 50..start + 150);
+    }
+    assert_eq!(scene.steps(), [0..150, 150..250]);
+    assert!(!scene.warns("behind the step markers"));
+    scene.0.origin.format = Format::Kineto;
+    assert_eq!(scene.steps(), [0..100, 100..200]);
+    assert!(scene.warns("50.0 µs behind the step markers"));
+}
+
+#[test]
+fn a_named_range_comes_before_markers_and_markers_before_the_optimizer() {
+    let mut scene = cycles(&[0, 100, 200, 300], &PLAIN[1..]);
+    for start in [0, 200] {
+        scene.range(&format!("iteration {start}"), start..start + 200);
+    }
+    scene.range("epoch 1", 0..400);
+    assert_eq!(scene.steps(), [0..200, 200..400]);
+    let on = |name: &str| {
+        report(&[scene.timeline()], &Options { step_on: Some(name.into()), ..Options::default() })
+    };
+    assert_eq!(steps(&on("epoch")["ranks"][0]), Vec::from_iter([0..400]));
+    assert_eq!(counted_live(&scene, Some("epoch")), 1);
+    assert!(on("absent")["warnings"][0].as_str().unwrap().contains("\"absent\""));
+    scene.0.origin.step_on = Some("epoch".into());
+    assert_eq!(scene.steps().len(), 1);
+}
+
+#[test]
+fn a_range_called_step_around_the_optimizer_is_no_marker() {
+    let mut scene = cycles(&[0, 100], &PLAIN);
+    scene.range("step", 85..100);
+    scene.range("step", 185..200);
+    assert_eq!(scene.steps(), [10..100, 100..200]);
+}
+
+#[test]
+fn a_fetch_before_a_marker_is_part_of_its_step() {
+    let mut scene = cycles(&[0, 100], &PLAIN);
+    scene.range("train_step", 30..100);
+    scene.range("train_step", 130..200);
+    assert_eq!(scene.steps(), [10..100, 110..200]);
+    assert_eq!(counted_live(&scene, None), 2);
+}
+
+#[test]
+fn warm_up_is_the_leading_steps_that_compile_or_are_slow_and_never_all() {
+    let flags = |scene: &Scene| -> Vec<bool> {
+        list(&scene.rank()["steps"]).iter().map(|step| step["warmup"] == true).collect()
+    };
+    let mut scene = cycles(&[500, 600, 700, 800, 1400, 1500], &PLAIN[1..]);
+    scene.span(MAIN, Fetch, 1, 0..10);
+    assert_eq!(flags(&scene), [true, false, false, false, false, false]);
+    scene.span(MAIN, Compile, 0, 610..620);
+    assert_eq!(flags(&scene), [true, true, false, false, false, false]);
+    assert_eq!(scene.rank()["summary"]["wall_ns"], 900 * US);
+    let scene = cycles(&[0, 100], &[PLAIN.to_vec(), vec![(Compile, 0, 30..40)]].concat());
+    assert_eq!(flags(&scene), [false, false]);
+}
+
+#[test]
+fn phases_sum_to_the_recorded_time_and_steps_start_after_interludes() {
+    let mut scene = cycles(&[1000, 1100, 2000, 3000], &PLAIN);
+    // A pass over the data for its statistics, before training.
+    scene.span(MAIN, Fetch, 9, 100..200);
+    scene.span(MAIN, LoaderStart, 0, 900..1000);
+    scene.span(MAIN, Eval, 0, 1200..2000);
+    scene.span(MAIN, Fetch, 9, 1300..1400);
+    scene.span(MAIN, Checkpoint, 0, 2150..3000);
+    scene.span(MAIN, Checkpoint, 0, 4000..4500);
+    assert_eq!(scene.steps(), [1010..1100, 1100..1200, 2000..2100, 3000..3100]);
+    assert_eq!(
+        microseconds(&scene.rank()["phases"]),
+        json!({"startup": 1010, "steps": 390, "eval": 800, "checkpoint": 1400, "teardown": 6400})
+    );
+}
+
+#[test]
+fn a_teacher_evaluated_after_the_fetch_is_part_of_the_step() {
+    let scene = cycles(&[0, 100], &[PLAIN.to_vec(), vec![(Eval, 0, 25..45)]].concat());
+    assert_eq!(scene.steps(), [10..100, 100..200]);
+}
+
+#[test]
+fn a_window_has_no_partial_steps_and_no_startup_or_teardown() {
+    let mut scene = cycles(&[0, 100, 200, 300, 400], &PLAIN);
+    let origin = &mut scene.0.origin;
+    (origin.recorded, origin.starts_late, origin.ends_early) = (interval(150..400), true, true);
+    scene.kernel(MAIN, 360, 360..420);
+    assert_eq!(scene.steps(), [200..300, 300..420]);
+    assert_eq!(microseconds(&scene.rank()["phases"]), json!({"steps": 250}));
+}
+
+#[test]
+fn without_steps_the_whole_activity_is_reported() {
+    let mut scene = Scene::new(1000);
+    scene.kernel(MAIN, 100, 100..200);
+    scene.kernel(MAIN, 101, 250..400);
+    let rank = scene.rank();
+    assert_eq!((&rank["step_source"], &rank["steps"]), (&json!("none"), &json!([])));
+    assert_eq!(microseconds(&rank["activity"]), json!({"window": 300, "compute": 250, "waiting": 50}));
+    assert_eq!(rank["summary"]["wall_ns"], 300 * US);
+}
+
+#[test]
+fn the_slowest_step_is_explained_and_throughput_shows_it() {
+    let mut scene = cycles(&[0, 100, 200, 600, 700], &PLAIN);
+    scene.span(MAIN, Gc, 0, 300..600);
+    scene.edit(MAIN).spans.iter_mut().filter(|span| span.kind == Fetch).for_each(|fetch| fetch.amount = 8);
+    let rank = scene.rank();
+    assert_eq!(
+        rank["slowest_steps"],
+        json!([{"index": 3, "wall_ns": 400 * US, "excess": [{"part": "gc", "ns": 300 * US}]}])
+    );
+    let samples_per_second =
+        |index: usize| rank["throughput"][index]["samples_per_second"].as_f64().unwrap().round();
+    assert_eq!([samples_per_second(2), samples_per_second(3)], [80_000.0, 20_000.0]);
+}
