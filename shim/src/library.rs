@@ -15,6 +15,13 @@ pub(crate) fn open(path: &Path) -> Result<Library, String> {
     library.map_err(|error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
 }
 
+pub(crate) fn has(library: &Library, symbol: &str) -> bool {
+    // SAFETY: the symbol is only looked up.
+    let found = unsafe { library.get::<*const ()>(symbol) }.is_ok();
+    loader::clear_error();
+    found
+}
+
 /// Defines a table of functions, each under the first of its symbols that the library has, with a method for
 /// each. Handles are taken on trust, as the libraries check them; pointers are references.
 macro_rules! functions {

@@ -4,7 +4,7 @@ use crate::driver::capture;
 use crate::driver::types::{Handle, Pointer, Stream};
 use crate::interpose::{Code, Family, Intercepted, hooks};
 use crate::process::area;
-use crate::thread::{unnoticed, with_writer};
+use crate::thread::{call_site, unnoticed, with_writer};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Acquire;
 use stepscope_wire::now;
@@ -143,7 +143,7 @@ fn record(call: Intercepted, size: Option<Size>) -> (Code, Option<Size>) {
     }
     with_writer(|writer| {
         let name = call.hook.text.id(writer);
-        let stack = if writer.area().settings().call_sites { crate::python::call_site(writer) } else { 0 };
+        let stack = call_site(writer);
         let span = Span {
             start,
             end,

@@ -52,6 +52,12 @@ pub(crate) fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
     process::keeping_errno(|| contained(work))
 }
 
+/// The stack that made the call being recorded; zero if there is none or none is wanted.
+#[inline]
+pub(crate) fn call_site(writer: &mut Writer) -> u32 {
+    if writer.area().settings().call_sites { crate::python::call_site(writer) } else { 0 }
+}
+
 /// Adds a line to the report's warnings.
 #[cold]
 pub(crate) fn warn(message: &str) {

@@ -4,7 +4,7 @@ use super::DRIVER;
 use super::types::{ArrayDescriptor, Copy3d, Handle, KernelNode, MemsetNode, Pointer, Stream};
 use crate::interpose::Code;
 use crate::interpose::loader::Object;
-use crate::library::{self, Name, functions, output};
+use crate::library::{self, ABSENT, Name, functions, output};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -18,6 +18,8 @@ functions! {
         pop_context = cuCtxPopCurrent_v2(context: &mut Handle);
         context_device = cuCtxGetDevice(device: &mut u32);
         synchronize_context = cuCtxSynchronize();
+        retain_primary_context = cuDevicePrimaryCtxRetain(context: &mut Handle, device: u32);
+        release_primary_context = cuDevicePrimaryCtxRelease_v2(device: u32);
         primary_context_state = cuDevicePrimaryCtxGetState(device: u32, flags: &mut u32, active: &mut i32);
         device_name = cuDeviceGetName(name: &mut [u8; 256], length: i32, device: u32);
         device_uuid = cuDeviceGetUuid_v2 | cuDeviceGetUuid(uuid: &mut [u8; 16], device: u32);
@@ -44,22 +46,22 @@ functions! {
 }
 
 static API: OnceLock<Option<Api>> = OnceLock::new();
+static LOADING: AtomicBool = AtomicBool::new(false);
+/// Whether the job has initialised the driver.
 static USED: AtomicBool = AtomicBool::new(false);
 static INHERITED: AtomicBool = AtomicBool::new(false);
 
 impl Api {
-    /// The driver that the job has loaded. `None` in a child forked from a process that had used it.
+    /// The job's driver, once it is initialised. `None` in a child forked after that.
     #[inline]
     pub fn get() -> Option<&'static Self> {
-        if Self::is_inherited() {
-            return None;
-        }
-        API.get().unwrap_or_else(Self::load).as_ref()
+        Self::if_used().or_else(Self::first_use)
     }
 
-    /// As [`Self::get`], for callers that must not make this process a user of CUDA.
+    /// As [`Self::get`], but it makes no call to find out.
+    #[inline]
     pub fn if_used() -> Option<&'static Self> {
-        USED.load(SeqCst).then(Self::get)?
+        (USED.load(SeqCst) && !Self::is_inherited()).then(|| API.get()?.as_ref())?
     }
 
     #[inline]
@@ -69,12 +71,25 @@ impl Api {
 
     /// A child whose parent never used CUDA is free to, and is timed like any process.
     pub fn after_fork() {
-        INHERITED.store(USED.load(SeqCst), Relaxed);
+        let is_half_loaded = LOADING.load(SeqCst) && API.get().is_none();
+        INHERITED.store(USED.load(SeqCst) || is_half_loaded, Relaxed);
     }
 
     #[cold]
+    fn first_use() -> Option<&'static Self> {
+        if Self::is_inherited() {
+            return None;
+        }
+        let api = API.get().unwrap_or_else(Self::load).as_ref()?;
+        let is_initialised = matches!(api.current_context(&mut 0), Ok(()) | Err(ABSENT));
+        is_initialised.then(|| {
+            USED.store(true, SeqCst);
+            api
+        })
+    }
+
     fn load() -> &'static Option<Self> {
-        USED.store(true, SeqCst);
+        LOADING.store(true, SeqCst);
         let objects = Object::all();
         let by_name =
             objects.iter().find(|object| object.file_name().starts_with(DRIVER.file_prefix.as_bytes()));
@@ -94,6 +109,10 @@ impl Api {
         self.push_context(context)?;
         let result = work();
         self.pop_context(&mut 0).and(result)
+    }
+
+    pub fn has_primary_context(&self, device: u32) -> bool {
+        output(|active| self.primary_context_state(device, &mut 0, active)).unwrap_or(0) != 0
     }
 
     /// Launches take a `CUfunction` or a `CUkernel`. Drivers name them from CUDA 12.3 on.

@@ -4,7 +4,7 @@ use super::types::{Handle, Stream};
 use super::{Api, Transfer, capture, context};
 use crate::interpose::{Code, Intercepted};
 use crate::process::area;
-use crate::thread::{unnoticed, with_writer};
+use crate::thread::{call_site, unnoticed, with_writer};
 use crate::timing::{self, Ticket};
 use std::cell::Cell;
 use stepscope_wire::record::{Call, CallKind, Direction, UNKNOWN};
@@ -89,8 +89,7 @@ impl Intercepted<'_> {
         let result = self.forward();
         let end = now();
         if let Some(prepared) = prepared {
-            let work = || (result == 0).then(work);
-            unnoticed(|| self.finish(area, prepared, start, end, work()));
+            unnoticed(|| self.finish(prepared, start, end, (result == 0).then(work)));
         }
         result
     }
@@ -107,7 +106,7 @@ impl Intercepted<'_> {
 
     /// `work` is `None` if the call failed.
     #[inline]
-    fn finish(self, area: Area, prepared: Prepared, start: u64, end: u64, work: Option<Work>) {
+    fn finish(self, prepared: Prepared, start: u64, end: u64, work: Option<Work>) {
         let Prepared { kind, device, ticket } = prepared;
         let queued = ticket.is_some() && work.is_some();
         let correlation = ticket.map_or(0, |ticket| ticket.redeem(kind, work, start..end));
@@ -122,7 +121,7 @@ impl Intercepted<'_> {
         let kind = if work.is_some() { kind } else { CallKind::OTHER };
         with_writer(|writer| {
             let name = self.hook.text.id(writer);
-            let stack = if area.settings().call_sites { crate::python::call_site(writer) } else { 0 };
+            let stack = call_site(writer);
             writer.write(
                 Call { start, end, bytes, kind, direction, name, stack, device, correlation },
                 start..end,
@@ -134,14 +133,13 @@ impl Intercepted<'_> {
 #[inline]
 fn prepare(area: Area, kind: CallKind, stream: Option<Stream>) -> Prepared {
     let api = Api::get();
-    let device = api.and_then(context::current_device);
-    if let (Some(api), Some(_)) = (api, device) {
+    if let Some(api) = api {
         timing::ensure_running(api, area);
     }
     let captured = kind != CallKind::SYNC && stream.is_some_and(capture::is_capturing);
     let kind = if captured { CallKind::CAPTURED } else { kind };
     let ticket = runs_on_device(kind).then(|| Ticket::new(api, stream));
-    Prepared { kind, device: device.unwrap_or(UNKNOWN), ticket }
+    Prepared { kind, device: api.map_or(UNKNOWN, context::current_device), ticket }
 }
 
 fn runs_on_device(kind: CallKind) -> bool {

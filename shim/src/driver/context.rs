@@ -4,7 +4,7 @@ use super::call::attend;
 use super::types::{Handle, Stream};
 use super::{Api, DRIVER, Work};
 use crate::interpose::{Code, Intercepted, hooks};
-use crate::library::{ABSENT, output};
+use crate::library::output;
 use crate::thread::{unnoticed, with_writer};
 use crate::{process, timing};
 use std::cell::Cell;
@@ -32,6 +32,21 @@ pub(crate) enum Teardown {
     Reset(u32),
     /// Ends the device's primary context if nobody else holds it.
     Release(u32),
+}
+
+impl Teardown {
+    /// Waits for the work of the context, as the driver is about to. A release may well end nothing.
+    pub fn wait_for_work(self, api: &Api) -> Result<(), Code> {
+        let wait = |context| api.within(context, || api.synchronize_context());
+        match self {
+            Self::Destroy(context @ 1..) => wait(context),
+            Self::Reset(device) if api.has_primary_context(device) => {
+                let waited = wait(output(|context| api.retain_primary_context(context, device))?);
+                api.release_primary_context(device).and(waited)
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 hooks! {
@@ -67,18 +82,16 @@ fn tear_down(call: Intercepted, teardown: Teardown) -> Code {
     })
 }
 
-/// The device of this thread's context, which may be `UNKNOWN`; `None` if the driver is not initialised.
+/// The device of this thread's context, or `UNKNOWN`.
 #[inline]
-pub(super) fn current_device(api: &Api) -> Option<u32> {
-    let context = match output(|context| api.current_context(context)) {
-        Ok(0) | Err(ABSENT) => return Some(UNKNOWN),
-        other => (other.ok()?, EPOCH.load(Relaxed)),
-    };
+pub(super) fn current_device(api: &Api) -> u32 {
+    let Ok(context @ 1..) = output(|context| api.current_context(context)) else { return UNKNOWN };
+    let key = (context, EPOCH.load(Relaxed));
     LAST_CONTEXT.with(|last| {
-        if last.get().0 != context {
-            last.set((context, output(|device| api.context_device(device)).unwrap_or(UNKNOWN)));
+        if last.get().0 != key {
+            last.set((key, output(|device| api.context_device(device)).unwrap_or(UNKNOWN)));
         }
-        Some(last.get().1)
+        last.get().1
     })
 }
 

@@ -23,18 +23,21 @@ fn hook_named(name: &[u8]) -> Option<&'static Hook> {
 fn needs_our_answer(handle: *mut c_void, name: &[u8], caller: Address) -> bool {
     match (handle, hook_named(name)) {
         (libc::RTLD_DEFAULT, Some(hook)) => loader::shim_comes_first(hook.name),
-        // Another wrapper gets the real function if it is behind us, and ours if in front, if there is one.
-        (libc::RTLD_NEXT, Some(hook)) => precedes_shim(caller) && loader::after_shim(hook.name).is_none(),
+        // A wrapper in front of us must not find our function unless there is a real one behind it.
+        (libc::RTLD_NEXT, Some(hook)) => {
+            shim_is_next(hook, caller) && loader::after_shim(hook.name).is_none()
+        }
         (libc::RTLD_DEFAULT | libc::RTLD_NEXT, None) => false,
         (_, hook) => hook.is_some() || driver::queues_work(name),
     }
 }
 
-fn precedes_shim(caller: Address) -> bool {
-    Object::all()
-        .iter()
-        .take_while(|object| !object.is_shim())
-        .any(|object| object.addresses.contains(&caller))
+fn shim_is_next(hook: &Hook, caller: Address) -> bool {
+    let mut after_caller =
+        Object::all().into_iter().skip_while(|object| !object.addresses.contains(&caller)).skip(1);
+    after_caller
+        .find(|object| object.is_shim() || object.find(hook.name).is_some())
+        .is_some_and(|next| next.is_shim())
 }
 
 unsafe extern "C" fn answer(handle: *mut c_void, name: *const c_char, caller: Address) -> Address {

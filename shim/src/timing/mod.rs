@@ -108,15 +108,8 @@ pub(crate) fn wait_for_reader(api: &Api) {
 
 pub(crate) fn before_teardown(api: &Api, teardown: Teardown) {
     TEARDOWNS.fetch_add(1, SeqCst);
-    // The driver is about to wait for this work anyway. A release, though, may well end nothing.
-    let ending = match teardown {
-        Teardown::Destroy(context) => vec![context],
-        Teardown::Reset(device) => events::contexts_on(api, device),
-        Teardown::Release(_) => Vec::new(),
-    };
-    let may_wait = matches!(Mode::get(), Mode::Cupti | Mode::Events) && !crate::driver::capture::under_way();
-    for context in ending.into_iter().filter(|&context| may_wait && context != 0) {
-        let _ = api.within(context, || api.synchronize_context());
+    if matches!(Mode::get(), Mode::Cupti | Mode::Events) && !crate::driver::capture::under_way() {
+        let _ = teardown.wait_for_work(api);
     }
     Timer::with(api, |timer| timer.read(api));
 }

@@ -5,11 +5,11 @@ use super::{TEARDOWNS, events, give_up, ledger, reader};
 use crate::driver::{Api, capture};
 use crate::text::text_id;
 use crate::thread::{warn, with_writer};
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, TryLockError};
 use std::time::{Duration, Instant};
-use stepscope_wire::record::{SourceKind, Status};
+use stepscope_wire::record::{SourceKind, Status, UNKNOWN};
 use stepscope_wire::{Area, GpuTiming, now};
 
 /// Starting CUPTI takes the loader's lock, which a thread that waits for the timer may hold: a library's
@@ -17,6 +17,8 @@ use stepscope_wire::{Area, GpuTiming, now};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 static MODE: AtomicU8 = AtomicU8::new(Mode::Paused as u8);
+/// Whether a wait for the timer has run out, so that the next need not.
+static STUCK: AtomicBool = AtomicBool::new(false);
 static TIMER: Mutex<Timer> = Mutex::new(Timer::Unstarted);
 
 /// What a hook has to do about timing.
@@ -49,13 +51,18 @@ pub(super) enum Timer {
 impl Timer {
     pub fn with(_permit: &Api, work: impl FnOnce(&mut Self)) {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        let mut timer = loop {
             match TIMER.try_lock() {
-                Ok(mut timer) => return work(&mut timer),
-                Err(TryLockError::Poisoned(timer)) => return work(&mut timer.into_inner()),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(100)),
+                Ok(timer) => break timer,
+                Err(TryLockError::Poisoned(timer)) => break timer.into_inner(),
+                Err(_) if STUCK.load(Relaxed) || started.elapsed() > PATIENCE => {
+                    return STUCK.store(true, Relaxed);
+                }
+                Err(_) => std::thread::sleep(Duration::from_micros(100)),
             }
-        }
+        };
+        STUCK.store(false, Relaxed);
+        work(&mut timer);
     }
 
     /// Starts or resumes.
@@ -174,7 +181,7 @@ impl Timer {
         }
         events::abandon(api);
         if let Some(since) = ledger::close(api) {
-            ledger::write(api, |entries| entries.gap(stepscope_wire::record::UNKNOWN, since..now(), 0));
+            ledger::write(api, |entries| entries.gap(UNKNOWN, since..now(), 0));
         }
         *self = Self::Off;
     }

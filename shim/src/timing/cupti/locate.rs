@@ -20,6 +20,17 @@ pub(super) fn cupti(api: &Api) -> Result<Library, String> {
             .map_err(|error| format!("{PATH_VARIABLE} cannot be loaded: {error}"));
     }
     let objects = Object::all();
+    let found = search(api, &objects)?;
+    // On a driver that only has the public API, every call to NVIDIA's CUPTI 13 overflows the stack.
+    let mut drivers = objects.iter().filter(|object| object.file_name().starts_with(b"libcuda.so"));
+    let is_nvidias_driver = drivers.any(|driver| driver.find(c"cudbgGetAPI").is_some());
+    if !is_nvidias_driver && library::has(&found, "cuptiProfilerInitialize") {
+        return Err("this CUPTI works only with NVIDIA's own driver".into());
+    }
+    Ok(found)
+}
+
+fn search(api: &Api, objects: &[Object]) -> Result<Library, String> {
     let loaded = |prefix: &[u8]| {
         objects.iter().find(|object| object.file_name().starts_with(prefix)).map(Object::path)
     };
@@ -66,5 +77,13 @@ fn candidates(major: u32, runtime: Option<&Path>, packages: Option<&Path>) -> Ve
     for toolkit in named.chain(usual) {
         folders.extend(["lib64", "extras/CUPTI/lib64"].map(|relative| toolkit.join(relative)));
     }
-    folders.into_iter().map(|folder| folder.join(format!("libcupti.so.{major}"))).collect()
+    folders.iter().map(|folder| library_in(folder, major)).collect()
+}
+
+/// CUDA 11's names have the minor version too.
+fn library_in(folder: &Path, major: u32) -> PathBuf {
+    let name = format!("libcupti.so.{major}");
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let shortest = files.filter(|file| file.as_encoded_bytes().starts_with(name.as_bytes())).min();
+    folder.join(shortest.unwrap_or(name.into()))
 }

@@ -100,22 +100,12 @@ pub(super) fn read(api: &Api) {
     }
 }
 
-pub(super) fn contexts_on(api: &Api, device: u32) -> Vec<Handle> {
-    lock(api, &CONTEXTS)
-        .iter()
-        .filter(|context| context.device == device)
-        .map(|context| context.handle)
-        .collect()
-}
-
 /// Our events went with the contexts that `teardown` has ended.
 pub(super) fn forget_contexts(api: &Api, teardown: Teardown) {
-    let is_held =
-        |device| output(|active| api.primary_context_state(device, &mut 0, active)).unwrap_or(0) != 0;
     forget(api, |context| match teardown {
         Teardown::Destroy(handle) => context.handle == handle,
         Teardown::Reset(device) => context.device == device,
-        Teardown::Release(device) => context.device == device && !is_held(device),
+        Teardown::Release(device) => context.device == device && !api.has_primary_context(device),
     });
 }
 

@@ -1,0 +1,8 @@
+//! The shim as it ships, under small C programs, with its rings read directly.
+
+mod abi;
+mod cupti;
+mod lookups;
+mod ranges;
+mod rig;
+mod simulated;

@@ -1,0 +1,351 @@
+//! Both ways of timing, against the simulator's log of what truly ran.
+
+use crate::rig::{Recorded, Rig, all, cuda_headers, simulator, source, utf8};
+use serde_json::Value;
+use std::ops::Range;
+use std::process::Command;
+use stepscope_testkit::need;
+use stepscope_wire::GpuTiming::{self, Auto, Cupti, Events, Off};
+use stepscope_wire::record::{CallKind, DeviceOp, Direction, OpKind, Record};
+
+/// What events are allowed; CUPTI's times are exact.
+const TOLERANCE_NS: u64 = 200_000;
+
+pub fn job(rig: &Rig, name: &str) -> Option<Command> {
+    let (headers, driver) = (cuda_headers()?, simulator("libcuda.so.1"));
+    let mut command =
+        rig.on_simulator(rig.compile(&source("job.c"), "job", &["-I", utf8(&headers), utf8(&driver)]));
+    command.arg(name);
+    Some(command)
+}
+
+struct Run {
+    recorded: Recorded,
+    /// The lines of the log.
+    truth: Vec<Value>,
+    ops: Vec<DeviceOp>,
+}
+
+fn time(line: &Value) -> Range<u64> {
+    line["start_ns"].as_u64().unwrap()..line["end_ns"].as_u64().unwrap()
+}
+
+fn kind(line: &Value) -> OpKind {
+    match line["kind"].as_str().unwrap() {
+        "kernel" => OpKind::KERNEL,
+        "copy" => OpKind::COPY,
+        _ => OpKind::MEMSET,
+    }
+}
+
+/// How much of `time` lies in none of `covers`.
+fn uncovered(time: Range<u64>, covers: &[Range<u64>]) -> u64 {
+    let mut covers: Vec<_> =
+        covers.iter().filter(|cover| cover.start < time.end && cover.end > time.start).collect();
+    covers.sort_by_key(|cover| cover.start);
+    let (missing, reached) = covers.iter().fold((0, time.start), |(missing, reached), cover| {
+        (missing + cover.start.saturating_sub(reached), reached.max(cover.end))
+    });
+    missing + time.end.saturating_sub(reached)
+}
+
+impl Run {
+    fn of(name: &str, timing: GpuTiming) -> Option<Self> {
+        Self::with(name, timing, &[])
+    }
+
+    fn with(name: &str, timing: GpuTiming, variables: &[(&str, &str)]) -> Option<Self> {
+        let rig = Rig::new();
+        Some(Self::new(&rig, rig.record(job(&rig, name)?.envs(variables.iter().copied()), timing)))
+    }
+
+    fn new(rig: &Rig, recorded: Recorded) -> Self {
+        let files = std::fs::read_dir(rig.sandbox.path("")).unwrap().map(|entry| entry.unwrap().path());
+        let logs = files.filter(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+        let log: String = logs.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+        let truth = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        Self { ops: all!(recorded, DeviceOp), recorded, truth }
+    }
+
+    fn calls(&self, kind: CallKind) -> usize {
+        all!(self.recorded, Call).iter().filter(|call| call.kind == kind).count()
+    }
+
+    fn count(&self, kind: OpKind) -> usize {
+        self.ops.iter().filter(|op| op.kind == kind).map(|op| op.count as usize).sum()
+    }
+
+    fn gaps(&self) -> Vec<Range<u64>> {
+        all!(self.recorded, DeviceGap).iter().map(|gap| gap.start..gap.end).collect()
+    }
+
+    fn lost(&self) -> usize {
+        all!(self.recorded, DeviceGap).iter().map(|gap| gap.lost as usize).sum()
+    }
+
+    /// No work passes for waiting: each piece is in an operation of its kind, or in a gap.
+    #[track_caller]
+    fn assert_nothing_is_hidden(&self) {
+        let gaps = self.gaps();
+        for line in &self.truth {
+            let own = self.ops.iter().filter(|op| op.kind == kind(line)).map(|op| op.start..op.end);
+            let covers: Vec<_> = own.chain(gaps.iter().cloned()).collect();
+            assert!(uncovered(time(line), &covers) <= TOLERANCE_NS, "{line} is missing; gaps: {gaps:?}");
+        }
+    }
+
+    /// Also: the counts are exact, and no kernel is made up.
+    #[track_caller]
+    fn assert_matches_the_log(&self) {
+        self.assert_nothing_is_hidden();
+        assert!(!self.truth.is_empty());
+        assert_eq!(self.lost(), 0);
+        for each in [OpKind::KERNEL, OpKind::COPY, OpKind::MEMSET] {
+            assert_eq!(
+                self.count(each),
+                self.truth.iter().filter(|line| kind(line) == each).count(),
+                "{each:?}"
+            );
+        }
+        let kernels: Vec<_> =
+            self.truth.iter().filter(|line| kind(line) == OpKind::KERNEL).map(time).collect();
+        for op in self.ops.iter().filter(|op| op.kind == OpKind::KERNEL) {
+            assert!(uncovered(op.start..op.end, &kernels) <= TOLERANCE_NS, "{op:?} did not run then");
+        }
+    }
+}
+
+#[test]
+fn kernels_on_several_streams_are_timed_named_and_tied_to_their_launches() {
+    for (timing, method) in [(Auto, "cupti"), (Events, "events")] {
+        let run = need!(Run::of("streams", timing));
+        run.assert_matches_the_log();
+        assert_eq!(run.recorded.statuses(), [(method, "")]);
+        assert_eq!(
+            [CallKind::LAUNCH, CallKind::SYNC, CallKind::ALLOC].map(|kind| run.calls(kind)),
+            [105, 16, 2]
+        );
+        let named =
+            |name| run.ops.iter().filter(|op| run.recorded.text(op.name) == name && op.blocks == 6).count();
+        assert_eq!([named("spin"), named("ncclDevKernel_AllReduce")], [90, 15]);
+        let timed: u64 = run.ops.iter().map(|op| op.end - op.start).sum();
+        assert!(timed > 150_000_000, "of 225 ms, {timed} ns were timed");
+
+        let (calls, correlations) = (all!(run.recorded, Call), all!(run.recorded, Correlation));
+        for op in &run.ops {
+            let told = correlations.iter().find(|told| told.correlation == op.correlation);
+            let is_launch = |call: &&stepscope_wire::record::Call| match told {
+                Some(told) => {
+                    call.start <= told.start
+                        && told.end <= call.end
+                        && told.tid == run.recorded.records[0].0.pid
+                }
+                None => call.correlation == op.correlation,
+            };
+            let launch = calls.iter().find(is_launch).unwrap();
+            assert_eq!(launch.kind == CallKind::LAUNCH, op.kind == OpKind::KERNEL);
+        }
+        let [device] = all!(run.recorded, Device)[..] else { panic!("not one device") };
+        assert!(
+            device.memory_bytes > 0
+                && device.multiprocessors > 0
+                && device.uuid != [0; 16]
+                && device.name != 0
+        );
+    }
+}
+
+#[test]
+fn copies_have_their_direction_bytes_and_kind_of_memory() {
+    for timing in [Cupti, Events] {
+        let run = need!(Run::of("copies", timing));
+        run.assert_matches_the_log();
+        let calls = all!(run.recorded, Call);
+        for line in &run.truth {
+            let direction = match line["name"].as_str().unwrap() {
+                "HtoD" => Direction::HOST_TO_DEVICE,
+                "DtoH" => Direction::DEVICE_TO_HOST,
+                _ => Direction::DEVICE_TO_DEVICE,
+            };
+            let call =
+                calls.iter().find(|call| call.bytes == line["bytes"]).unwrap_or_else(|| panic!("{line}"));
+            let op = run.ops.iter().find(|op| op.bytes == line["bytes"]).unwrap();
+            assert_eq!((call.direction, op.direction), (direction, direction), "{line}");
+            assert_eq!(op.pageable != 0, line["pageable"], "{line}");
+        }
+
+        let run = need!(Run::of("batches", timing));
+        run.assert_matches_the_log();
+        let copies = all!(run.recorded, Call).into_iter().filter(|call| call.kind == CallKind::COPY);
+        let expected = [(30, Direction::HOST_TO_DEVICE), (72, Direction::DEVICE_TO_HOST)];
+        assert_eq!(copies.map(|call| (call.bytes, call.direction)).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn captured_work_is_no_launch_and_each_replay_counts_its_nodes() {
+    for timing in [Cupti, Events] {
+        for name in ["graph", "graph_with_collective", "graph_with_large_copy"] {
+            let run = need!(Run::of(name, timing));
+            run.assert_matches_the_log();
+            let kinds = [CallKind::LAUNCH, CallKind::CAPTURED, CallKind::GRAPH_LAUNCH];
+            assert_eq!(kinds.map(|kind| run.calls(kind)), [1, 6, 10]);
+            // Events cannot divide a replay between owners.
+            let timed: u64 = run.ops.iter().map(|op| op.end - op.start).sum();
+            assert_eq!(timed > 10_000_000, timing == Cupti || name == "graph", "{name}: {timed} ns");
+        }
+    }
+}
+
+#[test]
+fn forking_while_threads_launch_loses_and_repeats_nothing() {
+    for timing in [Cupti, Events] {
+        let run = need!(Run::of("forks", timing));
+        let launches: usize = run.recorded.stdout.parse().unwrap();
+        assert_eq!(
+            [run.calls(CallKind::LAUNCH), run.count(OpKind::KERNEL), run.lost()],
+            [launches, launches, 0]
+        );
+        let parent = run.recorded.records[0].0.pid;
+        let in_children: Vec<_> =
+            run.recorded.records.iter().filter(|(source, _)| source.pid != parent).collect();
+        assert_eq!(in_children.len(), 600);
+        for (_, record) in in_children {
+            match record {
+                Record::Process(process) => assert_eq!(process.parent, parent),
+                Record::Call(call) => assert_eq!(call.kind, CallKind::OTHER),
+                other => panic!("a child wrote {other:?}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_rank_forked_before_cuda_starts_is_timed_to_its_end() {
+    for timing in [Cupti, Events] {
+        let run = need!(Run::of("forked_rank", timing));
+        run.assert_matches_the_log();
+        assert_eq!(all!(run.recorded, Process).iter().filter(|process| process.rank == 3).count(), 1);
+    }
+}
+
+#[test]
+fn work_is_read_before_its_context_ends() {
+    for timing in [Cupti, Events] {
+        let run = need!(Run::with("resets", timing, &[("STEPSCOPE_SIM_DEVICES", "2")]));
+        run.assert_matches_the_log();
+        assert_eq!(run.ops.iter().filter(|op| op.device == 1).count(), 20);
+        assert_eq!(all!(run.recorded, Call).iter().filter(|call| call.device == 1).count(), 20);
+        assert_eq!(all!(run.recorded, Device).len(), 2);
+    }
+}
+
+#[test]
+fn work_still_running_at_exit_is_not_waited_for_and_is_unknown() {
+    for timing in [Cupti, Events] {
+        let run = need!(Run::of("unfinished", timing));
+        assert_eq!([run.count(OpKind::KERNEL), run.lost()], [1, 1]);
+        let launched = all!(run.recorded, Call).last().unwrap().end;
+        assert!(run.gaps().iter().any(|gap| gap.contains(&launched)));
+    }
+}
+
+#[test]
+fn records_that_cupti_drops_are_counted_and_unknown() {
+    let run = need!(Run::with("streams", Cupti, &[("STEPSCOPE_SIM_DROP", "50..60")]));
+    run.assert_nothing_is_hidden();
+    assert_eq!([run.lost(), run.ops.len()], [10, run.truth.len() - 10]);
+    let last = run.truth.last().unwrap();
+    assert!(uncovered(time(last), &run.ops.iter().map(|op| op.start..op.end).collect::<Vec<_>>()) == 0);
+}
+
+#[test]
+fn operations_that_find_the_ring_full_are_counted() {
+    let rig = Rig::new();
+    // Drained only from when the job has queued all its work.
+    let mut job = need!(job(&rig, "flood"));
+    let mut is_draining = false;
+    let recorded = rig.record_and(&mut job, Cupti, |_| {
+        if is_draining {
+            rig.sandbox.write("drained", "");
+        }
+        is_draining = rig.sandbox.path("flooded").exists();
+        is_draining
+    });
+    let run = Run::new(&rig, recorded);
+    assert!(run.lost() > 0);
+    assert_eq!(run.ops.len() + all!(run.recorded, Correlation).len() + run.lost(), 400_000);
+}
+
+#[test]
+fn only_the_window_is_recorded_and_work_from_before_it_is_unknown() {
+    for timing in [Cupti, Events] {
+        let rig = Rig::new();
+        let mut stages =
+            [("", "", false), ("1", "opened", true), ("2", "closed", false), ("3", "reopened", true)]
+                .into_iter()
+                .peekable();
+        let recorded = rig.record_and(&mut need!(job(&rig, "window")), timing, |area| {
+            if let Some((_, answer, recording)) = stages.next_if(|(sign, ..)| rig.sandbox.path(sign).exists())
+            {
+                area.set_recording(recording);
+                if !answer.is_empty() {
+                    rig.sandbox.write(answer, "");
+                }
+            }
+            true
+        });
+        let mut run = Run::new(&rig, recorded);
+        assert_eq!(run.calls(CallKind::LAUNCH), 5);
+        run.truth.drain(4..11);
+        run.assert_nothing_is_hidden();
+        let long_kernel = time(&run.truth[0]);
+        assert!(run.gaps().iter().any(|gap| gap.start.abs_diff(long_kernel.start) < 100_000_000));
+        assert!(run.count(OpKind::KERNEL) >= 5);
+    }
+}
+
+#[test]
+fn the_shims_thread_takes_none_of_the_jobs_signals() {
+    let status = need!(Run::of("signals", Cupti)).recorded.stdout;
+    let blocked =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGUSR1, libc::SIGCHLD, libc::SIGALRM] {
+        assert_eq!(blocked.unwrap() >> (signal - 1) & 1, 1, "signal {signal}");
+    }
+}
+
+#[test]
+fn without_timing_the_device_is_unknown_and_the_reason_is_given() {
+    let missing = [("STEPSCOPE_CUPTI", "/no/such/libcupti.so")];
+    for (timing, why) in [(Off, "--gpu-timing off"), (Cupti, "/no/such/libcupti.so")] {
+        let run = need!(Run::with("streams", timing, &missing));
+        run.assert_nothing_is_hidden();
+        assert!(matches!(run.recorded.statuses()[..], [("", reason)] if reason.contains(why)));
+        assert_eq!((run.calls(CallKind::LAUNCH), run.ops.len(), run.gaps()[0].end), (105, 0, u64::MAX));
+    }
+    let run = need!(Run::with("streams", Auto, &missing));
+    run.assert_matches_the_log();
+    assert!(
+        matches!(run.recorded.statuses()[..], [("events", reason)] if reason.contains("STEPSCOPE_CUPTI"))
+    );
+}
+
+#[test]
+fn another_profiler_gets_cupti_whether_it_comes_before_or_after() {
+    for name in ["rival_first", "rival_outside", "rival_later"] {
+        for (timing, method) in [(Auto, "events"), (Cupti, "")] {
+            let run = need!(Run::of(name, timing));
+            assert_eq!(run.recorded.stdout, "20", "{name}: the other profiler's count");
+            run.assert_nothing_is_hidden();
+            let statuses = run.recorded.statuses();
+            assert_eq!(statuses.len(), if name == "rival_later" { 2 } else { 1 });
+            assert!(
+                matches!(statuses[..], [.., (last, reason)] if last == method && reason.contains("another profiler"))
+            );
+            if timing == Auto {
+                assert_eq!(run.count(OpKind::KERNEL) + run.lost(), run.truth.len(), "{name}");
+            }
+        }
+    }
+}
