@@ -12,7 +12,7 @@ use stepscope_traces::Ns;
 use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
 
 use crate::journal::{Activity, Journal, Task};
-use crate::procfs::{COST_RATIO, Proc, Schedstat, TREE_PERIOD, jittered};
+use crate::procfs::{COST_RATIO, Proc, Schedstat, jittered};
 use crate::worker::{Source, cpu_time, now};
 use history::History;
 use rings::{Change, Entry, Rings};
@@ -177,8 +177,8 @@ impl Switches {
         }
     }
 
-    fn update_tree(&mut self, journal: &mut Journal) {
-        self.proc.iter_mut().for_each(|proc| proc.update_tree(journal));
+    fn update_tree(&mut self, journal: &mut Journal) -> Duration {
+        self.proc.as_mut().map_or(LONGEST_PERIOD, |proc| proc.update_tree(journal))
     }
 
     /// Each block is sampled at most once, so a thread that stays asleep costs nothing.
@@ -217,11 +217,10 @@ impl Switches {
 impl Source for Switches {
     fn poll(&mut self, journal: &mut Journal) -> Duration {
         self.read_records(journal);
-        let start = cpu_time();
         if journal.closed_at.is_some() {
-            self.update_tree(journal);
-            return TREE_PERIOD.max((cpu_time() - start) * COST_RATIO);
+            return self.update_tree(journal);
         }
+        let start = cpu_time();
         if std::mem::take(&mut self.needs_survey) {
             self.survey(journal);
         }

@@ -87,11 +87,8 @@ fn online_cpus() -> Vec<u32> {
     };
     let cpus: Vec<u32> = list.trim().split(',').filter_map(range).flatten().collect();
     // SAFETY: `sysconf` has no preconditions.
-    if cpus.is_empty() {
-        (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as u32).collect()
-    } else {
-        cpus
-    }
+    let configured = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as u32;
+    if cpus.is_empty() { (0..configured).collect() } else { cpus }
 }
 
 /// Raises the tracer's own limit as far as it may. The job has been forked and keeps its own.

@@ -18,8 +18,6 @@ use crate::journal::{Activity, Task};
 
 /// Reading `/proc` takes at most about one part in this many of a CPU.
 pub const COST_RATIO: u32 = 10;
-/// How often to look for new processes, where the kernel does not tell of them.
-pub const TREE_PERIOD: Duration = Duration::from_millis(25);
 
 pub struct Proc {
     /// Processes that have been found not to belong to the job.
@@ -45,7 +43,6 @@ impl Proc {
     pub fn activity(&mut self, task: Task) -> Option<Activity> {
         match Stat::of(task)?.state {
             'R' => Some(ThreadState::Running.into()),
-            'Z' | 'X' => None,
             'S' | 'D' => Some(self.describe(task, self.wait(task))),
             _ => Some(ThreadState::Blocked.into()),
         }
@@ -70,16 +67,16 @@ struct Stat {
 }
 
 impl Stat {
+    /// `None` for a thread that has ended, or is so far on its way that the kernel tells no more of it.
     fn of(task: Task) -> Option<Self> {
+        const PF_EXITING: u32 = 4;
         let text = read(task, "stat")?;
         // The name may hold spaces and brackets.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let mut fields = rest.split_whitespace();
-        Some(Self {
-            name: name.into(),
-            state: fields.next()?.parse().ok()?,
-            parent: fields.next()?.parse().ok()?,
-        })
+        let (state, parent) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let flags: u32 = fields.nth(4)?.parse().ok()?;
+        (flags & PF_EXITING == 0 && state != 'Z').then(|| Self { name: name.into(), state, parent })
     }
 }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use stepscope_traces::Ns;
 use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
 
-use super::{COST_RATIO, Proc, Schedstat, TREE_PERIOD, jittered};
+use super::{COST_RATIO, Proc, Schedstat, jittered};
 use crate::journal::{Activity, Journal, Task};
 use crate::worker::{Source, cpu_time, now};
 
@@ -94,15 +94,14 @@ impl Sampler {
 
 impl Source for Sampler {
     fn poll(&mut self, journal: &mut Journal) -> Duration {
-        let start = cpu_time();
         if self.tree_due <= Instant::now() {
-            self.proc.update_tree(journal);
+            self.tree_due = Instant::now() + self.proc.update_tree(journal);
             self.threads.retain(|&task, _| journal.has(task));
-            self.tree_due = Instant::now() + TREE_PERIOD.max((cpu_time() - start) * COST_RATIO * 2);
         }
         if journal.closed_at.is_some() {
             return self.tree_due.saturating_duration_since(Instant::now());
         }
+        let start = cpu_time();
         for task in journal.tasks() {
             self.sample(journal, task);
         }

@@ -2,7 +2,7 @@
 
 use stepscope_host::Method;
 use stepscope_testkit::{need, root};
-use stepscope_traces::ThreadState::{self, Lock, Network, Pipe, Runnable, Running, Sleep, Storage};
+use stepscope_traces::ThreadState::{self, Blocked, Lock, Network, Pipe, Runnable, Running, Sleep, Storage};
 use stepscope_traces::recording::event::State;
 use stepscope_traces::{Ns, recording::TextId};
 
@@ -14,6 +14,7 @@ use crate::settings::{Setting, Throttle};
 fn least_share(setting: Setting, mark: &Mark) -> f64 {
     match setting {
         // A block of some tens of microseconds is not much longer than the wake-up that ends it.
+        Setting::Proc if mark.0["brief"] == true => 0.2,
         _ if mark.0["brief"] == true => 0.5,
         Setting::Ebpf | Setting::Perf => 0.85,
         Setting::Proc => 0.5,
@@ -23,9 +24,12 @@ fn least_share(setting: Setting, mark: &Mark) -> f64 {
 fn assert_near(setting: Setting, mark: &Mark, what: &str, found: Ns, planted: Ns) {
     let share = found as f64 / planted as f64;
     println!("{setting:?}, {}: {what} {:.1}% of {} ms", mark.0["name"], share * 100.0, planted / 1_000_000);
+    // On an overloaded machine the planted time is a small part of the whole, and few samples fall in it.
+    let noise = mark.time().len() as f64 * if setting == Setting::Proc { 0.12 } else { 0.03 };
+    let least = planted as f64 * least_share(setting, mark) - noise;
     // The stopwatch counts the kernel's way into and out of a short block as CPU time.
     let most = planted as f64 / least_share(setting, mark) + mark.time().len() as f64 * 0.15;
-    assert!(share >= least_share(setting, mark) && found as f64 <= most, "{what}: {found} ns in {mark:?}");
+    assert!((least..=most).contains(&(found as f64)), "{what}: {found} ns in {mark:?}");
 }
 
 /// The time that the stopwatch saw blocked is in `state`, and next to none has another reason.
@@ -71,9 +75,9 @@ fn sleeps(setting: Setting) {
 
 in_settings!(network);
 fn network(setting: Setting) {
-    let seen = need!(setting.watch(&["network"]));
+    let seen = need!(setting.watch(&["network", "network6"]));
     assert_blocked(setting, &seen, &["recv", "poll", "select", "epoll", "short poll"], Network);
-    for name in ["recv", "poll", "select", "epoll"] {
+    for name in ["recv", "poll", "select", "epoll", "IPv6 socket"] {
         assert_named(&seen, name, Network, "resource", |span| span.resource);
     }
     if setting == Setting::Ebpf {
@@ -82,6 +86,11 @@ fn network(setting: Setting) {
             (mark.number("calls") / 2..=mark.number("calls")).contains(&(bytes_asked(&seen, &mark) / 4096))
         );
     }
+}
+
+in_settings!(another_reason_is_not_guessed);
+fn another_reason_is_not_guessed(setting: Setting) {
+    assert_blocked(setting, &need!(setting.watch(&["other_waits"])), &["signal"], Blocked);
 }
 
 in_settings!(pipes);

@@ -8,6 +8,7 @@ import os
 import random
 import resource
 import select
+import signal
 import socket
 import struct
 import subprocess
@@ -97,6 +98,24 @@ def network():
         repeat("epoll", lambda: ask(client, LONG, epoll.poll), **facts)
         client.settimeout(60)
         repeat("short poll", lambda: ask(client, SHORT))
+
+
+def network6():
+    address = "::ffff:127.0.0.1"
+    server = socket.create_server((address, 0), family=socket.AF_INET6, dualstack_ipv6=True)
+    with server, child(lambda: answer(server.accept()[0])):
+        port = server.getsockname()[1]
+        client = socket.create_connection((address, port))
+        repeat("IPv6 socket", lambda: ask(client, LONG), resource=f"127.0.0.1:{port}")
+
+
+def other_waits():
+    timer = signal.ITIMER_REAL
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+    repeat("sleep", lambda: time.sleep(LONG), 0.3)
+    signal.setitimer(timer, LONG, LONG)
+    repeat("signal", lambda: signal.sigwait([signal.SIGALRM]))
+    signal.setitimer(timer, 0)
 
 
 def pipes():
