@@ -2,6 +2,8 @@
 
 mod bench;
 mod ebpf;
+mod gpu_check;
+mod schema;
 mod shell;
 mod test;
 mod tools;
@@ -25,6 +27,10 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Generate the recording's FlatBuffers code
+    Schema,
+    /// Pack the bundle that checks stepscope on a real GPU
+    GpuCheck(gpu_check::Options),
     /// Measure speed and size, as ratios from one run
     Bench {
         /// The benchmarks to run; all by default
@@ -36,6 +42,8 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test { arguments } => test::run(&arguments),
         Task::Ebpf { check } => ebpf::run(check),
+        Task::Schema => schema::run(false),
+        Task::GpuCheck(options) => gpu_check::run(options),
         Task::Setup => tools::install_all(),
         Task::Bench { names } => bench::run(&names),
     }
