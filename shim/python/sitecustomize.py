@@ -9,7 +9,8 @@ import sys
 _folder = os.path.dirname(os.path.abspath(__file__))
 
 try:
-    if sys.version_info >= (3, 8):  # noqa: UP036
+    # A run inside a run has two copies of this file on its path.
+    if sys.version_info >= (3, 8) and "_stepscope" not in sys.modules:
         __import__("_stepscope").watch_imports()
 except Exception:
     pass

@@ -23,11 +23,24 @@ enum Recipe {
 
 const TOOLS: &[(&str, Recipe)] = &[
     ("python", Recipe::Conda(&["python=3.11"])),
+    ("python-3.8", Recipe::Conda(&["python=3.8"])),
+    ("python-3.9", Recipe::Conda(&["python=3.9"])),
+    ("python-3.10", Recipe::Conda(&["python=3.10"])),
+    ("python-3.12", Recipe::Conda(&["python=3.12"])),
+    ("python-3.13", Recipe::Conda(&["python=3.13"])),
+    ("python-3.14", Recipe::Conda(&["python=3.14"])),
+    ("python-free-threaded", Recipe::Conda(&["python=3.13.*=*_cp313t"])),
+    ("torch-1.13", Recipe::Conda(&["python=3.9", "pytorch-cpu=1.13", "numpy<2"])),
     (
         "venv",
         Recipe::Venv(&[
             "torch==2.16.0",
             "cuda-bindings==13.5.1",
+            "accelerate==1.16.0",
+            "jax==0.10.2",
+            "lightning==2.6.6",
+            "safetensors==0.8.0",
+            "transformers==5.27.1",
             "numpy==2.4.6",
             "nvidia-cuda-crt==13.2.*",
             "nvidia-ml-py",
@@ -53,7 +66,8 @@ const TOOLS: &[(&str, Recipe)] = &[
 ];
 
 /// Tools that only benchmarks use, installed when they run.
-const BENCHMARK_TOOLS: &[(&str, Recipe)] = &[];
+const BENCHMARK_TOOLS: &[(&str, Recipe)] =
+    &[("hta", Recipe::Venv(&["HolisticTraceAnalysis==0.5.0", "pandas<3"]))];
 
 pub fn install_all() -> Result<()> {
     TOOLS.iter().try_for_each(|(name, _)| install(name).map(drop))

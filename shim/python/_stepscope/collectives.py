@@ -11,13 +11,16 @@ from . import shim, wrapping
 from .wrapping import RAISED, wrap
 
 _COLLECTIVES = (
-    "all_gather all_gather_coalesced all_gather_into_tensor all_gather_single all_reduce all_reduce_coalesced "
-    "all_to_all all_to_all_single barrier broadcast gather gather_single monitored_barrier reduce "
-    "reduce_scatter reduce_scatter_single reduce_scatter_tensor scatter"
+    "all_gather all_gather_coalesced all_gather_into_tensor all_gather_single all_reduce "
+    "all_reduce_coalesced all_to_all all_to_all_single barrier broadcast gather gather_single "
+    "monitored_barrier reduce reduce_scatter reduce_scatter_single reduce_scatter_tensor scatter"
 ).split()
 
 # The names under which those functions take what this rank contributes.
 _INPUTS = ("input", "input_tensor", "input_tensor_list", "input_list", "tensor", "tensors")
+
+# A quicker `wait` did not block: for NCCL it only orders two streams.
+_SHORTEST_WAIT_NS = 50_000
 
 
 class _Thread(threading.local):
@@ -95,7 +98,8 @@ def _enter_wait(*_args: Any, **_kwargs: Any) -> int:
 
 
 def _leave_wait(start: int, _result: object) -> None:
-    shim.span(shim.COLLECTIVE_WAIT, b"wait", start, 0, 0, 0)
+    if shim.now() - start >= _SHORTEST_WAIT_NS:
+        shim.span(shim.COLLECTIVE_WAIT, b"wait", start, 0, 0, 0)
 
 
 def _mark_blocking(name: bytes, start: int, ranks: int, size: int) -> None:

@@ -27,6 +27,7 @@ class _Pass:
         self.start = self.end = start
         self.without_gradients = False
         self.fetches = 0
+        self.last_fetch = start
 
 
 class _Passes:
@@ -75,7 +76,7 @@ class _Passes:
         if loader_pass is None:
             return
         loader_pass.fetches += 1
-        loader_pass.end = end
+        loader_pass.end = loader_pass.last_fetch = end
         self._note_gradients()
         if exhausted:
             self._end_loader_pass(iterator)
@@ -118,18 +119,18 @@ class _Passes:
         current, self.model, self.model_pass = self.model_pass, None, None
         if current is None or not current.without_gradients:
             return
-        own = [key for key, each in self.loader_passes.items() if each.start >= current.start]
+        own = [key for key, each in self.loader_passes.items() if each.last_fetch >= current.start]
         if not self.model_switched_mid_step or any(self.loader_passes[key].fetches > 1 for key in own):
-            ends = [self.loader_passes.pop(key).end for key in own]
-            self._mark(current.start, max([current.end, *ends]))
+            parts = [current, *map(self.loader_passes.pop, own)]
+            self._mark(min(part.start for part in parts), max(part.end for part in parts))
             self.step_under_way = self.model_switched_mid_step
 
     def _end_loader_pass(self, iterator: int) -> None:
         current = self.loader_passes.pop(iterator, None)
         if current is None or not (current.without_gradients and current.fetches > 1):
             return
-        if self.model_pass is not None and self.model_pass.start <= current.start:
-            current.start = self.model_pass.start
+        if self.model_pass is not None and self.model_pass.start <= current.last_fetch:
+            current.start = min(current.start, self.model_pass.start)
             self.model = self.model_pass = None
         if self.any_model_evaluates:
             self._mark(current.start, current.end)

@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import weakref
+from types import FrameType
 from typing import Any
 
 from . import evaluation, shim
@@ -162,7 +163,9 @@ def _collated_samples(iterator: Any, data: Any) -> int:
 
 def _note_worker_pass(*_args: Any, **_kwargs: Any) -> None:
     """A worker makes a new fetcher for each pass."""
-    loop = caller().f_back
+    loop: FrameType | None = caller()
+    while loop is not None and loop.f_code.co_name in ("__init__", "create_fetcher"):
+        loop = loop.f_back
     if loop is not None and loop.f_code.co_name == "_worker_loop":
         _worker.pipe = _pipe_of(loop.f_locals.get("data_queue"))
         _worker.passes += 1

@@ -112,10 +112,9 @@ def report(label: str, error: Exception) -> None:
 def _raised_by_signal_handler(error: Exception) -> bool:
     """Handlers run in whichever frame is current, ours included, and what they raise is the job's."""
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    functions = (getattr(handler, "func", handler) for handler in handlers if callable(handler))
-    codes = [
-        getattr(each, "__code__", None) or getattr(each.__call__, "__code__", None) for each in functions
-    ]
+    functions = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    functions += [type(function).__call__ for function in functions]
+    codes = [getattr(function, "__code__", None) for function in functions]
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_frame.f_code not in codes:
         traceback = traceback.tb_next

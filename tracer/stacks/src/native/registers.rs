@@ -58,26 +58,28 @@ pub(super) fn recover_frame_pointer(
 #[cfg(target_arch = "aarch64")]
 pub(super) fn recover_frame_pointer(_: &mut UnwindRegsNative, _: impl FnOnce() -> Option<[u8; 48]>) {}
 
-/// The bytes below the frame pointer that a function with the usual prologue takes.
+/// The bytes below the frame pointer that a function takes: `push rbp; mov rbp, rsp`, more pushes, `sub rsp`.
+///
+/// Compilers put other instructions between those, so this looks for their bytes up to the first call.
 #[cfg(target_arch = "x86_64")]
 fn frame_size(code: &[u8]) -> Option<u64> {
     const END_BRANCH: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
-    const PUSH_AND_SET_RBP: &[u8] = &[0x55, 0x48, 0x89, 0xe5];
-    let mut code = code.strip_prefix(END_BRANCH).unwrap_or(code).strip_prefix(PUSH_AND_SET_RBP)?;
+    let code = code.strip_prefix(END_BRANCH).unwrap_or(code).strip_prefix(&[0x55])?;
+    let mut code = &code[code.windows(3).position(|bytes| bytes == [0x48, 0x89, 0xe5])? + 3..];
     let mut pushed = 0;
-    loop {
-        code = match *code {
-            // push
-            [0x50..=0x57, ref rest @ ..] | [0x41, 0x50..=0x57, ref rest @ ..] => rest,
-            // sub rsp
-            [0x48, 0x83, 0xec, size, ..] => return Some(pushed + u64::from(size)),
-            [0x48, 0x81, 0xec, a, b, c, d, ..] => {
-                return Some(pushed + u64::from(u32::from_le_bytes([a, b, c, d])));
-            }
-            // and rsp
-            [0x48, 0x81 | 0x83, 0xe4, ..] => return None,
-            _ => return Some(pushed),
-        };
-        pushed += 8;
+    while let [0x50..=0x57, rest @ ..] | [0x41, 0x50..=0x57, rest @ ..] = code {
+        (code, pushed) = (rest, pushed + 8);
     }
+    let reserved = loop {
+        match *code {
+            [0x48, 0x83, 0xec, size, ..] => break u32::from(size),
+            [0x48, 0x81, 0xec, a, b, c, d, ..] => break u32::from_le_bytes([a, b, c, d]),
+            // `and rsp` takes a number of bytes that the code does not tell.
+            [0x48, 0x81 | 0x83, 0xe4, ..] => return None,
+            [] | [0xe8, ..] => break 0,
+            [_, ref rest @ ..] => code = rest,
+        }
+    };
+    // Both pointers are aligned at a call, so any other size is a misreading.
+    Some(pushed + u64::from(reserved)).filter(|size| size.is_multiple_of(16))
 }
