@@ -69,7 +69,8 @@ pub(super) fn announce(rings: Result<Rings>, writer: &mut RecordingWriter) -> Op
     let (gpu, python) = match &rings {
         Ok(_) => (
             "the job gave a GPU no work".to_owned(),
-            "no process of the job imported PyTorch with the hook in place".to_owned(),
+            "no process imported PyTorch with the hook in place (python -I, -E and -S leave it out)"
+                .to_owned(),
         ),
         Err(error) => {
             notice(format_args!("GPU work and steps are not recorded: {error:#}"));
