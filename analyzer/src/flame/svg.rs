@@ -69,6 +69,7 @@ pub(super) fn write(graph: &FlameGraph, out: &mut dyn Write) -> io::Result<()> {
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.min_width = 0.05;
+    options.font_width = 0.62;
     options.palette_map = Some(&mut palette);
     let mut out = BufWriter::new(out);
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut out)?;

@@ -78,20 +78,20 @@ pub(crate) fn awaits_an_item(timeline: &Timeline, stack: StackId) -> Option<bool
 /// The frame that the user would look at: the innermost of their own code, or else the innermost.
 pub(crate) fn telling_frame(timeline: &Timeline, stack: StackId) -> Option<Frame> {
     let frames = || timeline.stacks.innermost_first(stack);
-    let own = frames()
-        .find(|frame| is_own_code(timeline.names.text(frame.function), timeline.names.text(frame.file)));
+    let own = frames().find(|&frame| is_own_code(timeline, frame));
     own.or_else(|| frames().find(|frame| frame.kind != FrameKind::Annotation))
 }
 
-fn is_own_code(function: &str, file: &str) -> bool {
-    const STANDARD: [&str; 4] = ["std::", "core::", "alloc::", "__"];
+pub(super) fn is_own_code(timeline: &Timeline, frame: Frame) -> bool {
+    const STANDARD: [&str; 4] = ["std::", "core::", "alloc::", "_"];
     const ANYWHERE: [&str; 4] = ["site-packages/", "dist-packages/", "/lib/python", "stepscope/"];
     // Profilers cut the import path off, and native frames have only their library.
     const AT_START: &str = "< torch/ multiprocessing/ concurrent/ threading.py queue.py selectors.py contextlib.py \
         runpy.py typing.py";
     const LIBRARIES: &str = "libc. libc- libpthread libstdc++ libcuda libstepscope ld-linux [";
+    let (function, file) = (timeline.names.text(frame.function), timeline.names.text(frame.file));
     !(file.is_empty()
-        || (!file.ends_with(".py")
+        || (frame.kind == FrameKind::Native
             && STANDARD.iter().any(|start| function.trim_start_matches('<').starts_with(start)))
         || ANYWHERE.iter().any(|part| file.contains(part))
         || AT_START.split(' ').any(|start| file.starts_with(start))

@@ -2,7 +2,7 @@
 
 use super::{Host, frames};
 use crate::track::holding;
-use stepscope_traces::{FrameKind, Interval, Ns, StackChange, StackId, ThreadId};
+use stepscope_traces::{Frame, FrameKind, Interval, Ns, StackChange, StackId, ThreadId};
 
 /// A stack with the named ranges that were open around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,12 +55,18 @@ impl Host<'_> {
 
     /// `next` is the index of the first sample after `at`.
     fn nearby_sample(&self, thread: ThreadId, at: Ns, next: usize) -> Option<&StackChange> {
-        const EACH_SIDE: usize = 4;
+        const CANDIDATES: usize = 8;
         let samples = &self.timeline.thread(thread).stacks;
         let doing = |at| (self.state_at(thread, at), self.view(thread).marks.at(at).map(|mark| mark.cause));
         let wanted = doing(at);
-        let around = &samples[next.saturating_sub(EACH_SIDE)..samples.len().min(next + EACH_SIDE)];
-        around.iter().filter(|sample| doing(sample.at) == wanted).min_by_key(|sample| sample.at.abs_diff(at))
+        let (mut before, mut after) = samples.split_at(next);
+        let nearest_first = std::iter::from_fn(|| match (before.last(), after.first()) {
+            (Some(earlier), later) if later.is_none_or(|later| at - earlier.at <= later.at - at) => {
+                before.split_off_last()
+            }
+            _ => after.split_off_first(),
+        });
+        nearest_first.take(CANDIDATES).find(|sample| doing(sample.at) == wanted)
     }
 
     pub fn path(&self, thread: ThreadId, at: Ns, stack: StackId) -> Path {
@@ -72,7 +78,13 @@ impl Host<'_> {
         let stack = self.timeline.stacks.outermost_first(path.stack);
         let ranges = path.ranges.filter(|_| stack.iter().all(|frame| frame.kind != FrameKind::Annotation));
         let ranges = ranges.map(|nesting| self.view(path.thread).ranges().outermost_first(nesting));
-        let frames = stack.into_iter().map(|frame| frames::label(self.timeline, frame));
+        // The C and Rust runtimes put the same dozen frames under everything.
+        let is_own =
+            |&frame: &Frame| frame.kind != FrameKind::Native || frames::is_own_code(self.timeline, frame);
+        let innermost_own = stack.iter().rposition(is_own).unwrap_or(0);
+        let shown = |(depth, frame): &(usize, Frame)| *depth >= innermost_own || is_own(frame);
+        let frames =
+            stack.into_iter().enumerate().filter(shown).map(|(_, frame)| frames::label(self.timeline, frame));
         ranges.into_iter().flatten().map(String::from).chain(frames).collect()
     }
 }
