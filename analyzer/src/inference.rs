@@ -12,6 +12,7 @@ use stepscope_traces::{Device, Interval, Timeline};
 /// device work that it launched. `None` where the launches do not repeat clearly.
 pub(crate) fn infer_steps(timeline: &Timeline, device: &Device) -> Option<Vec<Interval>> {
     let launches = Launches::of(timeline, device);
-    let cycle = choice::step_cycle(timeline, device, &launches, cycles::find(&launches.tokens))?;
+    let cycle =
+        choice::step_cycle(timeline, device, &launches, cycles::find(&launches.tokens, launches.seams()))?;
     Some(boundaries::steps(&launches, &cycle)).filter(|steps| steps.len() >= 2)
 }

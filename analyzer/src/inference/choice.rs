@@ -1,8 +1,8 @@
 //! Which cycle is the step. A model's layers repeat inside a step, and logging and evaluation around it.
 
-use super::cycles::{Bag, Cycle};
+use super::cycles::{Bag, Cycle, is_near};
 use super::launches::{Launches, Token};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::{Device, Name, SpanKind, Timeline};
 
 /// A cycle that is likely a step gives way only to one that adds this many launches to it.
@@ -27,7 +27,7 @@ pub(super) fn step_cycle(
 ) -> Option<Cycle> {
     let program = Program::of(timeline, device, launches);
     let candidates = cycles.into_iter().map(|cycle| Candidate::new(cycle, launches, &program));
-    let best = candidates.reduce(|inner, outer| match inner.turns_in(&outer.cycle) {
+    let best = candidates.reduce(|inner, outer| match inner.turns_in(&outer) {
         Some(turns) if inner.gives_way(&outer, turns, launches) => {
             Candidate { has_layers: turns >= 4, ..outer }
         }
@@ -56,13 +56,18 @@ impl Candidate {
         !self.is_part && (self.meets_host || self.has_backward)
     }
 
-    /// How many times this cycle turns in each turn of `outer`, if that is always the same.
-    fn turns_in(&self, outer: &Cycle) -> Option<usize> {
+    /// How many times this cycle turns in each turn of `outer`, if that is always about the same. A few
+    /// launches at random may look like a cycle, so only one that is well attested gets leeway.
+    fn turns_in(&self, outer: &Self) -> Option<usize> {
+        let has_leeway =
+            !self.looks_like_a_step() && (outer.looks_like_a_step() || outer.cycle.turns.len() >= 5);
+        let outer = &outer.cycle;
         let before = |at: usize| self.cycle.anchors.partition_point(|&anchor| anchor < at);
         let count = |turn: std::ops::Range<usize>| before(turn.end) - before(turn.start);
         let turns = count(outer.typical.clone());
         let spans_as_much = (outer.explained() + outer.length()) * 10 >= self.cycle.explained() * 8;
-        (spans_as_much && outer.usually(|turn| count(turn) == turns)).then_some(turns)
+        let is_same = |other: usize| other == turns || (has_leeway && is_near(other, turns));
+        (spans_as_much && outer.usually(|turn| is_same(count(turn)))).then_some(turns)
     }
 
     /// Whether `outer`, which holds `turns` of this cycle, is more likely the step.
@@ -84,13 +89,13 @@ impl Candidate {
     /// What every turn of `outer` has beyond its turns of this cycle. Launches that come at random are not.
     fn added_by(&self, outer: &Cycle, turns: usize, tokens: &[Token]) -> Bag {
         let samples: Vec<Bag> = outer.samples().map(|turn| Bag::of(&tokens[turn])).collect();
+        let usual = self.cycle.usual_bag(tokens);
         let steady = outer
             .bag
             .0
             .iter()
             .filter(|&(&token, &count)| samples.iter().all(|bag| bag.count(token) == count));
-        let added =
-            steady.map(|(&token, &count)| (token, count.saturating_sub(turns * self.cycle.bag.count(token))));
+        let added = steady.map(|(&token, &count)| (token, count.saturating_sub(turns * usual.count(token))));
         Bag(added.filter(|&(_, count)| count > 0).collect())
     }
 
@@ -100,6 +105,11 @@ impl Candidate {
         if self.looks_like_a_step() {
             // Warm-up may launch more than the steps do.
             return cycle.explained() * 2 >= total - first;
+        }
+        let attends = launches.all[cycle.typical.clone()].iter().any(|launch| launch.is_attention);
+        let is_one_layer = attends && !self.has_layers && !self.optimizes;
+        if self.is_part || is_one_layer || cycle.bag.0.len() == 1 {
+            return false;
         }
         // The layers of one pass are followed by kernels of other kinds: a head, a loss, an optimizer.
         let is_foreign =
@@ -113,14 +123,14 @@ impl Candidate {
         let seen_in_turns = Bag::of(&launches.tokens[first..last]);
         let has_head =
             (last..total).filter(is_foreign).any(|index| seen_in_turns.count(launches.tokens[index]) < 2);
-        !self.is_part && cycle.explained() * 10 >= total * 7 && !has_head && longest_run < MANY_LAUNCHES
+        cycle.explained() * 10 >= total * 7 && !has_head && longest_run < MANY_LAUNCHES
     }
 }
 
 /// What the program's own ranges and frames say, in indices of launches.
 struct Program {
-    /// Where each name of a layer, such as `blocks.7`, is first and last entered.
-    layers: Vec<(usize, usize)>,
+    /// Where each name of a layer, such as `blocks.7`, is entered.
+    layers: Vec<Vec<usize>>,
     /// The most launches in one backward pass or one step of an optimizer.
     longest_phase: usize,
 }
@@ -128,7 +138,7 @@ struct Program {
 impl Program {
     fn of(timeline: &Timeline, device: &Device, launches: &Launches) -> Self {
         let is_layer: Vec<bool> = timeline.names.iter().map(|(_, text)| names_a_layer(text)).collect();
-        let mut layers: FxHashMap<Name, (usize, usize)> = FxHashMap::default();
+        let mut layers: FxHashMap<Name, Vec<usize>> = FxHashMap::default();
         let mut longest_phase = 0;
         for (_, thread) in timeline.threads_of(device.process) {
             let innermost = |stack| timeline.stacks.pop(stack).map(|(_, frame)| frame.function);
@@ -136,9 +146,7 @@ impl Program {
                 thread.stacks.iter().filter_map(|change| Some((innermost(change.stack)?, change.at)));
             let ranges = thread.spans.iter().map(|span| (span.name, span.time.start));
             for (name, at) in frames.chain(ranges).filter(|(name, _)| is_layer[name.index()]) {
-                let index = launches.index_at(at);
-                let (first, last) = layers.entry(name).or_insert((index, index));
-                (*first, *last) = (index.min(*first), index.max(*last));
+                layers.entry(name).or_default().push(launches.index_at(at));
             }
             for span in thread
                 .spans
@@ -153,12 +161,15 @@ impl Program {
         Self { layers: layers.into_values().collect(), longest_phase }
     }
 
-    /// Whether the turns lie inside one phase of a step, or each has a layer's name to itself.
+    /// Whether the turns lie inside one phase of a step, or each has the name of a layer that most lack.
     fn shows_parts(&self, cycle: &Cycle) -> bool {
-        let has_own_layer = |turn: std::ops::Range<usize>| {
-            self.layers.iter().any(|&(first, last)| turn.contains(&first) && last - first <= cycle.length())
+        let is_rare = |entries: &&Vec<usize>| {
+            let turns: FxHashSet<usize> = entries.iter().map(|index| index / cycle.length()).collect();
+            turns.len() * 3 <= cycle.anchors.len()
         };
-        self.longest_phase * 2 >= cycle.explained() || cycle.usually(has_own_layer)
+        let rare: Vec<usize> = self.layers.iter().filter(is_rare).flatten().copied().collect();
+        self.longest_phase * 2 >= cycle.explained()
+            || cycle.usually(|turn| rare.iter().any(|index| turn.contains(index)))
     }
 }
 

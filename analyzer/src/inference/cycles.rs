@@ -2,7 +2,7 @@
 //! launches, to the next.
 
 use super::launches::Token;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -86,7 +86,30 @@ impl Cycle {
         let mut cycle = Self { anchors, turns: Vec::new(), typical: (*typical).clone(), bag: bag.clone() };
         cycle.turns =
             stretches.iter().filter(|&stretch| cycle.is_like(&tokens[stretch.clone()])).cloned().collect();
-        is_convincing(cycle.turns.len(), cycle.anchors.len(), length, tokens.len()).then_some(cycle)
+        let is_convincing = is_convincing(cycle.turns.len(), cycle.anchors.len(), length, tokens.len());
+        (is_convincing && cycle.keeps_its_order(tokens)).then_some(cycle)
+    }
+
+    /// Long stretches of launches in no order have much the same bag, but share few runs.
+    fn keeps_its_order(&self, tokens: &[Token]) -> bool {
+        let kinds = self.bag.0.len().max(2);
+        let run = ((16 * self.length()).ilog(kinds) as usize + 1).min(self.length());
+        let typical: FxHashSet<&[Token]> = tokens[self.typical.clone()].windows(run).collect();
+        self.usually(|turn| {
+            let runs = tokens[turn].windows(run);
+            self.length() < 2 * run
+                || runs.clone().filter(|run| typical.contains(run)).count() * 5 >= runs.len() * 2
+        })
+    }
+
+    /// Each token's median count in a turn.
+    pub fn usual_bag(&self, tokens: &[Token]) -> Bag {
+        let bags: Vec<Bag> = self.samples().map(|turn| Bag::of(&tokens[turn])).collect();
+        let usual = |&token: &Token| {
+            let mut counts: Vec<usize> = bags.iter().map(|bag| bag.count(token)).collect();
+            (token, *counts.select_nth_unstable(bags.len() / 2).1)
+        };
+        Bag(bags.iter().flat_map(|bag| bag.0.keys()).map(usual).collect())
     }
 }
 
@@ -106,14 +129,16 @@ fn spread<T>(items: &[T]) -> impl Iterator<Item = &T> {
 
 /// Most stretches must be turns, and the turns a fair part of everything.
 fn is_convincing(turns: usize, anchors: usize, length: usize, launches: usize) -> bool {
-    turns >= 2 && turns * 5 >= (anchors - 1) * 3 && (turns + 1) * length * 5 >= launches
+    let has_room_for_three = launches * 4 >= length * 11;
+    has_room_for_three && turns >= 2 && turns * 5 >= (anchors - 1) * 3 && (turns + 1) * length * 5 >= launches
 }
 
-/// The cycles of `tokens`, shortest first.
-pub(super) fn find(tokens: &[Token]) -> Vec<Cycle> {
+/// The cycles of `tokens`, shortest first. `seams` are further anchors to try.
+pub(super) fn find(tokens: &[Token], seams: [Vec<usize>; 2]) -> Vec<Cycle> {
     // By scale: the anchors with the most even stretches, with the usual length of those.
     let mut best: BTreeMap<u32, Vec<(usize, usize, Vec<usize>)>> = BTreeMap::new();
-    for anchors in ANCHOR_LENGTHS.into_iter().flat_map(|run| occurrences(tokens, run)) {
+    let seams = seams.into_iter().filter(|anchors| anchors.len() >= 3);
+    for anchors in ANCHOR_LENGTHS.into_iter().flat_map(|run| occurrences(tokens, run)).chain(seams) {
         let mut lengths: Vec<usize> = anchors.windows(2).map(|pair| pair[1] - pair[0]).collect();
         let middle = (lengths.len() - 1) / 2;
         let length = *lengths.select_nth_unstable(middle).1;

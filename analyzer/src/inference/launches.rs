@@ -1,5 +1,7 @@
 //! A device's work in the order in which it was launched, which repeats more exactly than the order it ran in.
 
+use crate::kernels::{KernelKind, Kinds};
+use crate::track::median;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use stepscope_traces::{
@@ -8,6 +10,9 @@ use stepscope_traces::{
 
 /// Parts of the names of optimizers' kernels, in lower case.
 const OPTIMIZER_WORDS: [&str; 4] = ["adam", "sgd", "optimizer", "multi_tensor_apply"];
+
+/// An idle time shorter than this says nothing about steps.
+const SHORTEST_PAUSE: Ns = 100_000;
 
 /// What was launched, numbered densely from zero.
 pub(super) type Token = u32;
@@ -19,6 +24,7 @@ pub(super) struct Launch {
     pub at: Ns,
     pub ran: Interval,
     pub is_kernel: bool,
+    pub is_attention: bool,
     /// Whether it crosses between host and device, follows a synchronisation or replays a graph.
     pub meets_host: bool,
     /// Whether it is the first of a backward pass.
@@ -30,20 +36,25 @@ pub(super) struct Launches {
     pub tokens: Vec<Token>,
     /// For each token, whether it belongs to an optimizer.
     pub optimizes: Vec<bool>,
+    /// The launches that follow a synchronisation.
+    after_sync: Vec<usize>,
 }
 
 impl Launches {
     pub fn of(timeline: &Timeline, device: &Device) -> Self {
         let at = |op: &DeviceOp| op.launch.map_or(op.time.start, |call| timeline.call(call).time.start);
-        // Work from before the capture has no launch, and would land among later launches.
-        let mostly_linked =
-            device.ops.iter().filter(|op| op.launch.is_some()).count() * 10 >= device.ops.len() * 9;
+        // Work that was launched before the capture comes first, and is left out.
+        let linked = device.ops.iter().filter(|op| op.launch.is_some()).count();
+        let since_first = device.ops.iter().skip_while(|op| op.launch.is_none()).count();
+        let mostly_linked = linked * 10 >= since_first * 9 && linked * 3 >= device.ops.len();
         let mut ops: Vec<&DeviceOp> =
             device.ops.iter().filter(|op| !mostly_linked || op.launch.is_some()).collect();
         if mostly_linked {
             ops.sort_by_cached_key(|op| (at(op), op.launch));
         }
-        let mut launches = Self { all: Vec::new(), tokens: Vec::new(), optimizes: Vec::new() };
+        let mut launches =
+            Self { all: Vec::new(), tokens: Vec::new(), optimizes: Vec::new(), after_sync: Vec::new() };
+        let kinds = Kinds::new(&timeline.names, device.ops.iter(), &[]);
         let mut known: FxHashMap<u64, Token> = FxHashMap::default();
         for work in ops.chunk_by(|one, next| one.launch.is_some() && one.launch == next.launch) {
             // A graph's kernels may start in any order.
@@ -56,6 +67,7 @@ impl Launches {
                 at: if mostly_linked { at(work[0]) } else { work[0].time.start },
                 ran: work.iter().fold(work[0].time, |all, op| all.hull(op.time)),
                 is_kernel: work.iter().any(|op| op.kind == OpKind::Kernel),
+                is_attention: kinds.of(work[0]) == KernelKind::Attention,
                 meets_host: meets_host(timeline, work[0]),
                 starts_backward: false,
             });
@@ -66,18 +78,32 @@ impl Launches {
 
     fn mark_host_events(&mut self, timeline: &Timeline, device: &Device) {
         for (_, thread) in timeline.threads_of(device.process) {
-            for call in thread.calls.iter().filter(|call| call.kind == CallKind::Sync) {
-                self.first_from(call.time.start).into_iter().for_each(|launch| launch.meets_host = true);
-            }
+            let syncs = thread.calls.iter().filter(|call| call.kind == CallKind::Sync);
+            let indices: Vec<usize> = syncs.map(|call| self.index_at(call.time.start)).collect();
+            self.after_sync.extend(indices.into_iter().filter(|&index| index < self.all.len()));
             for span in thread.spans.iter().filter(|span| span.kind == SpanKind::Backward) {
-                self.first_from(span.time.start).into_iter().for_each(|launch| launch.starts_backward = true);
+                let index = self.index_at(span.time.start);
+                self.all.get_mut(index).into_iter().for_each(|launch| launch.starts_backward = true);
             }
         }
+        self.after_sync.sort_unstable();
+        self.after_sync.dedup();
+        self.after_sync.iter().for_each(|&index| self.all[index].meets_host = true);
     }
 
-    fn first_from(&mut self, at: Ns) -> Option<&mut Launch> {
-        let index = self.index_at(at);
-        self.all.get_mut(index)
+    /// The launches that follow a synchronisation, and those that follow a rare pause. Either may open
+    /// steps whose kernels alone show no seam.
+    pub fn seams(&self) -> [Vec<usize>; 2] {
+        let pauses = (1..self.all.len()).map(|index| self.pause_before(index));
+        let long = median(pauses).unwrap_or(0).saturating_mul(20).max(SHORTEST_PAUSE);
+        [
+            self.after_sync.clone(),
+            (1..self.all.len()).filter(|&index| self.pause_before(index) >= long).collect(),
+        ]
+    }
+
+    fn pause_before(&self, index: usize) -> Ns {
+        self.all[index].ran.start - self.all[index - 1].ran.end
     }
 
     /// The index of the first launch at or after `at`.
@@ -87,14 +113,13 @@ impl Launches {
 
     /// The launch in `range` that follows the longest pause, if that pause dwarfs every other there.
     pub fn after_long_pause(&self, range: std::ops::Range<usize>) -> Option<usize> {
-        const SHORTEST: Ns = 100_000;
         let (mut longest, mut second) = ((0, range.start), 0);
         for index in range.filter(|&index| index > 0) {
-            let pause = self.all[index].ran.start - self.all[index - 1].ran.end;
+            let pause = self.pause_before(index);
             second = second.max(pause.min(longest.0));
             longest = longest.max((pause, index));
         }
-        (longest.0 >= SHORTEST && longest.0 / 4 >= second).then_some(longest.1)
+        (longest.0 >= SHORTEST_PAUSE && longest.0 / 4 >= second).then_some(longest.1)
     }
 }
 

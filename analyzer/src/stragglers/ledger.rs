@@ -2,8 +2,9 @@
 
 use super::CollectiveSplit;
 use super::matching::{Collective, Member};
-use super::parts::Participant;
-use rustc_hash::FxHashSet;
+use super::parts::{Part, Participant};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
 use stepscope_traces::{Interval, Ns};
 
 /// A rank that holds the others up for less than this share of their time is not worth naming.
@@ -25,6 +26,17 @@ pub(super) struct Account {
     lateness: Vec<f64>,
     /// Collectives on two streams may wait at once; an instant counts once.
     counted_until: Option<Ns>,
+    /// Its longest stall since it last met another group.
+    held_up: Option<HoldUp>,
+}
+
+/// A rank that is held up in one group arrives late in the next, through no fault of its own.
+#[derive(Clone, Copy)]
+struct HoldUp {
+    by: usize,
+    ns: Ns,
+    collective: usize,
+    group: u64,
 }
 
 pub(super) fn accounts(participants: &[Participant], collectives: &[Collective]) -> Vec<Account> {
@@ -33,44 +45,76 @@ pub(super) fn accounts(participants: &[Participant], collectives: &[Collective])
         ..Account::default()
     };
     let mut accounts: Vec<Account> = participants.iter().map(open).collect();
-    for collective in collectives {
-        enter(&mut accounts, participants, &collective.members);
+    for index in 0..collectives.len() {
+        enter(&mut accounts, participants, collectives, index);
     }
     accounts
 }
 
-fn enter(accounts: &mut [Account], participants: &[Participant], members: &[Member]) {
+fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[Collective], index: usize) {
+    let members = &collectives[index].members;
     let part = |member: &Member| participants[member.rank].parts[member.part];
     let Some(last) = members.iter().max_by_key(|member| member.arrival) else { return };
-    let mut caused = 0.0;
+    let group = FxBuildHasher.hash_one(members.iter().map(|member| member.rank).collect::<Vec<_>>());
+    let excuse = accounts[last.rank].held_up;
     for member in members {
-        let (own, account) = (part(member), &mut accounts[member.rank]);
-        let split = account.split.get_or_insert_default();
-        let Some(step) = own.step else { continue };
         // Lengths need no common clock, and arrivals no common end: believe the smaller.
-        let waiting = (own.time.len() - part(last).time.len()).min(last.arrival - member.arrival).max(0);
-        split.waiting_ns = split.waiting_ns.saturating_add(waiting);
-        split.transfer_ns = split.transfer_ns.saturating_add(own.time.len() - waiting);
+        let waiting =
+            (part(member).time.len() - part(last).time.len()).min(last.arrival - member.arrival).max(0);
+        let account = &mut accounts[member.rank];
+        let stalled = account.take_part(&participants[member.rank], part(member), waiting);
 
-        let from = account.counted_until.map_or(own.time.start, |until| until.max(own.time.start));
-        let wait = Interval::new(from, own.time.start + waiting);
-        let stalled = participants[member.rank].stalled_in(wait) as f64;
-        account.counted_until = account.counted_until.max(Some(wait.end).filter(|_| !wait.is_empty()));
-        account.stalled_ns += stalled;
-        account.lateness[step] -= stalled;
-        caused += stalled;
-    }
-    let account = &mut accounts[last.rank];
-    account.caused_ns += caused;
-    account.peers.extend(members.iter().map(|member| member.rank).filter(|&rank| rank != last.rank));
-    if let Some(step) = part(last).step {
-        account.lateness[step] += caused / (members.len() - 1) as f64;
+        let was_elsewhere = |excuse: &HoldUp| {
+            collectives[excuse.collective]
+                .members
+                .binary_search_by_key(&member.rank, |other| other.rank)
+                .is_err()
+        };
+        let own_hold_up = account.held_up.map_or(0, |held_up| held_up.ns);
+        let passed_on = excuse
+            .filter(was_elsewhere)
+            .map(|excuse| (excuse.by, (excuse.ns - own_hold_up).clamp(0, stalled)));
+        let (origin, inherited) = passed_on.unwrap_or((last.rank, 0));
+        if account.held_up.is_none_or(|held_up| held_up.group != group || held_up.ns <= stalled) {
+            let by = if inherited * 2 > stalled { origin } else { last.rank };
+            account.held_up = Some(HoldUp { by, ns: stalled, collective: index, group });
+        }
+        if inherited > 0 {
+            accounts[origin].charge(member.rank, inherited);
+        }
+        if member.rank != last.rank {
+            accounts[last.rank].charge(member.rank, stalled - inherited);
+        }
+        if let Some(step) = part(last).step {
+            accounts[last.rank].lateness[step] += (stalled - inherited) as f64 / (members.len() - 1) as f64;
+        }
     }
 }
 
 impl Account {
+    /// Enters its own part, of which the start was `waiting`. Returns how much of that it stalled.
+    fn take_part(&mut self, participant: &Participant, part: Part, waiting: Ns) -> Ns {
+        let split = self.split.get_or_insert_default();
+        let Some(step) = part.step else { return 0 };
+        split.waiting_ns = split.waiting_ns.saturating_add(waiting);
+        split.transfer_ns = split.transfer_ns.saturating_add(part.time.len() - waiting);
+
+        let from = self.counted_until.map_or(part.time.start, |until| until.max(part.time.start));
+        let wait = Interval::new(from, part.time.start + waiting);
+        self.counted_until = self.counted_until.max(Some(wait.end).filter(|_| !wait.is_empty()));
+        let stalled = participant.stalled_in(wait);
+        self.stalled_ns += stalled as f64;
+        self.lateness[step] -= stalled as f64;
+        stalled
+    }
+
+    fn charge(&mut self, peer: usize, stalled: Ns) {
+        self.caused_ns += stalled as f64;
+        self.peers.insert(peer);
+    }
+
     /// The time that one of its peers stalled for it, if it is a straggler. In a healthy job each rank waits
-    /// about as much as it is waited for, and so does one that only passes on another's lateness.
+    /// about as much as it is waited for.
     pub fn straggling_ns(&self, wall_ns: Ns) -> Option<Ns> {
         let cost = self.caused_ns / self.peers.len().max(1) as f64;
         let share = (cost - self.stalled_ns) / wall_ns.max(1) as f64;

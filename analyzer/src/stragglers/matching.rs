@@ -84,11 +84,17 @@ impl Pool {
     fn find_offset(&self, participant: &Participant) -> Option<(usize, Ns)> {
         let parts = &participant.parts;
         let mut best: Option<(f64, usize, Ns)> = None;
-        for probe in [2, 1, 3].map(|quarter| parts.len() * quarter / 4).into_iter().chain(rarest(parts)) {
-            let first = probe.saturating_sub(WINDOW / 2);
-            let window = &parts[first..parts.len().min(first + WINDOW)];
+        let all: Vec<usize> = (0..parts.len()).collect();
+        let rarest = rarest_stream(parts);
+        for (indices, quarter) in [(&all, 2), (&all, 1), (&all, 3), (&rarest, 2)] {
+            let middle = indices.len() * quarter / 4;
+            let Some(&probe) = indices.get(middle) else { continue };
+            let first = middle.saturating_sub(WINDOW / 2);
+            let window = &indices[first..indices.len().min(first + WINDOW)];
             for offset in self.offsets_for(parts, probe) {
-                let misses = window.iter().filter_map(|part| self.matching(part, offset, participant.slack));
+                let misses = window
+                    .iter()
+                    .filter_map(|&index| self.matching(&parts[index], offset, participant.slack));
                 let closeness = |miss: Ns| 1.0 / (1.0 + miss.abs() as f64 / participant.slack as f64);
                 let (matches, score) =
                     misses.fold((0, 0.0), |(count, sum), (_, miss)| (count + 1, sum + closeness(miss)));
@@ -157,16 +163,12 @@ impl Pool {
     }
 }
 
-/// The middle part of the stream that has fewest: that may be the only group shared with the pool.
-fn rarest(parts: &[Part]) -> Option<usize> {
+/// The indices of the parts on the stream that has fewest: it may be the only group shared with the pool.
+fn rarest_stream(parts: &[Part]) -> Vec<usize> {
     let mut streams: FxHashMap<(u64, u32), Vec<usize>> = FxHashMap::default();
-    parts
-        .iter()
-        .enumerate()
-        .for_each(|(index, part)| streams.entry((part.class, part.stream)).or_default().push(index));
-    streams
-        .into_values()
-        .map(|indices| (indices.len(), indices[indices.len() / 2]))
-        .min()
-        .map(|(_, index)| index)
+    for (index, part) in parts.iter().enumerate() {
+        streams.entry((part.class, part.stream)).or_default().push(index);
+    }
+    let enough = streams.into_values().filter(|indices| indices.len() >= MIN_MATCHES_FOR_AN_OFFSET);
+    enough.min_by_key(|indices| (indices.len(), indices[0])).unwrap_or_default()
 }

@@ -1,6 +1,7 @@
 //! One rank's parts in collectives, on a clock that starts with them.
 
 use crate::rank::{Capture, Rank};
+use crate::track::Track;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
 use stepscope_traces::{Interval, Name, Ns, OpKind, SpanKind, Thread};
@@ -22,7 +23,6 @@ pub(super) struct Part {
     pub step: Option<usize>,
 }
 
-#[derive(Default)]
 pub(super) struct Participant {
     /// By end.
     pub parts: Vec<Part>,
@@ -32,24 +32,31 @@ pub(super) struct Participant {
     /// The wall time over which parts count.
     pub wall_ns: Ns,
     pub step_count: usize,
-    /// When it got on with other work, so that waiting cost nothing. Sorted and disjoint.
-    working: Vec<Interval>,
+    /// When it got on with other work, so that waiting cost nothing.
+    working: Track,
 }
 
 impl Participant {
     pub fn of(rank: &Rank) -> Self {
         let on_device = rank.captures.iter().any(|capture| capture.device.is_some());
-        let mut participant =
-            Self { slack: if on_device { DEVICE_SLACK } else { HOST_SLACK }, ..Self::default() };
-        rank.captures.iter().for_each(|capture| participant.add(capture));
+        let slack = if on_device { DEVICE_SLACK } else { HOST_SLACK };
+        let mut participant = Self {
+            parts: Vec::new(),
+            origin: 0,
+            slack,
+            wall_ns: 0,
+            step_count: 0,
+            working: Track::union([]),
+        };
+        let working = Track::union(rank.captures.iter().flat_map(|capture| participant.add(capture)));
         participant.parts.sort_by_key(|part| part.time.end);
-        participant.working = merged(std::mem::take(&mut participant.working));
-        participant
+        Self { working, ..participant }
     }
 
-    fn add(&mut self, capture: &Capture) {
+    /// Adds the capture's parts, and returns when it got on with other work.
+    fn add(&mut self, capture: &Capture) -> Vec<Interval> {
         let (parts, working) = if capture.device.is_some() { on_device(capture) } else { on_host(capture) };
-        let Some(first) = parts.first() else { return };
+        let Some(first) = parts.first() else { return Vec::new() };
         let epoch = i128::from(capture.timeline.origin.epoch_offset.unwrap_or(0));
         if self.parts.is_empty() {
             self.origin = epoch + i128::from(first.time.end);
@@ -82,14 +89,12 @@ impl Participant {
             });
         }
         self.step_count += if steps.is_empty() { parts.len() } else { steps.len() };
-        self.working.extend(working.into_iter().map(moved));
+        working.into_iter().map(moved).collect()
     }
 
     /// How much of `time` it spent on nothing else.
     pub fn stalled_in(&self, time: Interval) -> Ns {
-        let later = &self.working[self.working.partition_point(|work| work.end <= time.start)..];
-        let overlapping = later.iter().take_while(|work| work.start < time.end);
-        time.len() - overlapping.filter_map(|work| work.intersection(time)).map(Interval::len).sum::<Ns>()
+        time.len() - self.working.covered(time)
     }
 }
 
@@ -108,7 +113,7 @@ fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     let names: FxHashSet<Name> = capture.collectives.iter().map(|op| op.name).collect();
     let ops = capture.device.iter().filter(|_| !names.is_empty()).flat_map(|device| &device.ops);
     let compute = ops.filter(|op| op.kind == OpKind::Kernel && !names.contains(&op.name));
-    (parts.collect(), merged(compute.map(|op| op.time).collect()))
+    (parts.collect(), compute.map(|op| op.time).collect())
 }
 
 /// A collective that has a thread of its own shows there from start to end. Otherwise only the wait for it does.
@@ -129,21 +134,7 @@ fn on_host(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     if runs.is_empty() {
         return (waits.map(|time| part(time, 0)).collect(), Vec::new());
     }
-    let recorded = capture.timeline.origin.recorded;
-    let waits = merged(waits.collect());
-    let starts = [recorded.start].into_iter().chain(waits.iter().map(|wait| wait.end));
-    let ends = waits.iter().map(|wait| wait.start).chain([recorded.end]);
-    (runs, starts.zip(ends).map(|(start, end)| Interval::new(start, end)).collect())
-}
-
-fn merged(mut intervals: Vec<Interval>) -> Vec<Interval> {
-    intervals.sort_unstable();
-    intervals.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            *kept = kept.hull(*next);
-        }
-        touches
-    });
-    intervals
+    let waits = Track::union(waits);
+    let between_waits = waits.pieces(capture.timeline.origin.recorded).filter(|(_, wait)| wait.is_none());
+    (runs, between_waits.map(|(time, _)| time).collect())
 }
