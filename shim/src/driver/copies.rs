@@ -87,7 +87,11 @@ hooks! {
 
 #[inline]
 fn copy(call: Intercepted, stream: Stream, transfer: impl Fn() -> Transfer) -> Code {
-    call.on_stream(CallKind::COPY, stream, || Work::Copy(transfer()))
+    call.on_stream(CallKind::COPY, stream, || {
+        let mut transfer = transfer();
+        transfer.asynchronous = call.hook.name.to_bytes().windows(5).any(|part| part == b"Async");
+        Work::Copy(transfer)
+    })
 }
 
 fn shaped<Shape: Copy + Into<Transfer>>(shapes: Arg<Shape>, count: usize) -> Transfer {

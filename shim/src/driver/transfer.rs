@@ -59,6 +59,8 @@ pub(crate) struct Transfer {
     pub bytes: u64,
     /// The copies that are not empty.
     pub count: u32,
+    /// Whether the call was one of the `Async` forms.
+    pub asynchronous: bool,
     host: Option<Pointer>,
 }
 
@@ -74,7 +76,7 @@ impl Transfer {
             },
             _ => (Direction::UNKNOWN, None),
         };
-        Self { direction, bytes: bytes as u64, count: (bytes > 0).into(), host }
+        Self { direction, bytes: bytes as u64, count: (bytes > 0).into(), asynchronous: false, host }
     }
 
     pub fn between_peers(self) -> Self {
@@ -89,6 +91,7 @@ impl Transfer {
             bytes: sum.bytes.saturating_add(copy.bytes),
             count: sum.count.saturating_add(copy.count),
             host: sum.host.or(copy.host),
+            ..sum
         };
         copies.into_iter().filter(|copy| copy.count > 0).reduce(add).unwrap_or_default()
     }

@@ -17,6 +17,8 @@ const RESOLUTION_NS: u64 = 100_000;
 pub(super) enum Content {
     /// All but its times, device, stream and correlation.
     Op(DeviceOp),
+    /// A copy that is synchronous or has pageable memory, and so runs during its call.
+    BlockingCopy(DeviceOp),
     Graph(Arc<Graph>),
 }
 
@@ -45,12 +47,13 @@ impl Content {
             }
             Work::Bytes(_) | Work::Nothing => return None,
         };
-        (op.count > 0).then_some(Self::Op(op))
+        let blocks = matches!(work, Work::Copy(copy) if !copy.asynchronous || op.pageable != 0);
+        (op.count > 0).then_some(if blocks { Self::BlockingCopy(op) } else { Self::Op(op) })
     }
 
     pub fn operations(&self) -> u32 {
         match self {
-            Self::Op(op) => op.count,
+            Self::Op(op) | Self::BlockingCopy(op) => op.count,
             Self::Graph(graph) => graph.operations(),
         }
     }
@@ -84,7 +87,7 @@ impl Timed {
         let correlation = self.correlation;
         let placed = |op, end| DeviceOp { start, end, device: device as u16, stream, correlation, ..op };
         match &self.content {
-            Content::Op(op) => entries.op(placed(*op, time.end)),
+            Content::Op(op) | Content::BlockingCopy(op) => entries.op(placed(*op, time.end)),
             Content::Graph(graph) => {
                 let owner = graph.owner(time.end - start);
                 if owner.is_none() {
@@ -99,10 +102,8 @@ impl Timed {
     }
 
     fn surely_running_from(&self, first_event: u64) -> u64 {
-        // A copy from or to pageable memory, like a synchronous one, runs during the call.
-        let is_copy = matches!(self.content, Content::Op(DeviceOp { kind: OpKind::COPY, .. }));
         match self.bracketed.end.saturating_sub(first_event) {
-            _ if is_copy => first_event,
+            _ if matches!(self.content, Content::BlockingCopy(_)) => first_event,
             0..=RESOLUTION_NS => self.returned_at,
             _ => self.bracketed.end,
         }

@@ -1,0 +1,84 @@
+//! What the hook alone adds to a launch, in front of a driver that does nothing.
+
+use super::median;
+use crate::shell;
+use anyhow::{Context, Result, ensure};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use stepscope_wire::record::Record;
+use stepscope_wire::{AREA_VARIABLE, Drained, Reader, Settings};
+
+const TARGET_NS: f64 = 200.0;
+const ROUNDS: usize = 41;
+/// For each thread and route in a round; a ring holds them all.
+const LAUNCHES: usize = 20_000;
+
+struct Files {
+    shim: PathBuf,
+    driver: PathBuf,
+    program: PathBuf,
+}
+
+pub fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let files = build(folder.path())?;
+    println!("CPU nanoseconds a launch, median of {ROUNDS} rounds. Target: at most {TARGET_NS} added.\n");
+    println!(
+        "| Threads | Window | Direct call | Added, by pointer | Added, by symbol |\n|---|---|---|---|---|"
+    );
+    let mut most_added: f64 = 0.0;
+    for (threads, recording) in [(1, true), (8, true), (1, false)] {
+        let rounds = measure(&files, threads, recording)?;
+        let added = |route: usize| median(rounds.iter().map(|round| round[route] - round[0]).collect());
+        let direct = median(rounds.iter().map(|round| round[0]).collect());
+        let window = if recording { "open" } else { "closed" };
+        println!("| {threads} | {window} | {direct:.0} | {:.0} | {:.0} |", added(1), added(2));
+        most_added = most_added.max(added(1)).max(added(2));
+    }
+    ensure!(most_added <= TARGET_NS, "the hook adds {most_added:.0} ns");
+    Ok(())
+}
+
+fn build(folder: &Path) -> Result<Files> {
+    shell::run(shell::cargo().args(["build", "--profile", "embedded", "--package", "stepscope-shim"]))?;
+    let shim = shell::target_folder().join("embedded/libstepscope_shim.so");
+    let [source, driver, program] = ["hook.c", "libcuda.so.1", "launch"].map(|name| folder.join(name));
+    std::fs::write(&source, include_str!("hook.c"))?;
+    let cc = |output: &Path| {
+        let mut cc = Command::new("cc");
+        cc.args(["-O2", "-fPIC", "-pthread", "-o"]).arg(output).arg(&source);
+        cc
+    };
+    shell::run(cc(&driver).args(["-shared", "-DDRIVER"]))?;
+    shell::run(cc(&program).arg(&driver).arg("-ldl"))?;
+    Ok(Files { shim, driver, program })
+}
+
+/// Each round's nanoseconds for the direct call, the pointer from `dlsym` and the symbol.
+fn measure(files: &Files, threads: usize, recording: bool) -> Result<Vec<Vec<f64>>> {
+    let mut reader = Reader::create(Settings { call_sites: true, ..Settings::default() })?;
+    reader.area().set_recording(recording);
+    let mut command = Command::new(&files.program);
+    command.args([threads, LAUNCHES].map(|number| number.to_string())).arg(&files.driver);
+    command
+        .env("LD_PRELOAD", &files.shim)
+        .env("STEPSCOPE_CUPTI", &files.driver)
+        .env(AREA_VARIABLE, reader.address());
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut go = child.stdin.take().context("no stdin")?;
+    let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
+
+    let (mut rounds, mut calls) = (Vec::new(), 0);
+    for _ in 0..ROUNDS {
+        go.write_all(b"\n")?;
+        let line = lines.next().context("the program ended early")??;
+        rounds.push(line.split(' ').map(str::parse).collect::<Result<_, _>>()?);
+        reader.drain(|_, drained| calls += usize::from(matches!(drained, Drained::Record(Record::Call(_)))));
+    }
+    drop(go);
+    child.wait()?;
+    let expected = usize::from(recording) * ROUNDS * threads * LAUNCHES * 2;
+    ensure!(calls == expected, "{calls} launches were recorded, not {expected}");
+    Ok(rounds)
+}
