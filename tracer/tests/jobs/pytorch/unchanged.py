@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import os
 import pickle
 import signal
 import sys
@@ -76,6 +77,8 @@ def scripted(value):
             return value + 1
 
 
+# The profiler logs the time of day.
+os.environ["KINETO_LOG_LEVEL"] = "6"
 torch.manual_seed(0)
 model = torch.nn.Linear(2, 1)
 optimizer = MyOptimizer(model.parameters(), lr=0.1)
