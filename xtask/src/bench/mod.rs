@@ -1,13 +1,16 @@
 //! Benchmarks. Each alternates its contenders in one run and prints what it measured beside its target.
 
+mod hook;
 mod host;
+mod import;
 mod recording;
 
 use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] = &[("host", host::run), ("recording", recording::run)];
+const BENCHMARKS: &[(&str, Benchmark)] =
+    &[("hook", hook::run), ("host", host::run), ("import", import::run), ("recording", recording::run)];
 
 pub fn run(names: &[String]) -> Result<()> {
     let known: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();

@@ -1,0 +1,134 @@
+//! Reading other tools' traces: whole processes beside Holistic Trace Analysis, and a very large trace.
+
+use super::median;
+use crate::{shell, tools};
+use anyhow::{Context, Result, ensure};
+use std::fs::File;
+use std::io::{BufWriter, Seek, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+const ROUNDS: usize = 5;
+const SETS: [&str; 2] = ["mi300-flux-compile", "v100-rank1-nccl"];
+const LARGE_BYTES: u64 = 2_000_000_000;
+const KERNELS_A_STEP: u64 = 2000;
+
+const PEER: &str = "
+import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
+print(analysis.get_temporal_breakdown(visualize=False))
+";
+
+#[derive(Clone, Copy)]
+struct Usage {
+    seconds: f64,
+    megabytes: f64,
+}
+
+pub fn run() -> Result<()> {
+    let stepscope = shell::release_binary()?;
+    if let Some(traces) = stepscope_testkit::real_traces() {
+        let python = tools::install("hta")?.join("bin/python");
+        SETS.iter().try_for_each(|set| beside_the_peer(&stepscope, &python, &traces.join(set)))?;
+    }
+    large_trace(&stepscope)
+}
+
+fn beside_the_peer(stepscope: &Path, python: &Path, folder: &Path) -> Result<()> {
+    let round = || -> Result<[Usage; 2]> {
+        let ours =
+            measure(Command::new(stepscope).args(["report", "--json"]).arg(folder).stdout(Stdio::null()))?;
+        let mut peer = Command::new(python);
+        peer.args(["-c", PEER]).arg(folder).env("HTA_DISABLE_NS_ROUNDING", "1");
+        Ok([ours, measure(peer.stdout(Stdio::null()).stderr(Stdio::null()))?])
+    };
+    // The first round fills the page cache and compiles the peer's byte code.
+    round()?;
+    let rounds: Vec<[Usage; 2]> = (0..ROUNDS).map(|_| round()).collect::<Result<_>>()?;
+    let [ours, peer] = [0, 1].map(|side| Usage {
+        seconds: median(rounds.iter().map(|round| round[side].seconds).collect()),
+        megabytes: median(rounds.iter().map(|round| round[side].megabytes).collect()),
+    });
+    println!(
+        "{}: {:.3} s and {:.0} MB; Holistic Trace Analysis {:.2} s and {:.0} MB: {:.1} times as fast in {:.1}% of \
+         the memory; target 20 times in 25%",
+        folder.file_name().unwrap_or_default().display(),
+        ours.seconds,
+        ours.megabytes,
+        peer.seconds,
+        peer.megabytes,
+        peer.seconds / ours.seconds,
+        100.0 * ours.megabytes / peer.megabytes,
+    );
+    Ok(())
+}
+
+fn large_trace(stepscope: &Path) -> Result<()> {
+    let folder = tempfile::tempdir_in(shell::target_folder())?;
+    let (trace, report) = (folder.path().join("large.json"), folder.path().join("report.json"));
+    let kernels = write_large_trace(&trace)?;
+    let usage = measure(
+        Command::new(stepscope).args(["report", "--json"]).arg(&trace).stdout(File::create(&report)?),
+    )?;
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(report)?)?;
+    ensure!(
+        report["ranks"][0]["counts"]["kernels"] == kernels,
+        "the report lacks some of the {kernels} kernels"
+    );
+    let Usage { seconds, megabytes } = usage;
+    println!(
+        "a generated 2 GB trace of {kernels} kernels: {seconds:.1} s and {megabytes:.0} MB; target 1000 MB"
+    );
+    Ok(())
+}
+
+/// Each kernel has a Python frame, an operator, a launch and a flow, written tighter than Kineto does.
+/// Returns the number of kernels.
+fn write_large_trace(path: &Path) -> Result<u64> {
+    let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
+    writeln!(out, r#"{{"schemaVersion":1,"traceEvents":["#)?;
+    let mut steps = 0;
+    while out.stream_position()? < LARGE_BYTES {
+        let first = steps * KERNELS_A_STEP + 1;
+        let (start, length) = (40 * first, 40 * KERNELS_A_STEP);
+        writeln!(
+            out,
+            r#"{{"ph":"X","cat":"user_annotation","name":"ProfilerStep#{steps}","pid":9,"tid":9,"ts":{start},"dur":{length}}},"#
+        )?;
+        (first..first + KERNELS_A_STEP).try_for_each(|id| write_kernel(&mut out, id))?;
+        steps += 1;
+    }
+    writeln!(out, r#"{{"ph":"M","name":"process_name","pid":9,"args":{{"name":"python"}}}}]}}"#)?;
+    out.flush()?;
+    Ok(steps * KERNELS_A_STEP)
+}
+
+fn write_kernel(out: &mut impl Write, id: u64) -> std::io::Result<()> {
+    let (at, kind) = (40 * id, id % 100);
+    let (launched, started) = (at + 5, at + 12);
+    let (host, device) = (r#""pid":9,"tid":9"#, r#""pid":0,"tid":7"#);
+    writeln!(
+        out,
+        r#"{{"ph":"X","cat":"python_function","name":"model/layers.py({kind}): forward",{host},"ts":{at}.125,"dur":30.5,"args":{{"Python id":{id}}}}},
+{{"ph":"X","cat":"cpu_op","name":"aten::operator_{kind}",{host},"ts":{at}.875,"dur":20.25,"args":{{"External id":{id}}}}},
+{{"ph":"X","cat":"cuda_runtime","name":"cudaLaunchKernel",{host},"ts":{launched}.5,"dur":4.75,"args":{{"External id":{id},"correlation":{id}}}}},
+{{"ph":"s","cat":"ac2g","name":"ac2g","id":{id},{host},"ts":{launched}.5}},
+{{"ph":"X","cat":"kernel","name":"void at::native::elementwise_kernel<{kind}, float>(int, float*)",{device},"ts":{started}.25,"dur":25.5,"args":{{"device":0,"stream":7,"correlation":{id},"grid":[128,1,1],"block":[256,1,1]}}}},
+{{"ph":"f","cat":"ac2g","name":"ac2g","id":{id},{device},"ts":{started}.25,"bp":"e"}},"#
+    )
+}
+
+/// The wall time of a process, and the most memory that it or any one of its children held.
+fn measure(command: &mut Command) -> Result<Usage> {
+    let start = Instant::now();
+    let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id() as libc::pid_t;
+    let mut status = 0;
+    // SAFETY: `rusage` is plain numbers, for which zero is valid.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: both pointers are to live values, and nothing else waits for this child.
+    let waited = unsafe { libc::wait4(pid, &mut status, 0, &mut usage) };
+    ensure!(waited == pid && status == 0, "{command:?} failed");
+    Ok(Usage { seconds: start.elapsed().as_secs_f64(), megabytes: usage.ru_maxrss as f64 * 1024.0 / 1e6 })
+}
