@@ -124,12 +124,12 @@ fn report(method: Method) {
     println!("{method:?}: CPU time over that with no probes, median of {ROUNDS} alternating runs");
     for (title, workload, role) in CASES {
         let cpu = |method| measure(method, workload, role).work_cpu;
-        println!("  {title:36}{:.2}×", median((0..ROUNDS).map(|_| cpu(method) / cpu(Method::Off))));
+        println!("  {title:40}{:.2}×", median((0..ROUNDS).map(|_| cpu(method) / cpu(Method::Off))));
     }
     let costs: Vec<Cost> = (0..3).map(|_| measure(method, "loader", Role::Job)).collect();
     let share = median(costs.iter().map(|cost| cost.tracer_share));
-    println!("  {:36}{:.1}% of a CPU", "tracer, 8 threads that block each ms", share * 100.0);
-    println!("  {:36}{:.0} ms", "start", median(costs.iter().map(|cost| cost.start)) * 1e3);
+    println!("  {:40}{:.1}% of a CPU", "tracer, 8 threads that block each ms", share * 100.0);
+    println!("  {:40}{:.0} ms", "start", median(costs.iter().map(|cost| cost.start)) * 1e3);
 }
 
 fn main() {
