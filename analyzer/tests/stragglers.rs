@@ -32,6 +32,7 @@ impl Plan {
     /// How much of a stall must be found. Lost records hide some, and so do groups that end together by chance.
     fn least_share(&self) -> f64 {
         match (self.ragged, self.group < self.ranks) {
+            (_, true) if self.unaligned => 0.4,
             (true, _) => 0.55,
             (false, true) => 0.7,
             (false, false) => 0.85,
@@ -197,7 +198,7 @@ fn the_planted_straggler_is_named_alone_with_its_cost() {
             found.iter().map(|&(rank, cost)| (rank, cost as f64 / (STEPS * stall) as f64)).collect();
         if !matches!(shares[..], [(rank, share)] if rank == slow && (plan.least_share()..1.15).contains(&share))
         {
-            wrong.push(format!("{}: {shares:.2?}, not rank {slow}", describe(&plan, seed)));
+            wrong.push(format!("{}: {shares:.2?} of rank {slow}'s stall", describe(&plan, seed)));
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");

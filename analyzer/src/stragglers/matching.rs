@@ -58,6 +58,13 @@ impl Pool {
         neighbours.map(|index| (index, collectives[index].end - end)).min_by_key(|(_, miss)| miss.abs())
     }
 
+    /// Whether `part` ends between the first and the last collective of its class.
+    fn spans(&self, part: &Part, offset: Ns) -> bool {
+        let edges =
+            self.0.get(&part.class).and_then(|collectives| collectives.first().zip(collectives.last()));
+        edges.is_some_and(|(first, last)| (first.end..=last.end).contains(&(part.time.end + offset)))
+    }
+
     /// As `nearest`, if the two can be one collective: ends differ by less than the transfer takes.
     fn matching(&self, part: &Part, offset: Ns, slack: Ns) -> Option<(usize, Ns)> {
         self.nearest(part, offset).filter(|&(index, miss)| {
@@ -68,16 +75,10 @@ impl Pool {
     /// Whether the parts of some one stream mostly end with collectives under `offset`. Those of other
     /// streams may belong to groups that are not in the pool yet.
     fn agrees(&self, participant: &Participant, offset: Ns) -> bool {
-        let mut streams: FxHashMap<(u64, u32), (usize, usize)> = FxHashMap::default();
-        for part in &participant.parts {
-            let (hits, all) = streams.entry((part.class, part.stream)).or_default();
-            *hits += usize::from(
-                self.nearest(part, offset).is_some_and(|(_, miss)| miss.abs() <= participant.slack),
-            );
-            *all += 1;
-        }
         let fewest = participant.parts.len().min(2);
-        streams.values().any(|&(hits, all)| hits >= fewest && hits * 5 >= all * 3)
+        let is_close =
+            |part: &Part| self.nearest(part, offset).is_some_and(|(_, miss)| miss.abs() <= participant.slack);
+        tally(&participant.parts, is_close).values().any(|&(hits, all)| hits >= fewest && hits * 5 >= all * 3)
     }
 
     /// The index of a part, and the offset under which the parts around it fit the pool best.
@@ -98,10 +99,8 @@ impl Pool {
                 let closeness = |miss: Ns| 1.0 / (1.0 + miss.abs() as f64 / participant.slack as f64);
                 let (matches, score) =
                     misses.fold((0, 0.0), |(count, sum), (_, miss)| (count + 1, sum + closeness(miss)));
-                if matches >= MIN_MATCHES_FOR_AN_OFFSET
-                    && score * 4.0 >= window.len() as f64
-                    && best.is_none_or(|best| score > best.0)
-                {
+                let is_credible = matches >= MIN_MATCHES_FOR_AN_OFFSET && score * 4.0 >= window.len() as f64;
+                if is_credible && best.is_none_or(|best| score > best.0) {
                     best = Some((score, probe, offset));
                 }
             }
@@ -123,27 +122,41 @@ impl Pool {
 
     /// Adds the parts, outwards from the one at which `offset` is known to hold.
     fn add(&mut self, rank: usize, participant: &Participant, (start, offset): (usize, Ns)) {
-        let mut unmatched = Vec::new();
-        self.follow(rank, participant, start..participant.parts.len(), offset, &mut unmatched);
-        self.follow(rank, participant, (0..start).rev(), offset, &mut unmatched);
+        let outwards: [Vec<usize>; 2] =
+            [(start..participant.parts.len()).collect(), (0..start).rev().collect()];
+        let fits = |part: &Part| {
+            !self.spans(part, offset) || self.matching(part, offset, participant.slack).is_some()
+        };
+        let fits = tally(&participant.parts, fits);
+        // A stream that often fits nothing belongs to a group that is new to the pool, and fits by chance.
+        let is_known = |part: &Part| {
+            fits.get(&(part.class, part.stream)).is_some_and(|&(hits, all)| hits * 10 >= all * 9)
+        };
+        let unmatched: Vec<_> = outwards
+            .iter()
+            .flat_map(|indices| self.follow(rank, participant, indices, offset, is_known))
+            .collect();
         for (class, collective) in unmatched {
             self.0.entry(class).or_default().push(collective);
         }
         self.0.values_mut().for_each(|collectives| collectives.sort_by_key(|collective| collective.end));
     }
 
+    /// Joins parts to their collectives, and returns new collectives, with their classes, for the rest.
     fn follow(
         &mut self,
         rank: usize,
         participant: &Participant,
-        indices: impl Iterator<Item = usize>,
+        indices: &[usize],
         mut offset: Ns,
-        unmatched: &mut Vec<(u64, Collective)>,
-    ) {
-        for index in indices {
+        is_known: impl Fn(&Part) -> bool,
+    ) -> Vec<(u64, Collective)> {
+        let mut unmatched = Vec::new();
+        for &index in indices {
             let part = &participant.parts[index];
             let member = Member { rank, part: index, arrival: part.time.start + offset };
             let found = self.matching(part, offset, participant.slack);
+            let found = found.filter(|(_, miss)| miss.abs() <= participant.slack || is_known(part));
             let found = found.and_then(|(at, miss)| Some((self.0.get_mut(&part.class)?.get_mut(at)?, miss)));
             match found
                 .filter(|(collective, _)| collective.members.last().is_none_or(|last| last.rank != rank))
@@ -152,7 +165,7 @@ impl Pool {
                     collective.members.push(member);
                     collective.shortest = collective.shortest.min(part.time.len());
                     // Clocks drift.
-                    offset += miss.clamp(-participant.slack, participant.slack) / 4;
+                    offset += (miss / 2).clamp(-participant.slack, participant.slack);
                 }
                 None => {
                     let (end, shortest) = (part.time.end + offset, part.time.len());
@@ -160,7 +173,18 @@ impl Pool {
                 }
             }
         }
+        unmatched
     }
+}
+
+/// For each class and stream: how many of its parts pass `test`, and how many it has.
+fn tally(parts: &[Part], test: impl Fn(&Part) -> bool) -> FxHashMap<(u64, u32), (usize, usize)> {
+    let mut streams: FxHashMap<(u64, u32), (usize, usize)> = FxHashMap::default();
+    for part in parts {
+        let (hits, all) = streams.entry((part.class, part.stream)).or_default();
+        (*hits, *all) = (*hits + usize::from(test(part)), *all + 1);
+    }
+    streams
 }
 
 /// The indices of the parts on the stream that has fewest: it may be the only group shared with the pool.
