@@ -24,7 +24,7 @@ class Slow(Dataset):
 
 def main(workers, start_method, accumulate):
     torch.set_num_threads(1)
-    dataset = Slow(4 * STEPS * accumulate, 0.015 * max(workers, 1))
+    dataset = Slow(4 * STEPS * accumulate, 0.04 * max(workers, 1))
     context = start_method if workers else None
     batches = iter(DataLoader(dataset, batch_size=4, num_workers=workers, multiprocessing_context=context))
     model = torch.nn.Sequential(torch.nn.Linear(64, 1024), torch.nn.Linear(1024, 1024))
