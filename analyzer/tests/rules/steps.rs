@@ -129,7 +129,7 @@ fn a_named_range_comes_before_markers_and_markers_before_the_optimizer() {
     let on = |name: &str| {
         report(&[scene.timeline()], &Options { step_on: Some(name.into()), ..Options::default() })
     };
-    assert_eq!(steps(&on("epoch")["ranks"][0]), Vec::from_iter([0..400]));
+    assert_eq!(steps(&on("epoch")["ranks"][0]), [Range { start: 0, end: 400 }]);
     assert_eq!(counted_live(&scene, Some("epoch")), 1);
     assert!(on("absent")["warnings"][0].as_str().unwrap().contains("\"absent\""));
     scene.0.origin.step_on = Some("epoch".into());
