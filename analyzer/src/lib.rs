@@ -4,14 +4,19 @@
 //! into segments with one owner and cause each (`attribution`), which `report` and `flame` sum up.
 
 mod attribution;
+mod cards;
+mod findings;
+mod escape;
 mod flame;
 mod host;
 mod inference;
 mod kernels;
+mod markdown;
 mod owners;
 mod partition;
 mod rank;
 mod report;
+pub mod sharing;
 mod steps;
 mod stragglers;
 mod text;
@@ -53,8 +58,14 @@ pub struct Analysis<'a> {
 }
 
 pub fn analyze<'a>(job: &'a [Timeline], options: &Options) -> Analysis<'a> {
-    let ranks = rank::ranks(job, options);
-    let report = Report::new(job, &ranks, options);
+    analyze_beside(job, &[], options)
+}
+
+/// `neighbours` are the timelines of other jobs that time-sliced its GPUs.
+pub fn analyze_beside<'a>(job: &'a [Timeline], neighbours: &[Timeline], options: &Options) -> Analysis<'a> {
+    let ranks = rank::ranks(job, sharing::Neighbourhood::new(job, neighbours), options);
+    let mut report = Report::new(job, &ranks, options);
+    report.warn(sharing::strangers(job, neighbours));
     let handed_to = job.iter().find_map(workers::handed_to).filter(|_| ranks.is_empty());
     Analysis { ranks, report, handed_to }
 }

@@ -4,6 +4,7 @@ use crate::Options;
 use crate::attribution::{Attribution, attribute};
 use crate::host::Host;
 use crate::kernels::KernelKind;
+use crate::sharing::{Contention, Neighbourhood};
 use crate::steps::{self, StepSource};
 use crate::track::hull;
 use crate::workers::{self, Worker};
@@ -54,13 +55,19 @@ pub(crate) struct Step {
     pub samples: u64,
 }
 
-pub(crate) fn ranks<'a>(job: &'a [Timeline], options: &Options) -> Vec<Rank<'a>> {
+pub(crate) fn ranks<'a>(
+    job: &'a [Timeline],
+    mut neighbourhood: Neighbourhood,
+    options: &Options,
+) -> Vec<Rank<'a>> {
     let mut captures = Vec::new();
     for timeline in job {
         let host = Arc::new(Host::new(timeline, &options.communication));
         let step_on = options.step_on.as_deref().or(timeline.origin.step_on.as_deref());
         captures.extend(
-            workers::find(&host, step_on).into_iter().map(|worker| Capture::new(&host, worker, step_on)),
+            workers::find(&host, step_on)
+                .into_iter()
+                .map(|worker| Capture::new(&host, neighbourhood.take(worker.device), worker, step_on)),
         );
     }
     number(join(captures))
@@ -123,7 +130,7 @@ impl<'a> Rank<'a> {
 }
 
 impl<'a> Capture<'a> {
-    fn new(host: &Arc<Host<'a>>, worker: Worker<'a>, step_on: Option<&str>) -> Self {
+    fn new(host: &Arc<Host<'a>>, contention: Contention, worker: Worker<'a>, step_on: Option<&str>) -> Self {
         let found = steps::find(host, &worker, step_on);
         let stepping = hull(found.steps.iter().map(|step| step.time));
         let activity = activity(host, &worker, stepping);
@@ -136,7 +143,7 @@ impl<'a> Capture<'a> {
             device: worker.device,
             ordinal: worker.ordinal,
             trainer: worker.trainer,
-            attribution: attribute(host, &worker, &found.steps, window),
+            attribution: attribute(host, &worker, &found.steps, window, contention),
             step_source: found.source,
             steps: found.steps,
             step_name_missing: found.name_missing,

@@ -6,6 +6,7 @@ use crate::host::Host;
 use crate::owners::{Cause, Owner, Segments, Usage, Wait};
 use crate::partition::{Stretch, sweep};
 use crate::rank::Step;
+use crate::sharing::Contention;
 use crate::track::Track;
 use crate::workers::Worker;
 use stepscope_traces::{Call, CallKind, Device, DeviceOp, Interval, Ns, StackId, ThreadId};
@@ -25,13 +26,15 @@ pub(super) fn attribute(
     device: &Device,
     steps: &[Step],
     window: Interval,
+    contention: Contention,
 ) -> Attribution {
+    let preempted = Track::union(contention.preempted);
     let mut idle = Idle {
         host,
         launchers: worker.trainer.map(|trainer| Launchers::new(host, trainer)),
         trainer: worker.trainer,
         untimed: Track::union(device.gaps.iter().copied()),
-        neighbours: neighbours(host, device),
+        neighbours: Track::union(contention.taken),
         syncs: Syncs::new(host, device, steps),
         scratch: Segments::default(),
     };
@@ -39,21 +42,18 @@ pub(super) fn attribute(
     out.segments.0.reserve(device.ops.len() * 2);
     sweep(&device.ops, &host.kinds, window, |time, stretch| match stretch {
         Stretch::Busy { owner, hides_communication } => {
-            out.segments.own(time, owner);
-            out.overlap.extend(hides_communication.then_some(time));
+            for (time, preempted) in preempted.pieces(time) {
+                if preempted.is_some() {
+                    out.segments.wait(time, Wait::new(Cause::GpuContention, None));
+                } else {
+                    out.segments.own(time, owner);
+                    out.overlap.extend(hides_communication.then_some(time));
+                }
+            }
         }
         Stretch::Idle { next } => idle.explain(time, next, &mut out.segments),
     });
     out
-}
-
-/// When other processes of the job run work on the same card.
-fn neighbours(host: &Host, device: &Device) -> Track {
-    let shares_card = |other: &&Device| {
-        other.process != device.process && other.uuid.is_some() && other.uuid == device.uuid
-    };
-    let others = host.timeline.devices.iter().filter(shares_card);
-    Track::union(others.flat_map(|other| &other.ops).map(|op| op.time))
 }
 
 struct Idle<'h, 'a> {

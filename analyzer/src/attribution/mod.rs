@@ -11,6 +11,7 @@ pub(crate) use blame::stalls;
 use crate::host::Host;
 use crate::owners::{Owner, Segments};
 use crate::rank::Step;
+use crate::sharing::Contention;
 use crate::workers::Worker;
 use stepscope_traces::{Interval, Ns};
 
@@ -29,11 +30,17 @@ impl Attribution {
 }
 
 /// `window` holds all of the worker's steps and device operations.
-pub(crate) fn attribute(host: &Host, worker: &Worker, steps: &[Step], window: Interval) -> Attribution {
+pub(crate) fn attribute(
+    host: &Host,
+    worker: &Worker,
+    steps: &[Step],
+    window: Interval,
+    contention: Contention,
+) -> Attribution {
     let mut attribution = Attribution::default();
     match (worker.device, worker.ordinal, worker.trainer) {
         (Some(device), ..) if !device.ops.is_empty() => {
-            return device::attribute(host, worker, device, steps, window);
+            return device::attribute(host, worker, device, steps, window, contention);
         }
         (_, None, Some(trainer)) => cpu::attribute(host, trainer, window, &mut attribution.segments),
         _ => attribution.segments.own(window, Owner::Unknown),

@@ -1,14 +1,15 @@
 //! The report: plain data, as `report --json` writes it.
 
-mod phases;
-mod rank;
+pub(crate) mod phases;
+pub(crate) mod rank;
 mod sources;
 mod stalls;
-mod terminal;
+pub(crate) mod terminal;
 mod trend;
 mod warnings;
 mod work;
 
+use crate::findings::{Finding, Verdict};
 use crate::rank::Rank;
 use crate::{Options, stragglers};
 use rank::RankReport;
@@ -23,14 +24,15 @@ use trend::Excess;
 #[derive(Debug, Serialize)]
 pub struct Report {
     schema: u32,
-    source: &'static str,
-    simulated: bool,
-    complete: bool,
+    pub(crate) source: &'static str,
+    pub(crate) simulated: bool,
+    pub(crate) complete: bool,
     warnings: Vec<String>,
-    sources: BTreeMap<&'static str, Source>,
-    ranks: Vec<RankReport>,
+    pub(crate) sources: BTreeMap<&'static str, Source>,
+    pub(crate) ranks: Vec<RankReport>,
     stragglers: Vec<Straggler>,
-    findings: [(); 0],
+    pub(crate) verdict: Verdict,
+    pub(crate) findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
@@ -67,8 +69,13 @@ impl Report {
             sources: sources::merged(job),
             stragglers: comparison.stragglers.iter().map(straggler).collect(),
             ranks: reports,
-            findings: [],
+            verdict: Verdict::default(),
+            findings: Vec::new(),
         }
+    }
+
+    pub(crate) fn warn(&mut self, warnings: Vec<String>) {
+        self.warnings.extend(warnings);
     }
 
     pub fn write_text(&self, out: &mut dyn Write, colour: bool) -> io::Result<()> {

@@ -4,16 +4,16 @@ use super::phases::Phases;
 use super::stalls::Stalls;
 use super::trend::{self, Pace, SlowStep};
 use super::work::Work;
-use crate::owners::{Breakdown, Owner, Owners, accumulate, every_owner};
+use crate::owners::{Breakdown, Cause, Owner, Owners, accumulate, every_owner};
 use crate::rank::{Capture, Rank, Step};
 use crate::steps::StepSource;
 use crate::stragglers::CollectiveSplit;
-use crate::track::median;
+use crate::track::{Track, median};
 use serde::Serialize;
-use stepscope_traces::{Ns, OpKind};
+use stepscope_traces::{Interval, Ns, OpKind};
 
 #[derive(Debug, Serialize)]
-pub(super) struct RankReport {
+pub(crate) struct RankReport {
     pub rank: u32,
     pub device: String,
     pub device_name: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct RankReport {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Counts {
+pub(crate) struct Counts {
     pub launches: u64,
     pub kernels: u64,
     pub copies: u64,
@@ -45,7 +45,7 @@ pub(super) struct Counts {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Activity {
+pub(crate) struct Activity {
     window_ns: Ns,
     #[serde(flatten, serialize_with = "every_owner")]
     owners: Owners,
@@ -54,24 +54,26 @@ pub(super) struct Activity {
 
 /// Totals over the steps that are not warm-up, or over the activity if there are no steps.
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Summary {
+pub(crate) struct Summary {
     pub steps: u64,
     pub wall_ns: Ns,
     pub median_step_ns: Option<Ns>,
     pub p95_step_ns: Option<Ns>,
+    /// The mean step on a GPU of its own, where neighbours took time from it.
+    pub solo_step_ns: Option<Ns>,
     #[serde(flatten)]
     pub time: Breakdown,
     pub overlap_ns: Ns,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Collectives {
+pub(crate) struct Collectives {
     pub transfer_ns: Ns,
     pub waiting_for_ranks_ns: Ns,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct StepReport {
+pub(crate) struct StepReport {
     pub index: usize,
     pub warmup: bool,
     pub start_ns: Ns,
@@ -177,7 +179,21 @@ impl Summary {
         for Capture { attribution, activity, .. } in rank.captures.iter().filter(|_| steady.is_empty()) {
             summary.add(&attribution.segments.breakdown(*activity), attribution.overlap_in(*activity));
         }
+        summary.solo_step_ns = summary.solo_step(rank);
         summary
+    }
+
+    /// Without the contention, but no shorter than the host's own work, which the contention may have hidden.
+    fn solo_step(&self, rank: &Rank) -> Option<Ns> {
+        let contention = self.time.waiting[Cause::GpuContention];
+        (contention > 0 && self.steps > 0).then_some(())?;
+        let in_driver = |(capture, steps): (&Capture, Vec<Interval>)| {
+            let calls = capture.host.threads(capture.process).flat_map(|(_, thread)| &thread.calls);
+            let calls = Track::union(calls.map(|call| call.time));
+            steps.into_iter().map(|step| calls.covered(step)).fold(0, Ns::saturating_add)
+        };
+        let in_driver = rank.measured(None).into_iter().map(in_driver).fold(0, Ns::saturating_add);
+        Some((self.wall_ns - contention.min(in_driver)) / self.steps as Ns)
     }
 
     fn add(&mut self, time: &Breakdown, overlap: Ns) {

@@ -19,6 +19,7 @@ pub struct Assembler {
     wakes: Vec<(ThreadId, Ns, u32)>,
     /// When a process was seen to have a parent, and that one's pid.
     parents: Vec<(Ns, ProcessId, u32)>,
+    switches: Vec<event::ContextSwitch>,
     links: Links,
     op_names: OpNames,
     statuses: Statuses,
@@ -39,6 +40,7 @@ impl Assembler {
             devices: FxHashMap::default(),
             wakes: Vec::new(),
             parents: Vec::new(),
+            switches: Vec::new(),
             links: Links::default(),
             op_names: OpNames::default(),
             statuses: Statuses::default(),
@@ -76,6 +78,8 @@ impl Assembler {
             Event::Span(span) => self.take_span(span),
             Event::Device(device) => self.take_device(device),
             Event::DeviceSample(sample) => self.take_device_sample(sample),
+            Event::ContextSwitch(switch) => self.switches.push(switch),
+            Event::UserSample(sample) => self.take_user_sample(sample),
             Event::Status(event::Status { pid, source, on, method, reason }) => {
                 self.statuses.add(
                     pid,
@@ -104,6 +108,7 @@ impl Assembler {
         }
         self.name_wakers();
         self.name_parents();
+        self.pair_switches();
         let mut timeline = self.timeline;
         timeline.telemetry.sort_by_key(|sample| sample.at);
         timeline.sources = self.statuses.merge();
@@ -137,6 +142,27 @@ impl Assembler {
                 processes[child.index()].parent = parent;
             }
         }
+    }
+
+    /// A switch does not name its device, so only a process with one device gets its turns.
+    fn pair_switches(&mut self) {
+        self.switches.sort_by_key(|switch| (switch.pid, switch.context, switch.at, switch.resident));
+        for switches in self.switches.chunk_by(|a, b| (a.pid, a.context) == (b.pid, b.context)) {
+            let process = self.processes.get(&switches[0].pid).copied();
+            let mut own = self.timeline.devices.iter_mut().filter(|device| Some(device.process) == process);
+            let (Some(device), None) = (own.next(), own.next()) else { continue };
+            let ends = switches[1..].iter().map(|next| (!next.resident).then_some(next.at));
+            let turns = switches.iter().zip(ends.chain([Some(Interval::LIMIT)]));
+            let turns = turns.filter(|(switch, _)| switch.resident);
+            device.resident.extend(turns.filter_map(|(switch, end)| Some(Interval::new(switch.at, end?))));
+            device.resident.sort_unstable();
+        }
+    }
+
+    fn take_user_sample(&mut self, sample: event::UserSample) {
+        let event::UserSample { start, duration, uuid, pid, busy_percent, memory_bytes, mps } = sample;
+        let (time, uuid) = (interval(start, duration), self.definitions.name(uuid));
+        self.timeline.gpu_users.push(UserSample { time, uuid, pid, busy_percent, memory_bytes, mps });
     }
 
     fn take_process(&mut self, event: event::Process) {

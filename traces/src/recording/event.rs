@@ -217,4 +217,23 @@ events! {
         /// Whether it was killed outright, so that what it had buffered is lost.
         killed: bool,
     }
+
+    /// The GPU switched to or from a context of this process.
+    19 ContextSwitch {
+        pid: u32,
+        at: Ns,
+        context: u32,
+        resident: bool,
+    }
+
+    /// What NVML said of a process on a GPU, for the time since its last reading.
+    20 UserSample {
+        start: Ns,
+        duration: u64,
+        uuid: TextId,
+        pid: u32,
+        busy_percent: Option<u32>,
+        memory_bytes: Option<u64>,
+        mps: bool,
+    }
 }

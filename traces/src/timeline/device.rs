@@ -18,6 +18,8 @@ pub struct Device {
     /// Times at which the device may have run work that `ops` lacks: lost records, no timing.
     /// Sorted and disjoint.
     pub gaps: Vec<Interval>,
+    /// When the process had the device, by the GPU's context switches. Sorted; empty if they were not seen.
+    pub resident: Vec<Interval>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]
@@ -73,4 +75,17 @@ pub struct DeviceSample {
     pub temperature_celsius: Option<u32>,
     /// NVML's bit mask of clock event reasons.
     pub throttle_reasons: Option<u64>,
+}
+
+/// What NVML said of one process on a GPU, which need not be one of the job's.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct UserSample {
+    pub time: Interval,
+    pub uuid: Name,
+    /// As NVML numbers it, which is usually as the host does.
+    pub pid: u32,
+    pub busy_percent: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    /// Whether the GPU runs under MPS.
+    pub mps: bool,
 }

@@ -6,7 +6,7 @@ mod names;
 mod origin;
 mod time;
 
-pub use device::{CopyDirection, Device, DeviceOp, DeviceSample, OpKind};
+pub use device::{CopyDirection, Device, DeviceOp, DeviceSample, OpKind, UserSample};
 pub use host::{
     Call, CallKind, CallRef, Process, ProcessId, Span, SpanKind, StackChange, StateChange, Thread, ThreadId,
     ThreadState,
@@ -30,6 +30,7 @@ pub struct Timeline {
     pub threads: Vec<Thread>,
     pub devices: Vec<Device>,
     pub telemetry: Vec<DeviceSample>,
+    pub gpu_users: Vec<UserSample>,
 }
 
 impl Timeline {

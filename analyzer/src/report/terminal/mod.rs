@@ -1,7 +1,7 @@
 //! The report as text: one rank in full, and a table of all of them.
 
-mod details;
-mod page;
+pub(crate) mod details;
+pub(crate) mod page;
 
 use super::Report;
 use super::phases::Phase;
@@ -11,7 +11,7 @@ use super::trend::Excess;
 use crate::owners::{Cause, Label, Owner};
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
-use page::{Cell, Page, Style, bar, cell, figure, plain};
+use page::{Cell, Page, Section, Style, bar, cell, figure, plain};
 use std::collections::BTreeMap;
 use stepscope_traces::Ns;
 
@@ -21,27 +21,32 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
         page.line([cell(Style::Bold, headline(report, rank))]);
         page.line([cell(Style::Dim, basis(report, rank))]);
         page.blank();
-        page.table(breakdown(rank));
+        page.table(breakdown(rank).rows);
+        if let Some(solo) = rank.summary.solo_step_ns {
+            page.line([plain(format!("on a GPU of its own: about {} a step", duration(solo)))]);
+        }
         page.blank();
-        phases(&mut page, rank);
+        if let Some((lead, phases)) = phases(rank) {
+            page.paragraph(cell(Style::Bold, lead), &phases);
+        }
         details::throughput(&mut page, rank);
         ranks(&mut page, report);
         details::write(&mut page, rank);
     }
     page.blank();
-    notes(&mut page, report);
+    notes(report).into_iter().for_each(|(lead, note)| page.paragraph(lead, note));
     page.text.trim_end().to_owned() + "\n"
 }
 
 /// The worst straggler, or else the first rank that has a real share of the work.
-fn featured(report: &Report) -> Option<&RankReport> {
+pub(crate) fn featured(report: &Report) -> Option<&RankReport> {
     let straggler =
         report.stragglers.first().and_then(|worst| report.ranks.iter().find(|rank| rank.rank == worst.rank));
     let most = report.ranks.iter().map(|rank| rank.owned(Owner::Compute)).max()?;
     straggler.or_else(|| report.ranks.iter().find(|rank| rank.owned(Owner::Compute) >= most / 2))
 }
 
-fn headline(report: &Report, rank: &RankReport) -> String {
+pub(crate) fn headline(report: &Report, rank: &RankReport) -> String {
     let mut devices = BTreeMap::<&str, usize>::new();
     for rank in &report.ranks {
         let unnamed = if rank.is_on_cpu() { "CPU" } else { "GPU" };
@@ -73,7 +78,7 @@ fn headline(report: &Report, rank: &RankReport) -> String {
 }
 
 /// What the table under it sums up.
-fn basis(report: &Report, rank: &RankReport) -> String {
+pub(crate) fn basis(report: &Report, rank: &RankReport) -> String {
     let steps = match rank.summary.steps {
         1 => "1 step".into(),
         count => format!("mean of {}", counted(count, "step")),
@@ -91,7 +96,7 @@ fn basis(report: &Report, rank: &RankReport) -> String {
     if report.ranks.len() > 1 { format!("rank {}: {basis}", rank.rank) } else { basis }
 }
 
-fn breakdown(rank: &RankReport) -> Vec<Vec<Cell>> {
+pub(crate) fn breakdown(rank: &RankReport) -> Section {
     let (time, wall) = (&rank.summary.time, rank.summary.wall_ns);
     let row = |label: String, bar: Cell, time: Ns, note: String| {
         vec![
@@ -102,12 +107,13 @@ fn breakdown(rank: &RankReport) -> Vec<Vec<Cell>> {
             cell(Style::Dim, note),
         ]
     };
+    let share = |time: Ns| time as f64 / wall.max(1) as f64;
     let mut rows = Vec::new();
     for &owner in Owner::ALL {
         let owned = time.owners[owner];
         let note = if owner == Owner::Communication { communication_note(rank) } else { String::new() };
         if owned > 0 || !note.is_empty() {
-            let bar = cell(Style::Of(owner), bar(owned as f64 / wall.max(1) as f64));
+            let bar = cell(Style::Of(owner), bar(share(owned))).with_share(share(owned));
             rows.push(row(owner.words().into(), bar, owned, note));
         }
     }
@@ -125,9 +131,9 @@ fn breakdown(rank: &RankReport) -> Vec<Vec<Cell>> {
             Cause::Other => "cause unknown".into(),
             _ => inside.join(", "),
         };
-        rows.push(row(format!("  {}", cause.words()), plain(""), waited, note));
+        rows.push(row(format!("  {}", cause.words()), cell(Style::Of(Owner::Waiting), "").with_share(share(waited)), waited, note));
     }
-    rows
+    Section { title: "where the time goes".into(), columns: vec!["", "", "time", "share", ""], rows }
 }
 
 fn communication_note(rank: &RankReport) -> String {
@@ -137,58 +143,71 @@ fn communication_note(rank: &RankReport) -> String {
     }
 }
 
-fn phases(page: &mut Page, rank: &RankReport) {
+/// A lead and a line, if there is more to the run than steps.
+pub(crate) fn phases(rank: &RankReport) -> Option<(&'static str, String)> {
     let time = &rank.phases.time;
     let parts = Phase::ALL.iter().filter(|&&phase| time[phase] > 0);
     let parts: Vec<String> =
         parts.map(|&phase| format!("{} {}", phase.words(), duration(time[phase]))).collect();
-    if rank.step_source != StepSource::None && parts.len() > 1 {
-        let lead = if rank.phases.is_window { "recorded" } else { "whole run" };
-        page.paragraph(
-            cell(Style::Bold, lead),
-            &format!("{}: {}", duration(time.total()), parts.join(" · ")),
-        );
-    }
+    let lead = if rank.phases.is_window { "recorded" } else { "whole run" };
+    (rank.step_source != StepSource::None && parts.len() > 1)
+        .then(|| (lead, format!("{}: {}", duration(time.total()), parts.join(" · "))))
 }
 
 fn ranks(page: &mut Page, report: &Report) {
-    /// Beyond this many, only the first ranks and the stragglers are listed.
-    const MOST: usize = 16;
-    if report.ranks.len() < 2 {
-        return;
+    let listed = listed_ranks(report, 16);
+    page.headed(rank_table(report, &listed));
+    if let Some(rest) = unlisted_ranks(report, &listed) {
+        page.line([cell(Style::Dim, format!("  {rest}"))]);
     }
-    let owners =
-        || Owner::ALL.iter().copied().filter(|&owner| report.ranks.iter().any(|rank| rank.owned(owner) > 0));
-    let matched = report.ranks.iter().any(|rank| rank.collectives.is_some());
-    let titles = ["rank", "device", if report.ranks[0].steps.is_empty() { "activity" } else { "step" }]
-        .into_iter()
-        .chain(owners().map(Owner::words));
-    let titles = titles.chain(["transfer", "for other ranks"].into_iter().filter(|_| matched));
-    let mut rows = vec![titles.map(|title| cell(Style::Dim, title).right()).collect::<Vec<_>>()];
-    let straggles = |rank: &RankReport| report.stragglers.iter().any(|straggler| straggler.rank == rank.rank);
-    for (_, rank) in report.ranks.iter().enumerate().filter(|&(index, rank)| index < MOST || straggles(rank))
-    {
+    for (lead, sentence) in stragglers(report) {
+        page.blank();
+        page.paragraph(lead, &sentence);
+    }
+}
+
+/// The first `most` ranks and the worst stragglers; none if there is only one.
+pub(crate) fn listed_ranks(report: &Report, most: usize) -> Vec<&RankReport> {
+    let straggles = |rank: &RankReport| report.stragglers.iter().take(most).any(|late| late.rank == rank.rank);
+    let ranks = report.ranks.iter().enumerate().filter(|_| report.ranks.len() > 1);
+    ranks.filter(|&(index, rank)| index < most || straggles(rank)).map(|(_, rank)| rank).collect()
+}
+
+pub(crate) fn unlisted_ranks(report: &Report, listed: &[&RankReport]) -> Option<String> {
+    let unlisted = report.ranks.len() - listed.len();
+    (unlisted > 0 && !listed.is_empty()).then(|| format!("and {unlisted} more, in the JSON report"))
+}
+
+pub(crate) fn rank_table(report: &Report, listed: &[&RankReport]) -> Section {
+    let is_used = |&owner: &Owner| report.ranks.iter().any(|rank| rank.owned(owner) > 0);
+    let owners: Vec<Owner> = Owner::ALL.iter().copied().filter(is_used).collect();
+    let has_steps = report.ranks.iter().any(|rank| !rank.steps.is_empty());
+    let mut columns = vec!["rank", "device", if has_steps { "step" } else { "activity" }];
+    columns.extend(owners.iter().map(|owner| owner.words()));
+    if report.ranks.iter().any(|rank| rank.collectives.is_some()) {
+        columns.extend(["transfer", "for other ranks"]);
+    }
+    let row = |rank: &&RankReport| {
         let split = rank.collectives.iter().flat_map(|split| [split.transfer_ns, split.waiting_for_ranks_ns]);
-        let times =
-            [rank.summary.wall_ns].into_iter().chain(owners().map(|owner| rank.owned(owner))).chain(split);
+        let owned = owners.iter().map(|&owner| rank.owned(owner));
+        let times = [rank.summary.wall_ns].into_iter().chain(owned).chain(split);
         let names = [figure(rank.rank.to_string()), figure(&rank.device)];
-        rows.push(names.into_iter().chain(times.map(|time| figure(duration(rank.per_step(time))))).collect());
-    }
-    let unlisted = report.ranks.len() + 1 - rows.len();
-    page.section("ranks", rows);
-    if unlisted > 0 {
-        page.line([cell(Style::Dim, format!("  and {unlisted} more, in the JSON report"))]);
-    }
-    for straggler in &report.stragglers {
-        let Some(rank) = report.ranks.iter().find(|rank| rank.rank == straggler.rank) else { continue };
+        names.into_iter().chain(times.map(|time| figure(duration(rank.per_step(time))))).collect()
+    };
+    Section { title: "ranks".into(), columns, rows: listed.iter().map(row).collect() }
+}
+
+/// A lead and a sentence for each.
+pub(crate) fn stragglers(report: &Report) -> impl Iterator<Item = (Cell, String)> {
+    report.stragglers.iter().filter_map(|straggler| {
+        let rank = report.ranks.iter().find(|rank| rank.rank == straggler.rank)?;
         let mut sentence =
             format!("the others wait {}{} for it.", duration(rank.per_step(straggler.cost_ns)), each(rank));
         if !straggler.causes.is_empty() {
             sentence += &format!(" Against them it has {}.", excess(&straggler.causes));
         }
-        page.blank();
-        page.paragraph(cell(Style::Bold, format!("Rank {} is a straggler:", rank.rank)), &sentence);
-    }
+        Some((cell(Style::Bold, format!("Rank {} is a straggler:", rank.rank)), sentence))
+    })
 }
 
 fn each(rank: &RankReport) -> &'static str {
@@ -203,27 +222,23 @@ fn excess(parts: &[Excess]) -> String {
     parts.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
-fn notes(page: &mut Page, report: &Report) {
+/// What limits the report, each with its lead.
+pub(crate) fn notes(report: &Report) -> Vec<(Cell, &str)> {
+    let mut notes = Vec::new();
     if report.simulated {
-        page.paragraph(
-            cell(Style::Warning, "simulated:"),
-            "the GPU's figures come from the simulator, not from a real card",
-        );
+        let note = "the GPU's figures come from the simulator, not from a real card";
+        notes.push((cell(Style::Warning, "simulated:"), note));
     }
     if !report.complete {
-        page.paragraph(cell(Style::Warning, "incomplete:"), "the capture was cut short or damaged");
+        notes.push((cell(Style::Warning, "incomplete:"), "the capture was cut short or damaged"));
     }
-    for warning in &report.warnings {
-        page.paragraph(cell(Style::Warning, "warning:"), warning);
-    }
+    notes.extend(report.warnings.iter().map(|warning| (cell(Style::Warning, "warning:"), warning.as_str())));
     let has_gpu = report.ranks.iter().any(|rank| !rank.is_on_cpu());
     for (_, key, name) in SOURCES.iter().filter(|(_, key, _)| has_gpu || !matches!(*key, "gpu" | "nvml")) {
         let source = &report.sources[key];
         if let Some(reason) = source.reason.as_ref().filter(|_| source.applies) {
-            page.paragraph(
-                cell(Style::Dim, format!("{name}{}:", if source.on { "" } else { " off" })),
-                reason,
-            );
+            notes.push((cell(Style::Dim, format!("{name}{}:", if source.on { "" } else { " off" })), reason));
         }
     }
+    notes
 }

@@ -1,0 +1,94 @@
+//! What neighbours on the same GPU cost a job.
+
+use super::recorded::{seats, turns_of};
+use super::turns::parts;
+use crate::track::Track;
+use std::collections::BTreeSet;
+use stepscope_traces::{Device, Interval, Ns, Timeline};
+
+/// One process's dealings with its neighbours, on its own timeline's clock.
+#[derive(Default)]
+pub(crate) struct Contention {
+    /// When its kernels were under way, but another process had the device.
+    pub preempted: Vec<Interval>,
+    /// When others had the device, whether or not it had work under way.
+    pub taken: Vec<Interval>,
+}
+
+/// The contention of every device of a job.
+pub(crate) struct Neighbourhood<'a>(Vec<(&'a Device, Contention)>);
+
+impl<'a> Neighbourhood<'a> {
+    pub fn new(job: &'a [Timeline], neighbours: &'a [Timeline]) -> Self {
+        let mut all = Vec::new();
+        for seats in seats(job.iter().chain(neighbours)).values() {
+            if seats.len() == 1 && seats[0].device.resident.is_empty() {
+                continue;
+            }
+            let turns = turns_of(seats);
+            for (index, seat) in seats.iter().enumerate() {
+                let own_clock = |time: Interval| {
+                    Interval::new(
+                        time.start.saturating_sub(seat.offset),
+                        time.end.saturating_sub(seat.offset),
+                    )
+                };
+                let Some(turns) = &turns else { continue };
+                let ran = Track::union(turns[index].ran.iter().copied());
+                let preempted =
+                    parts(&turns[index].claimed, &ran, false).into_iter().map(own_clock).collect();
+                let others = turns.iter().enumerate().filter(|&(other, _)| other != index);
+                let mut taken: Vec<Interval> =
+                    others.flat_map(|(_, turns)| turns.claimed.iter().copied()).map(own_clock).collect();
+                taken.extend(switched_out(seat.device));
+                all.push((seat.device, Contention { preempted, taken }));
+            }
+        }
+        Self(all)
+    }
+
+    pub fn take(&mut self, device: Option<&Device>) -> Contention {
+        let found =
+            self.0.iter_mut().find(|(known, _)| device.is_some_and(|device| std::ptr::eq(*known, device)));
+        found.map(|(_, contention)| std::mem::take(contention)).unwrap_or_default()
+    }
+}
+
+/// The times between a process's turns.
+fn switched_out(device: &Device) -> impl Iterator<Item = Interval> {
+    device.resident.windows(2).map(|turns| Interval::new(turns[0].end, turns[1].start))
+}
+
+/// A warning for each device on which NVML showed processes that none of the timelines has.
+pub(crate) fn strangers(job: &[Timeline], neighbours: &[Timeline]) -> Vec<String> {
+    let known: BTreeSet<i64> = job
+        .iter()
+        .chain(neighbours)
+        .flat_map(|timeline| &timeline.processes)
+        .map(|process| process.pid)
+        .collect();
+    let mut warnings = Vec::new();
+    for timeline in job {
+        let uuids: BTreeSet<&str> =
+            timeline.devices.iter().filter_map(|device| device.uuid.as_deref()).collect();
+        for uuid in uuids {
+            let samples =
+                || timeline.gpu_users.iter().filter(|sample| timeline.names.text(sample.uuid) == uuid);
+            let pids: BTreeSet<i64> = samples().map(|sample| sample.pid.into()).collect();
+            let others: Vec<String> = pids.difference(&known).map(Ns::to_string).collect();
+            // In a pid namespace, NVML shows the job's own processes under other numbers.
+            let own = timeline.devices.iter().filter(|device| device.uuid.as_deref() == Some(uuid));
+            let disguised = if others.len() == pids.len() { own.count() } else { 0 };
+            if samples().any(|sample| sample.mps) {
+                warnings.push(format!("{uuid} runs under MPS: other processes may slow this job's kernels, by how much is unknown"));
+            } else if others.len() > disguised {
+                warnings.push(format!(
+                    "another process uses {uuid} (NVML shows pid {}), so this job's kernels may be timed with its \
+                     slices in them; record it too and name it with --beside",
+                    others[..others.len().min(4)].join(", ")
+                ));
+            }
+        }
+    }
+    warnings
+}

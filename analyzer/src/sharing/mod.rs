@@ -1,0 +1,40 @@
+//! Who holds a shared GPU, who uses it, and who pays.
+//!
+//! NVML's samples (`sampled`) and timelines (`recorded`, by `turns`) both become ledger records, which a
+//! [`Tally`] sums into a [`Showback`].
+
+mod contention;
+mod recorded;
+mod render;
+mod sampled;
+mod showback;
+mod tally;
+mod turns;
+
+pub(crate) use contention::{Contention, Neighbourhood, strangers};
+pub use recorded::records_of;
+pub use sampled::{Allocations, Holder, Sample, User, apportion};
+pub use showback::Showback;
+pub use tally::{Billing, Tally};
+
+use stepscope_traces::Ns;
+
+/// `amount` times `part / whole`, rounded down.
+fn scaled(amount: Ns, part: Ns, whole: Ns) -> Ns {
+    if part == whole {
+        amount
+    } else {
+        (i128::from(amount) * i128::from(part) / i128::from(whole.max(1))) as Ns
+    }
+}
+
+/// Scales `times` down, never up, so that they sum to at most `limit`.
+fn fit_within<'a>(limit: Ns, times: impl Iterator<Item = &'a mut Ns>) {
+    let times: Vec<&mut Ns> = times.collect();
+    let sum = times.iter().fold(0, |sum: Ns, time| sum.saturating_add(**time));
+    if sum > limit {
+        times.into_iter().for_each(|time| *time = scaled(*time, limit, sum));
+    }
+}
+
+const MPS_NOTE: &str = "MPS runs tenants at the same time, so only holding and memory are reported";

@@ -1,0 +1,183 @@
+//! Sums ledger records, counting no instant of a device twice.
+
+use super::scaled;
+use super::showback::Showback;
+use std::collections::{BTreeMap, BTreeSet};
+use stepscope_traces::ledger::{Gpu, Method, Record, Tenancy};
+use stepscope_traces::{Interval, Ns};
+
+pub(super) const HOUR: f64 = 3.6e12;
+
+#[derive(Debug, Clone)]
+pub struct Billing {
+    /// Since the Unix epoch.
+    pub since: Option<Ns>,
+    pub until: Option<Ns>,
+    /// In place of the prices in the records.
+    pub price_per_hour: Option<f64>,
+    pub spread_idle: bool,
+    /// A tenant is idle while it uses less than this fraction of its share…
+    pub idle_below: f64,
+    /// …and has done so for this long.
+    pub idle_after: Ns,
+}
+
+impl Default for Billing {
+    fn default() -> Self {
+        let idle_after = 15 * 60 * 1_000_000_000;
+        Self {
+            since: None,
+            until: None,
+            price_per_hour: None,
+            spread_idle: false,
+            idle_below: 0.15,
+            idle_after,
+        }
+    }
+}
+
+impl Billing {
+    pub fn period(&self) -> Interval {
+        Interval::new(self.since.unwrap_or(0), self.until.unwrap_or(Interval::LIMIT))
+    }
+}
+
+pub struct Tally {
+    pub(super) billing: Billing,
+    pub(super) devices: BTreeMap<String, DeviceSum>,
+    pub(super) warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct DeviceSum {
+    pub gpu: Gpu,
+    /// The end of each stretch that has been counted, by its start.
+    pub counted: BTreeMap<Ns, Ns>,
+    pub idle_ns: Ns,
+    pub unallocated_ns: Ns,
+    pub dropped_samples: u64,
+    pub notes: BTreeSet<String>,
+    pub tenants: BTreeMap<String, TenantSum>,
+    /// The latest price of an hour of this device, which gaps are charged at.
+    pub price: Option<f64>,
+    pub unpriced: bool,
+    pub idle_cost: f64,
+    pub unallocated_cost: f64,
+    pub unobserved_cost: f64,
+}
+
+#[derive(Default)]
+pub(super) struct TenantSum {
+    pub total: Tenancy,
+    pub methods: BTreeSet<Method>,
+    /// The part of the time held for which its use is known.
+    pub measured_ns: Ns,
+    /// The most of the device that it used in any record.
+    pub peak_use: f64,
+    pub long_idle_ns: Ns,
+    idle_run: Interval,
+    pub cost: f64,
+    /// Its share weighted by price, among the records that have idle cost.
+    pub idle_weight: f64,
+}
+
+impl Tally {
+    pub fn new(billing: Billing) -> Self {
+        Self { billing, devices: BTreeMap::new(), warnings: Vec::new() }
+    }
+
+    /// Of records that overlap, the first counts. One that lies partly outside the period counts in proportion.
+    pub fn add(&mut self, record: &Record) {
+        let Some(wanted) = record.time().intersection(self.billing.period()) else { return };
+        let device = self.devices.entry(record.gpu.uuid.clone()).or_default();
+        for time in device.claim(wanted) {
+            device.add(record, time, &self.billing);
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub fn showback(&self) -> Showback {
+        Showback::new(self)
+    }
+}
+
+impl DeviceSum {
+    /// Marks `time` as counted, and gives the parts of it that were not.
+    fn claim(&mut self, time: Interval) -> Vec<Interval> {
+        let (mut fresh, mut merged, mut until) = (Vec::new(), time, time.end);
+        while let Some((&start, &end)) =
+            self.counted.range(..=time.end).next_back().filter(|&(_, &end)| end >= time.start)
+        {
+            self.counted.remove(&start);
+            merged = merged.hull(Interval::new(start, end));
+            fresh.push(Interval::new(end, until));
+            until = start;
+        }
+        fresh.push(Interval::new(time.start, until));
+        self.counted.insert(merged.start, merged.end);
+        fresh.into_iter().rev().filter(|part| !part.is_empty()).collect()
+    }
+
+    fn add(&mut self, record: &Record, time: Interval, billing: &Billing) {
+        let part = |amount: Ns| scaled(amount, time.len(), record.time().len());
+        let price = billing.price_per_hour.or(record.price_per_hour);
+        let price = price.map(|price| price * record.gpu.fraction.unwrap_or(1.0));
+        let rate = price.unwrap_or(0.0) / HOUR;
+        self.price = price.or(self.price);
+        self.unpriced |= price.is_none();
+        if self.gpu != record.gpu {
+            self.gpu = record.gpu.clone();
+        }
+        self.idle_ns += part(record.idle_ns);
+        self.dropped_samples = self.dropped_samples.saturating_add(record.dropped_samples);
+        self.notes.extend(record.notes.iter().cloned());
+
+        let mut unbilled = time.len();
+        for tenant in &record.tenants {
+            if !self.tenants.contains_key(&tenant.name) {
+                self.tenants.insert(tenant.name.clone(), TenantSum::default());
+            }
+            let Some(sum) = self.tenants.get_mut(&tenant.name) else { continue };
+            sum.add(tenant, time, &part, billing);
+            let billed = part(if record.billed_by_holding { tenant.share_ns } else { tenant.busy_ns });
+            sum.cost += billed as f64 * rate;
+            unbilled -= billed;
+            if !record.billed_by_holding {
+                sum.idle_weight += part(tenant.share_ns) as f64 * rate;
+            }
+        }
+        if record.billed_by_holding {
+            self.unallocated_ns += unbilled;
+            self.unallocated_cost += unbilled as f64 * rate;
+        } else {
+            self.idle_cost += part(record.idle_ns) as f64 * rate;
+            self.unobserved_cost += (unbilled - part(record.idle_ns)) as f64 * rate;
+        }
+    }
+}
+
+impl TenantSum {
+    fn add(&mut self, tenant: &Tenancy, time: Interval, part: &impl Fn(Ns) -> Ns, billing: &Billing) {
+        let (held_ns, share_ns, busy_ns) =
+            (part(tenant.held_ns), part(tenant.share_ns), part(tenant.busy_ns));
+        let peak_memory_bytes = tenant.peak_memory_bytes;
+        self.total.absorb(&Tenancy { held_ns, share_ns, busy_ns, peak_memory_bytes, ..Tenancy::default() });
+        tenant.pids.iter().for_each(|&pid| self.total.add_pid(pid));
+        self.methods.insert(tenant.method);
+        if tenant.method == Method::Holding {
+            return;
+        }
+        self.measured_ns += held_ns;
+        self.peak_use = self.peak_use.max(busy_ns as f64 / held_ns.max(1) as f64);
+        if (busy_ns as f64) < billing.idle_below * share_ns as f64 {
+            let start =
+                if self.idle_run.end == time.start { self.idle_run.start } else { time.end - held_ns };
+            self.idle_run = Interval::new(start, time.end);
+            let beyond = self.idle_run.len().saturating_sub(billing.idle_after).clamp(0, held_ns);
+            self.long_idle_ns += scaled(share_ns, beyond, held_ns);
+        }
+    }
+}

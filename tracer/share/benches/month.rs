@@ -1,0 +1,77 @@
+//! Feeds the accounts a month of one-second readings of 8 GPUs, while its 64 tenants come and go.
+//! The arguments are the folder for the ledger and the number of days.
+
+use anyhow::{Context, Result};
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+use stepscope_share::{Accounts, By, Load, Options, ProcessLoad, Reading};
+use stepscope_traces::Interval;
+
+const SECOND: i64 = 1_000_000_000;
+const DAY: i64 = 86_400;
+/// 2026-01-01.
+const START: i64 = 1_767_225_600;
+/// Each tenant lasts as long, and they end in turn.
+const LIFE: i64 = 64 * 900;
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let root = tempfile::tempdir()?;
+    let days: i64 = arguments.get(1).map_or(Ok(30), |days| days.parse())?;
+    fs::create_dir(root.path().join("proc"))?;
+    let mut accounts = Accounts::open(&Options {
+        by: By::Process,
+        label: None,
+        root: root.path().into(),
+        kubelet: None,
+        host: "node".into(),
+        price_per_hour: Some(2.5),
+        ledger: Some(arguments.first().map_or_else(|| root.path().join("ledger"), Into::into)),
+        listen: None,
+        interval: Duration::from_secs(1),
+        expire_after: Duration::from_secs(300),
+    })?;
+    for second in 0..days * DAY {
+        if second % (LIFE / 64) == 0 {
+            (0..64).try_for_each(|seat| start_process(root.path(), pid(seat, second)))?;
+        }
+        let time = Interval::new((START + second) * SECOND, (START + second + 1) * SECOND);
+        accounts.enter(time, (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
+        if [DAY, days * DAY].contains(&(second + 1)) {
+            println!("memory after day {}: {}", (second + 1) / DAY, resident()?);
+        }
+    }
+    accounts.close()
+}
+
+fn pid(seat: i64, second: i64) -> u32 {
+    (1000 + (second + seat * LIFE / 64) / LIFE * 64 + seat) as u32
+}
+
+fn start_process(root: &Path, pid: u32) -> Result<()> {
+    let folder = root.join(format!("proc/{pid}"));
+    fs::create_dir_all(&folder)?;
+    Ok(fs::write(folder.join("stat"), format!("{pid} (python) S{}", " 1".repeat(19)))?)
+}
+
+fn reading(gpu: i64, second: i64) -> Reading {
+    let (mut reading, mut load) = (Reading::default(), Load::default());
+    (reading.gpu.uuid, reading.gpu.name) = (format!("GPU-{gpu:036}"), "NVIDIA H100 80GB HBM3".into());
+    (load.busy_percent, load.per_process) = (Some(80.0), true);
+    for seat in gpu * 8..gpu * 8 + 8 {
+        let process = ProcessLoad {
+            listed: true,
+            busy_percent: ((seat + second) % 17) as f64,
+            memory_bytes: Some(5 << 30),
+        };
+        load.processes.insert(pid(seat, second), process);
+    }
+    reading.load = Some(load);
+    reading
+}
+
+fn resident() -> Result<String> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    Ok(status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?.trim().into())
+}

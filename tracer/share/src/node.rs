@@ -1,0 +1,136 @@
+//! What the node's own files say of its processes, users, containers and pods.
+
+use crate::cgroup::Cgroup;
+use std::ffi::CStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The kernel gives the first pid namespace a fixed number.
+const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const LONGEST_VALUE: usize = 256;
+
+pub(crate) struct Node {
+    root: PathBuf,
+    /// Whether the pids in its `/proc` are the host's, as NVML's are.
+    pub has_host_pids: bool,
+}
+
+/// With its pid, this tells a process from any other.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Stat {
+    pub command: String,
+    pub started: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Pod {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Node {
+    pub fn new(root: &Path) -> Self {
+        let namespace =
+            ["1", "self"].iter().find_map(|pid| fs::read_link(root.join(format!("proc/{pid}/ns/pid"))).ok());
+        Self {
+            root: root.into(),
+            has_host_pids: namespace.is_none_or(|name| name == Path::new(HOST_PID_NAMESPACE)),
+        }
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    fn text(&self, relative: &str) -> Option<String> {
+        fs::read(self.path(relative)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn names_in(&self, folder: &str) -> impl Iterator<Item = String> + use<> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok())
+    }
+
+    /// Every process, with its groups.
+    pub fn processes(&self) -> Vec<(u32, Cgroup)> {
+        self.names_in("proc")
+            .filter_map(|name| name.parse().ok())
+            .map(|pid| (pid, self.cgroup(pid)))
+            .collect()
+    }
+
+    pub fn stat(&self, pid: u32) -> Option<Stat> {
+        let stat = self.text(&format!("proc/{pid}/stat"))?;
+        let (command, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
+        Some(Stat { command: command.into(), started: fields.split_whitespace().nth(19)?.parse().ok()? })
+    }
+
+    pub fn cgroup(&self, pid: u32) -> Cgroup {
+        Cgroup::parse(&self.text(&format!("proc/{pid}/cgroup")).unwrap_or_default())
+    }
+
+    pub fn has_driver_loaded(&self, pid: u32) -> bool {
+        self.text(&format!("proc/{pid}/maps"))
+            .is_some_and(|maps| maps.contains("/libcuda.so") || maps.contains("/dev/nvidia"))
+    }
+
+    pub fn variable(&self, pid: u32, name: &str) -> Option<String> {
+        let environment = fs::read(self.path(&format!("proc/{pid}/environ"))).ok()?;
+        let mut variables = environment.split(|&byte| byte == 0);
+        let value =
+            variables.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        (!value.is_empty()).then(|| String::from_utf8_lossy(value).into_owned())
+    }
+
+    pub fn label(&self, pid: u32, name: &str) -> Option<String> {
+        self.variable(pid, name).map(|value| value.chars().take(LONGEST_VALUE).collect())
+    }
+
+    pub fn user(&self, pid: u32) -> Option<String> {
+        let status = self.text(&format!("proc/{pid}/status"))?;
+        let uid = status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?;
+        let accounts = self.text("etc/passwd").unwrap_or_default();
+        let listed = accounts
+            .lines()
+            .find(|line| line.split(':').nth(2) == Some(uid))
+            .and_then(|line| line.split(':').next());
+        let from_directory =
+            || account_name(uid.parse().ok().filter(|_| self.root.as_os_str().as_bytes() == b"/")?);
+        Some(listed.map(String::from).or_else(from_directory).unwrap_or_else(|| format!("uid {uid}")))
+    }
+
+    /// The kubelet keeps a folder `NAMESPACE_NAME_UID` for each pod.
+    pub fn pods(&self) -> impl Iterator<Item = (String, Pod)> + use<> {
+        self.names_in("var/log/pods").filter_map(|folder| {
+            let [namespace, name, uid] = folder.split('_').collect::<Vec<_>>().try_into().ok()?;
+            Some((uid.into(), Pod { namespace: namespace.into(), name: name.into() }))
+        })
+    }
+
+    /// From the kubelet's link `POD_NAMESPACE_NAME-ID.log`, or from Docker's files, or else a short id.
+    pub fn container(&self, id: &str) -> String {
+        let suffix = format!("-{id}.log");
+        let in_pod = |link: String| Some(link.strip_suffix(&suffix)?.rsplit('_').next()?.to_owned());
+        let in_docker = || {
+            let config = self.text(&format!("var/lib/docker/containers/{id}/config.v2.json"))?;
+            let config: serde_json::Value = serde_json::from_str(&config).ok()?;
+            Some(config["Name"].as_str()?.trim_start_matches('/').to_owned())
+        };
+        self.names_in("var/log/containers")
+            .find_map(in_pod)
+            .or_else(in_docker)
+            .unwrap_or_else(|| id[..12].into())
+    }
+}
+
+/// Asks the system's directory, such as LDAP.
+fn account_name(uid: u32) -> Option<String> {
+    let (mut text, mut found) = ([0; 4096], std::ptr::null_mut());
+    // SAFETY: all zeroes are a valid `passwd`; on success its name is a C string in `text`.
+    unsafe {
+        let mut account: libc::passwd = std::mem::zeroed();
+        libc::getpwuid_r(uid, &mut account, text.as_mut_ptr(), text.len(), &mut found);
+        (!found.is_null()).then(|| CStr::from_ptr(account.pw_name).to_string_lossy().into_owned())
+    }
+}

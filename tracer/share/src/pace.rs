@@ -1,0 +1,81 @@
+//! The intervals of a watch, which SIGINT, SIGTERM or SIGHUP ends.
+
+use crate::nanoseconds;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use stepscope_traces::{Interval, Ns};
+
+/// An interval that lasts this much longer than planned was not watched: the process was stopped, the
+/// machine slept, or its clock was set.
+const OVERSLEPT: Duration = Duration::from_secs(10);
+
+pub struct Pace {
+    interval: Duration,
+    due: Instant,
+    end: Option<Instant>,
+    last: Ns,
+    signals: libc::sigset_t,
+    over: bool,
+}
+
+/// Nanoseconds since the Unix epoch.
+pub fn wall_clock() -> Ns {
+    UNIX_EPOCH.elapsed().map_or(0, nanoseconds)
+}
+
+impl Pace {
+    /// It blocks the signals, so call it before any thread is started.
+    pub fn new(interval: Duration) -> Self {
+        // SAFETY: the set is initialised before it is used, and only this thread's mask changes.
+        let signals = unsafe {
+            let mut signals = std::mem::zeroed();
+            libc::sigemptyset(&mut signals);
+            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                libc::sigaction(signal, std::ptr::null(), &mut action);
+                if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
+                    libc::sigaddset(&mut signals, signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+            signals
+        };
+        Self { interval, due: Instant::now(), end: None, last: wall_clock(), signals, over: false }
+    }
+
+    /// The first interval starts now.
+    pub fn start(&mut self, duration: Option<Duration>) {
+        (self.due, self.last) = (Instant::now(), wall_clock());
+        self.end = duration.and_then(|duration| self.due.checked_add(duration));
+    }
+
+    /// Says whether a signal came first.
+    fn sleep_until(&self, due: Instant) -> bool {
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            let left = libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() };
+            // SAFETY: both arguments are valid, and the details of the signal may be left out.
+            if unsafe { libc::sigtimedwait(&self.signals, std::ptr::null_mut(), &left) } > 0 {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Waits for the end of each interval, and gives it on the wall clock.
+impl Iterator for Pace {
+    type Item = Interval;
+
+    fn next(&mut self) -> Option<Interval> {
+        while !self.over {
+            self.due = (self.due + self.interval).max(Instant::now() + self.interval / 4);
+            let ends = self.end.filter(|&end| end <= self.due + self.interval / 4);
+            self.over = self.sleep_until(ends.unwrap_or(self.due)) || ends.is_some();
+            let now = wall_clock();
+            let time = Interval::new(std::mem::replace(&mut self.last, now), now);
+            if !time.is_empty() && time.len() <= nanoseconds(self.interval * 2 + OVERSLEPT) {
+                return Some(time);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,184 @@
+//! Makes a record of each device from NVML's readings and what the node knows of its processes.
+
+use crate::allocations::Schedulers;
+use crate::node::{Node, Stat};
+use crate::nvml::{Card, Load, Reading};
+use crate::tenant::{Identity, Tenant, Workload};
+use crate::{Options, nanoseconds};
+use anyhow::{Result, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use stepscope_analyzer::sharing::{Allocations, Holder, Sample, User, apportion};
+use stepscope_traces::ledger::{Gpu, Record};
+use stepscope_traces::{Interval, Ns};
+
+/// The name of MPS's server and of its control daemon, as far as the kernel keeps it.
+const MPS_SERVER: &str = "nvidia-cuda-mps";
+const FOREIGN_PIDS: &str = "NVML's pids are the host's, and this process is in a pid namespace: use the host's \
+    (hostPID, --pid=host), or name a mount of its /proc with --host-root";
+
+pub(crate) struct Entry {
+    pub record: Record,
+    pub card: Card,
+    pub tenants: Vec<Rc<Tenant>>,
+}
+
+struct Process {
+    started: u64,
+    tenant: Rc<Tenant>,
+    workload: Option<Workload>,
+    is_mps_server: bool,
+    /// Whether another process had its pid in this interval, so that a sample may be either's.
+    ambiguous: bool,
+    listed: bool,
+}
+
+pub(crate) struct Watcher {
+    options: Options,
+    node: Node,
+    schedulers: Schedulers,
+    /// Those that NVML listed in this interval or in the last.
+    processes: BTreeMap<u32, Process>,
+    /// Each whole card, and when it was last seen.
+    cards: BTreeMap<String, (Reading, Ns)>,
+}
+
+impl Watcher {
+    pub fn new(options: &Options) -> Result<Self> {
+        let node = Node::new(&options.root);
+        ensure!(node.path("proc").is_dir(), "{} is not a folder", node.path("proc").display());
+        let (processes, cards) = Default::default();
+        Ok(Self { options: options.clone(), node, schedulers: Schedulers::default(), processes, cards })
+    }
+
+    pub fn account(
+        &mut self,
+        time: Interval,
+        mut readings: Vec<Reading>,
+        problems: &mut Vec<String>,
+    ) -> Vec<Entry> {
+        self.schedulers.refresh(&self.node, &self.options, time.end);
+        problems.extend(self.schedulers.problem.clone());
+        self.identify(&readings);
+        self.add_vanished(&mut readings, time.end);
+        readings.into_iter().map(|reading| self.entry(time, reading)).collect()
+    }
+
+    fn identify(&mut self, readings: &[Reading]) {
+        let processes = readings.iter().flat_map(|reading| &reading.load).flat_map(|load| &load.processes);
+        let listed: BTreeSet<u32> = processes.filter(|(_, load)| load.listed).map(|(&pid, _)| pid).collect();
+        let mut last = std::mem::take(&mut self.processes);
+        for pid in listed {
+            let process = match (self.node.stat(pid), last.remove(&pid)) {
+                (Some(stat), Some(known)) if stat.started != known.started => self.meet(pid, &stat, true),
+                (stat, Some(known)) => Some(Process { ambiguous: false, listed: stat.is_some(), ..known })
+                    .filter(|_| known.listed),
+                (Some(stat), None) => self.meet(pid, &stat, false),
+                (None, None) => None,
+            };
+            self.processes.extend(process.map(|process| (pid, process)));
+        }
+        for (pid, known) in last.into_iter().filter(|(_, known)| known.listed) {
+            let ambiguous = self.node.stat(pid).is_some_and(|stat| stat.started != known.started);
+            self.processes.insert(pid, Process { listed: false, ambiguous, ..known });
+        }
+    }
+
+    fn meet(&self, pid: u32, stat: &Stat, reused: bool) -> Option<Process> {
+        // Where the pid may mean another process, only one that has the driver loaded is believed.
+        if (reused || !self.node.has_host_pids) && !self.node.has_driver_loaded(pid) {
+            let tenant = Rc::default();
+            return reused.then_some(Process {
+                started: 0,
+                tenant,
+                workload: None,
+                is_mps_server: false,
+                ambiguous: true,
+                listed: false,
+            });
+        }
+        let mut identity = Identity::of_process(&self.node, pid, stat, self.options.label.as_deref());
+        if reused {
+            identity.process = Some(format!("{} ({pid}, started at tick {})", stat.command, stat.started));
+        }
+        Some(Process {
+            started: stat.started,
+            tenant: identity.tenant(self.options.by),
+            workload: identity.workload,
+            is_mps_server: stat.command.starts_with(MPS_SERVER),
+            ambiguous: reused,
+            listed: true,
+        })
+    }
+
+    /// A card that NVML no longer lists is unobserved for a while. MIG instances come and go by design.
+    fn add_vanished(&mut self, readings: &mut Vec<Reading>, now: Ns) {
+        for Reading { gpu, card, .. } in readings.iter() {
+            match card.mig_instance {
+                Some(_) => self.cards.remove(&card.uuid),
+                None => self.cards.insert(
+                    gpu.uuid.clone(),
+                    (Reading { gpu: gpu.clone(), card: card.clone(), load: None }, now),
+                ),
+            };
+        }
+        self.cards.retain(|_, (_, seen)| now - *seen <= nanoseconds(self.options.expire_after));
+        readings
+            .extend(self.cards.values().filter(|(_, seen)| *seen != now).map(|(reading, _)| reading.clone()));
+    }
+
+    fn entry(&self, time: Interval, reading: Reading) -> Entry {
+        let mut record = Record {
+            gpu: Gpu { host: self.options.host.clone(), ..reading.gpu.clone() },
+            start_ns: time.start,
+            end_ns: time.end,
+            price_per_hour: self.options.price_per_hour,
+            notes: self.schedulers.problem.iter().cloned().collect(),
+            ..Record::default()
+        };
+        let tenants = match &reading.load {
+            Some(load) => self.fill(&mut record, &reading, load),
+            None => {
+                record.notes.push("NVML did not answer for this device part of the time".into());
+                Vec::new()
+            }
+        };
+        Entry { record, card: reading.card, tenants }
+    }
+
+    fn fill(&self, record: &mut Record, reading: &Reading, load: &Load) -> Vec<Rc<Tenant>> {
+        let Load { busy_percent, per_process, mps, .. } = *load;
+        let mut sample = Sample { busy_percent, per_process, mps, ..Sample::default() };
+        let (mut present, mut strangers) = (Vec::new(), 0);
+        for (&pid, usage) in &load.processes {
+            match self.processes.get(&pid) {
+                Some(process) if process.is_mps_server => sample.mps = true,
+                Some(process) if !process.ambiguous => {
+                    let (busy_percent, memory_bytes) = (usage.busy_percent, usage.memory_bytes);
+                    sample.users.push(User { tenant: &process.tenant.name, pid, busy_percent, memory_bytes });
+                    present.push(process);
+                }
+                _ => strangers += 1,
+            }
+        }
+        record.dropped_samples = load.dropped_samples + strangers;
+        record.notes.extend((strangers > 0 && !self.node.has_host_pids).then(|| FOREIGN_PIDS.into()));
+
+        let mut tenants: Vec<Rc<Tenant>> = present.iter().map(|process| process.tenant.clone()).collect();
+        sample.allocations = self.schedulers.of(reading).map(|(replicas, holdings)| {
+            let holders = holdings.into_iter().map(|(allocation, replicas)| {
+                let members =
+                    present.iter().filter(|process| process.workload.as_ref() == Some(&allocation.workload));
+                let mut names: BTreeSet<&str> = members.map(|process| process.tenant.name.as_str()).collect();
+                if names.is_empty() || names.contains(allocation.tenant.name.as_str()) {
+                    names = [allocation.tenant.name.as_str()].into();
+                    tenants.push(allocation.tenant.clone());
+                }
+                Holder { tenants: names.into_iter().collect(), replicas }
+            });
+            Allocations { replicas, holders: holders.collect() }
+        });
+        apportion(&sample, record);
+        tenants
+    }
+}
