@@ -38,7 +38,7 @@ fn a_command_that_cannot_run_ends_as_in_a_shell_and_leaves_nothing() {
 #[test]
 fn the_status_is_the_commands_even_if_no_report_can_be_written() {
     for sabotage in
-        ["rm -r out", "mkdir out/report.json out/flamegraph.svg", "echo > out/recording.stepscope"]
+        ["rm -r out", "mkdir out/report.json out/flamegraph.svg", "rm out/recording.stepscope"]
     {
         let output = sandbox().run(&[]).args(["sh", "-c", &format!("{sabotage}; exit 3")]).output().unwrap();
         assert_eq!(output.status.code(), Some(3));

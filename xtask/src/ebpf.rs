@@ -15,6 +15,13 @@ pub fn run(check: bool) -> Result<()> {
     let (built, committed) = (build(&folder)?, folder.join("probes.o"));
     if check {
         shell::run(cargo().args(["fmt", "--check"]).current_dir(&folder))?;
+        if std::env::var_os("STEPSCOPE_TOOLS").is_some() {
+            // The path of Rust's source goes into the hashes of symbols.
+            stepscope_testkit::skip(
+                "compares the eBPF object, which is reproducible only without STEPSCOPE_TOOLS",
+            );
+            return Ok(());
+        }
         ensure!(
             fs::read(&committed)? == built,
             "{} is not what its source builds: run `cargo xtask ebpf` and commit it",

@@ -52,9 +52,6 @@ impl Recorder {
         simulated_nvml: Option<PathBuf>,
     ) -> Self {
         let (host, host_status) = Collector::start(options.host.into(), root);
-        if let Some(reason) = host_status.reason.as_ref().filter(|_| options.host != HostMethod::Off) {
-            notice(reason);
-        }
         let mut stacks = (!options.no_stacks).then(Sampler::start);
         stacks.iter_mut().for_each(|stacks| stacks.watch(root));
         let telemetry = Telemetry::start(simulated_nvml);
