@@ -44,7 +44,7 @@ macro_rules! records {
     };
 }
 
-records!(1 TextPart, 2 Frame, 3 Process, 4 Call, 5 Correlation, 6 DeviceOp, 7 DeviceGap, 8 Span, 9 Device, 10 Status, 11 Warning);
+records!(1 TextPart, 2 Frame, 3 Process, 4 Call, 5 Correlation, 6 DeviceOp, 7 DeviceGap, 8 Span, 9 Device, 10 Status, 11 Warning, 12 ContextSwitch);
 
 /// Stands for a device, a rank or a size that is not known.
 pub const UNKNOWN: u32 = u32::MAX;
@@ -251,4 +251,14 @@ pub struct Status {
 #[derive(Debug, Default, Clone, Copy, PartialEq, Pod, Zeroable)]
 pub struct Warning {
     pub message: u32,
+}
+
+/// The GPU switched to or from a context of this process.
+#[repr(C)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Pod, Zeroable)]
+pub struct ContextSwitch {
+    pub at: u64,
+    pub context: u32,
+    /// Non-zero if to it.
+    pub resident: u32,
 }

@@ -8,6 +8,7 @@ mod interrupt;
 mod loader;
 mod model;
 mod nvtx;
+mod tenant;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -47,6 +48,7 @@ pub fn run_job(args: &[OsString]) -> Result<()> {
     match args {
         [] => interrupt::defer(train),
         [only] if only == PROBE => Gpu::open().map(drop),
+        [first, load @ ..] if first == "tenant" => tenant::run(load),
         _ => bail!("the demo's job takes no arguments, but was given {args:?}"),
     }
 }

@@ -25,7 +25,8 @@ const LAYER_BACKWARD: Pass = &[
 const OPTIMIZER: Pass = &[("gradient_norm_reduce", 250), ("fused_adam_update", 1100)];
 const PASSES: [Pass; 5] = [LAYER_FORWARD, HEAD_FORWARD, HEAD_BACKWARD, LAYER_BACKWARD, OPTIMIZER];
 
-const SPIN: &str = "(.param .u64 nanoseconds)
+pub const PTX_HEADER: &str = ".version 6.0\n.target sm_50\n.address_size 64\n";
+pub const SPIN: &str = "(.param .u64 nanoseconds)
 {
     .reg .u64 %end, %now;
     .reg .pred %early;
@@ -42,7 +43,7 @@ again:
 
 fn ptx() -> String {
     let kernels = PASSES.concat().into_iter().map(|(name, _)| format!(".visible .entry {name}{SPIN}"));
-    format!(".version 6.0\n.target sm_50\n.address_size 64\n{}", kernels.collect::<String>())
+    format!("{PTX_HEADER}{}", kernels.collect::<String>())
 }
 
 /// Each kernel and its nanoseconds, in the order of launching.

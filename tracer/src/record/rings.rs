@@ -164,6 +164,9 @@ fn translate(Source { pid, tid }: Source, record: Record, sink: &mut Watching) -
             method: shim_id(status.method),
             reason: shim_id(status.reason),
         }),
+        Record::ContextSwitch(record::ContextSwitch { at, context, resident }) => {
+            event::ContextSwitch { pid, at: at as Ns, context, resident: resident != 0 }.into()
+        }
         Record::Warning(warning) => event::Warning { message: shim_id(warning.message) }.into(),
     })
 }

@@ -8,6 +8,13 @@ pub const TABLE_ID: [u8; 16] = *b"stepscope-tool-1";
 #[repr(C)]
 pub struct Table {
     pub attach: extern "C" fn(&'static Tool),
+    /// The clock that work is planned on, which stands still while the process waits for its turn.
+    pub now: extern "C" fn() -> u64,
+    /// When, by `CLOCK_MONOTONIC`, work that was planned to start or to end at a time has done so.
+    pub real_start: extern "C" fn(u64) -> u64,
+    pub real_end: extern "C" fn(u64) -> u64,
+    /// The start and end of one of those waits, if it is over.
+    pub finished_pause: extern "C" fn(index: u64, times: &mut [u64; 2]) -> bool,
 }
 
 /// What the driver tells an attached tool.
@@ -83,7 +90,7 @@ pub enum Work {
     },
 }
 
-/// Where and when, by `CLOCK_MONOTONIC`, a piece of work runs.
+/// Where and when, by [`Table::now`], a piece of work runs.
 #[repr(C)]
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Placed {

@@ -10,8 +10,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
 use stepscope_sim_core::ffi::lock;
-use stepscope_sim_core::now;
 
+use crate::clock::now;
 use crate::schedule::Op;
 
 /// Fewer bytes than this move sooner than a thread wakes.

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use stepscope_sim_core::tool::{Entered, Table, Tool};
 
+use crate::clock::{finished_pause, now, real_end, real_start};
 use crate::error::Result;
 
 /// Exports functions and lists them in `ENTRIES`. Each is written as the CUDA version that brought its ABI,
@@ -55,7 +56,7 @@ pub struct Call {
 
 static TOOL: OnceLock<&'static Tool> = OnceLock::new();
 
-pub static TOOL_TABLE: Table = Table { attach };
+pub static TOOL_TABLE: Table = Table { attach, now, real_start, real_end, finished_pause };
 
 extern "C" fn attach(tool: &'static Tool) {
     let _ = TOOL.set(tool);

@@ -3,6 +3,7 @@
 use stepscope_sim_core::ffi::Out;
 
 use crate::capture::Capturing;
+use crate::clock;
 use crate::entry::Call;
 use crate::error::{Error, Result, put, require};
 use crate::gpu::{Gpu, Handle, gpu};
@@ -76,6 +77,7 @@ fn elapsed_ms(start: Handle, end: Handle) -> Result<f32> {
     let ((start, context), (end, end_context)) = (time(start)?, time(end)?);
     require(context == end_context, Error::INVALID_HANDLE)?;
     require(schedule::has_passed(start.max(end)), Error::NOT_READY)?;
+    let (start, end) = (clock::real_start(start), clock::real_start(end));
     Ok(((end as i64 - start as i64) as f64 / 1e6) as f32)
 }
 

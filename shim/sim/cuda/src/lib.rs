@@ -9,6 +9,7 @@
 mod entry;
 
 mod capture;
+mod clock;
 mod context;
 mod copy;
 mod device;

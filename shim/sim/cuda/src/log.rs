@@ -1,11 +1,14 @@
 //! The log of what truly ran: a line of JSON for each operation, written as it is queued.
 
+use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 
 use stepscope_sim_core::machine;
+use stepscope_sim_core::slices::slice_ns;
 use stepscope_sim_core::tool::{Memory, Placed};
 
+use crate::clock;
 use crate::copy::Transfer;
 use crate::schedule::Op;
 
@@ -15,6 +18,8 @@ const BUFFER_BYTES: usize = 32 << 10;
 pub struct Log {
     file: Option<File>,
     text: String,
+    /// Under time-slicing, work whose real times are not known yet.
+    unfinished: VecDeque<(Op, Placed, u32)>,
     unbuffered: bool,
 }
 
@@ -31,6 +36,28 @@ impl Log {
 
     /// `gpu` is the device's index in the machine.
     pub fn write(&mut self, op: &Op, placed: &Placed, gpu: u32) {
+        if slice_ns().is_some() && self.file.is_some() {
+            self.unfinished.push_back((op.clone(), *placed, gpu));
+        } else {
+            self.add_line(op, placed, gpu, None);
+        }
+        if self.unbuffered || self.text.len() >= BUFFER_BYTES || self.unfinished.len() % 256 == 255 {
+            self.flush();
+        }
+    }
+
+    fn add_finished(&mut self) {
+        let now = if self.unbuffered { u64::MAX } else { clock::now() };
+        while let Some((op, planned, gpu)) =
+            self.unfinished.pop_front_if(|(_, planned, _)| planned.end <= now)
+        {
+            let (queued, start) = (clock::real_end(planned.queued), clock::real_start(planned.start));
+            let placed = Placed { queued, start, end: clock::real_end(planned.end).max(start), ..planned };
+            self.add_line(&op, &placed, gpu, Some(planned.end - planned.start));
+        }
+    }
+
+    fn add_line(&mut self, op: &Op, placed: &Placed, gpu: u32, ran_ns: Option<u64>) {
         let (kind, name, bytes) = match op {
             _ if self.file.is_none() => return,
             Op::Kernel(kernel) => ("kernel", kernel.function.name_as_json.as_str(), 0),
@@ -56,13 +83,14 @@ impl Log {
             let pageable = [copy.from.end.memory, copy.to.end.memory].contains(&Memory::Pageable);
             self.text.push_str(if pageable { r#","pageable":true"# } else { r#","pageable":false"# });
         }
-        self.text.push_str("}\n");
-        if self.unbuffered || self.text.len() >= BUFFER_BYTES {
-            self.flush();
+        if let Some(ran_ns) = ran_ns {
+            self.text.extend([r#","ran_ns":"#, itoa::Buffer::new().format(ran_ns)]);
         }
+        self.text.push_str("}\n");
     }
 
     pub fn flush(&mut self) {
+        self.add_finished();
         // A full disk ends the log, never the job.
         self.file.take_if(|file| file.write_all(self.text.as_bytes()).is_err());
         self.text.clear();

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, MutexGuard};
 
-use stepscope_sim_core::now;
 use stepscope_sim_core::tool::{Placed, Work};
 
+use crate::clock::{self, now};
 use crate::copy::Transfer;
 use crate::effects;
 use crate::entry::{self, Call};
@@ -100,6 +100,7 @@ impl Gpu {
             }
         }
         if let (Op::Kernel(_), Some(usage)) = (op, &device.usage) {
+            clock::plan_kernel(device.index, placed.start..placed.end);
             usage.mark(placed.start..placed.end);
         }
         self.log.write(op, &placed, device.index);

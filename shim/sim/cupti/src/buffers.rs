@@ -9,11 +9,11 @@ use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use stepscope_sim_core::ffi::lock;
-use stepscope_sim_core::now;
+use stepscope_sim_core::tool::Table;
 
 use crate::error::{Code, Result};
 use crate::records::{DEVICE_TIMES, Record};
-use crate::tracing;
+use crate::{switches, tracing};
 
 /// How often CUPTI's own thread looks for full buffers.
 const WORKER_PERIOD: Duration = Duration::from_millis(50);
@@ -71,11 +71,12 @@ impl Buffer {
     }
 
     /// Gives the work that has finished by `time` its times, on the client's clock.
-    fn stamp(&mut self, time: u64) {
+    fn stamp(&mut self, driver: &Table, time: u64) {
         let clock_offset = tracing::clock_offset();
         for (offset, runs) in std::mem::take(&mut self.work).into_iter().filter(|(_, runs)| runs.end <= time)
         {
-            let times = [runs.start, runs.end].map(|time| time.wrapping_add(clock_offset).to_ne_bytes());
+            let times = [(driver.real_start)(runs.start), (driver.real_end)(runs.end)]
+                .map(|time| time.wrapping_add(clock_offset).to_ne_bytes());
             self.write(offset + DEVICE_TIMES, times.as_flattened());
         }
     }
@@ -129,16 +130,18 @@ pub enum Which {
 
 pub fn deliver(which: Which) -> Result {
     let _delivering = lock(&DELIVERING);
+    let driver = tracing::DRIVER_TABLE.get().ok_or(Code::INVALID_OPERATION)?;
+    let time = (driver.now)();
+    switches::append_new();
     let mut buffers = lock(&BUFFERS);
     let (_, complete) = buffers.callbacks.ok_or(Code::INVALID_OPERATION)?;
-    let time = now();
     let is_due = |buffer: &Buffer| which == Which::All || buffer.complete_at <= time;
     let (mut due, later): (VecDeque<_>, _) = std::mem::take(&mut buffers.full).into_iter().partition(is_due);
     buffers.full = later;
     due.extend(buffers.filling.take_if(|buffer| which != Which::Full && is_due(buffer)));
     drop(buffers);
     for mut buffer in due {
-        buffer.stamp(time);
+        buffer.stamp(driver, time);
         complete(std::ptr::null_mut(), 0, buffer.start, buffer.bytes, buffer.valid);
     }
     Ok(())

@@ -7,4 +7,5 @@ mod api;
 mod buffers;
 mod error;
 mod records;
+mod switches;
 mod tracing;

@@ -9,6 +9,7 @@ pub const DRIVER: u32 = 4;
 pub const RUNTIME: u32 = 5;
 pub const CONCURRENT_KERNEL: u32 = 10;
 pub const PEER_MEMCPY: u32 = 22;
+pub const CONTEXT_SWITCH: u32 = 57;
 
 const KERNEL_BYTES: usize = 224;
 
@@ -21,6 +22,7 @@ pub fn size(kind: u32) -> Option<usize> {
         MEMCPY | PEER_MEMCPY => Some(96),
         MEMSET => Some(88),
         DRIVER | RUNTIME => Some(40),
+        CONTEXT_SWITCH => Some(24),
         _ => None,
     }
 }
@@ -67,6 +69,11 @@ impl Record {
     pub fn of_call(call: &ApiCall) -> Self {
         let record = Self::new(DRIVER).words(4, &[call.callback]).long(8, call.start).long(16, call.end);
         record.words(24, &[call.process, call.thread, call.correlation, call.result])
+    }
+
+    /// `CUpti_ActivityComputeEngineCtxSwitch`.
+    pub fn of_switch(context: u32, at: u64, resident: bool) -> Self {
+        Self::new(CONTEXT_SWITCH).words(4, &[context]).long(8, at).words(16, &[if resident { 1 } else { 2 }])
     }
 
     /// Its times stay zero until the buffer is delivered.

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use stepscope_sim_core::ffi::lock;
@@ -14,7 +14,10 @@ use stepscope_sim_core::{callbacks, machine, now};
 
 use crate::buffers::{self, DROPPED};
 use crate::error::{Code, Result};
-use crate::records::{ApiCall, CONCURRENT_KERNEL, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, Record};
+use crate::records::{
+    ApiCall, CONCURRENT_KERNEL, CONTEXT_SWITCH, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, Record,
+};
+use crate::switches;
 
 pub type Clock = extern "C" fn() -> u64;
 
@@ -24,6 +27,9 @@ static KINDS: AtomicU64 = AtomicU64::new(0);
 pub static TRACED_CALLS: [AtomicBool; callbacks::COUNT as usize] = [const { AtomicBool::new(false) }; _];
 pub static SYSTEM_THREAD_IDS: AtomicBool = AtomicBool::new(false);
 pub static CLOCK: Mutex<Clock> = Mutex::new(real_time);
+pub static DRIVER_TABLE: OnceLock<&Table> = OnceLock::new();
+/// When the first work was queued.
+pub static FIRST_WORK: AtomicU64 = AtomicU64::new(u64::MAX);
 static FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Attaches to the driver on first use. It fails with any driver but ours, and in a forked child.
@@ -37,7 +43,7 @@ fn attach_to_driver() -> Option<()> {
     extern "C" fn forked() {
         FORKED.store(true, Relaxed);
     }
-    type GetExportTable = extern "C" fn(&mut Option<&Table>, &[u8; 16]) -> u32;
+    type GetExportTable = extern "C" fn(&mut Option<&'static Table>, &[u8; 16]) -> u32;
     // SAFETY: every CUDA driver has this function with this type, and the driver stays loaded.
     let get_export_table = unsafe {
         libc::pthread_atfork(None, None, Some(forked));
@@ -48,10 +54,10 @@ fn attach_to_driver() -> Option<()> {
     let mut table = None;
     (get_export_table(&mut table, &TABLE_ID) == 0).then_some(())?;
     (table?.attach)(&TOOL);
-    Some(())
+    DRIVER_TABLE.set(table?).ok()
 }
 
-fn is_on(kind: u32) -> bool {
+pub fn is_on(kind: u32) -> bool {
     KINDS.load(Relaxed) & 1 << kind != 0
 }
 
@@ -61,6 +67,9 @@ pub fn switch(kind: u32, on: bool) -> Result {
     let bit = 1_u64.checked_shl(kind).filter(|_| kind != 0).ok_or(Code::INVALID_KIND)?;
     if on && (kind == KERNEL && is_on(CONCURRENT_KERNEL) || kind == CONCURRENT_KERNEL && is_on(KERNEL)) {
         return Err(Code::NOT_COMPATIBLE);
+    }
+    if kind == CONTEXT_SWITCH && switches::are_refused() {
+        return Err(Code::INVALID_KIND);
     }
     if kind == DRIVER {
         TRACED_CALLS.iter().for_each(|traced| traced.store(on, Relaxed));
@@ -135,6 +144,8 @@ extern "C" fn queued(work: &Work, placed: &Placed) {
     if !is_on(kind) {
         return;
     }
+    FIRST_WORK.fetch_min(placed.queued, Relaxed);
+    switches::CONTEXT.store(placed.context, Relaxed);
     static SEEN: AtomicU64 = AtomicU64::new(0);
     static TO_DROP: LazyLock<Range<u64>> = LazyLock::new(records_to_drop);
     if TO_DROP.contains(&SEEN.fetch_add(1, Relaxed)) {

@@ -21,6 +21,8 @@ const INSUFFICIENT_SIZE: u32 = 7;
 const DRIVER_NOT_LOADED: u32 = 9;
 
 const GPU_IDLE_REASON: u64 = 1;
+const UTILISATION_SAMPLES: u32 = 1;
+const UNSIGNED_INT: u32 = 1;
 const MEMORY_CLOCK: u32 = 2;
 
 type Result<T = ()> = std::result::Result<T, u32>;
@@ -238,10 +240,24 @@ exports! {
         device.index()?;
         put_list(list, count, std::iter::empty())
     }
-    nvmlDeviceGetProcessUtilization(
-        device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, _since: u64,
+    nvmlDeviceGetSamples(
+        device: Device, kind: u32, since: u64, value_type: Out<u32>, count: Option<&mut u32>, list: Array<[u64; 2]>,
     ) {
-        let busy = sensors::busy_processes(device.index()?);
+        (kind == UTILISATION_SAMPLES).then_some(()).ok_or(NOT_SUPPORTED)?;
+        let samples = sensors::samples(device.index()?, since);
+        put(value_type, UNSIGNED_INT)?;
+        let (count, sample) = (given(count)?, |&(time, percent): &(u64, u32)| [time, percent.into()]);
+        let room = if list.is_null() { samples.len() } else { samples.len().min(*count as usize) };
+        if !list.is_null() {
+            list.fill(room, samples.iter().take(room).map(sample));
+        }
+        *count = room as u32;
+        if samples.is_empty() { Err(NOT_FOUND) } else { Ok(()) }
+    }
+    nvmlDeviceGetProcessUtilization(
+        device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, since: u64,
+    ) {
+        let busy = sensors::busy_processes(device.index()?, since);
         let microseconds = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
         let sample = |&(pid, busy): &(u32, u32)| ProcessSample { pid, microseconds, percent: [busy, 0, 0, 0] };
         put_list(list, count, busy.iter().map(sample))?;

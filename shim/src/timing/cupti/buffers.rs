@@ -91,6 +91,10 @@ fn publish(entries: &mut Entries, library: &Library, activities: &[Activity], kn
     }
     let mut untimed = 0;
     for activity in activities {
+        // Switches with holes fit the kernels badly, and are then not believed.
+        if let &Activity::Switch(switch) = activity {
+            entries.writer.try_write(switch);
+        }
         let Activity::Op(op, name) = activity else { continue };
         TOLD_OF_WORK.store(true, Relaxed);
         if op.start == 0 || op.end < op.start {

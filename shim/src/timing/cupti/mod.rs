@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::SystemTime;
 
 const DEVICE_KINDS: [u32; 3] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEMSET];
+const VERSION_WITH_SWITCHES: u32 = 130100;
 const THREAD_ID_SYSTEM: u32 = 1;
 const FLUSH_FORCED: u32 = 1;
 /// Above every callback id.
@@ -121,12 +122,15 @@ impl Cupti {
             .map_err(|error| describe(functions, error))?;
         // Not every job has a runtime or peers, so these are no reason to fail.
         let _ = (runtime.set(functions, true), functions.enable(kind::PEER_MEMCPY));
+        if self.library.version >= VERSION_WITH_SWITCHES {
+            let _ = functions.enable(kind::CONTEXT_SWITCH);
+        }
         Ok(())
     }
 
     pub fn disable(&self) {
         let Library { functions, apis, .. } = self.library;
-        for kind in DEVICE_KINDS.into_iter().chain([kind::PEER_MEMCPY]) {
+        for kind in DEVICE_KINDS.into_iter().chain([kind::PEER_MEMCPY, kind::CONTEXT_SWITCH]) {
             let _ = functions.disable(kind);
         }
         for api in apis {

@@ -1,7 +1,7 @@
 //! CUPTI's activity records. Each version makes them longer, but the fields read here stay in place.
 
 use crate::library::Name;
-use stepscope_wire::record::{Correlation, DeviceOp, Direction, OpKind};
+use stepscope_wire::record::{ContextSwitch, Correlation, DeviceOp, Direction, OpKind};
 
 pub(super) mod kind {
     pub const MEMCPY: u32 = 1;
@@ -10,8 +10,11 @@ pub(super) mod kind {
     pub const RUNTIME: u32 = 5;
     pub const CONCURRENT_KERNEL: u32 = 10;
     pub const PEER_MEMCPY: u32 = 22;
+    /// From CUDA 13.1 on.
+    pub const CONTEXT_SWITCH: u32 = 57;
 }
 
+const SWITCH_START: u32 = 1;
 const MEMORY_PAGEABLE: u8 = 1;
 /// From this version on (CUDA 12.8), one record can stand for several copies of a batch.
 const VERSION_WITH_COPY_COUNT: u32 = 26;
@@ -19,6 +22,7 @@ const VERSION_WITH_COPY_COUNT: u32 = 26;
 pub(super) enum Activity {
     /// Its times are zero if it has not finished, or CUPTI had no memory to time it.
     Op(DeviceOp, Name),
+    Switch(ContextSwitch),
     Call {
         kind: u32,
         id: u32,
@@ -52,6 +56,10 @@ impl Record {
             }),
             kind::MEMCPY => unnamed(self.copy()),
             kind::PEER_MEMCPY => unnamed(DeviceOp { correlation: self.at(60), ..self.copy() }),
+            kind::CONTEXT_SWITCH => {
+                let resident = (self.at::<u32>(16) == SWITCH_START).into();
+                Activity::Switch(ContextSwitch { at: self.at(8), context: self.at(4), resident })
+            }
             kind @ (kind::DRIVER | kind::RUNTIME) => {
                 let record = Correlation {
                     start: self.at(8),
