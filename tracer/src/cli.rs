@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::commands::{ShareOptions, ShowbackOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use std::ffi::OsString;
 use std::ops::Range;
@@ -30,6 +31,9 @@ pub enum Command {
     Report {
         #[command(flatten)]
         input: Input,
+        /// Recordings of other jobs on the same GPU, whose slices are this job's GPU contention
+        #[arg(long, value_name = "TRACE", num_args = 1..)]
+        beside: Vec<PathBuf>,
         /// Print JSON instead of text
         #[arg(long)]
         json: bool,
@@ -43,6 +47,14 @@ pub enum Command {
         #[command(flatten)]
         options: FlamegraphOptions,
     },
+    /// Show who holds and who uses each GPU of this node
+    #[command(after_help = "Examples:\n  stepscope share --by user\n  \
+        stepscope share --by pod --listen --ledger /var/lib/stepscope --price-per-hour 2.50")]
+    Share(ShareOptions),
+    /// Sum up each tenant's use and cost of GPUs over a period
+    #[command(after_help = "Examples:\n  stepscope showback /var/lib/stepscope --since 30d --csv\n  \
+        stepscope showback job-a job-b --price-per-hour 2.50")]
+    Showback(ShowbackOptions),
     /// Try each source of data on this machine, and say how to fix those that fail
     Doctor {
         /// Try the GPU sources on the simulated GPU
@@ -53,6 +65,9 @@ pub enum Command {
     Demo {
         #[command(flatten)]
         options: RunOptions,
+        /// Instead, show three jobs that time-slice one simulated GPU; of the other options, only -o applies
+        #[arg(long)]
+        shared: bool,
     },
     #[command(hide = true)]
     DemoJob {

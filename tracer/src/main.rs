@@ -31,9 +31,12 @@ fn main() -> ExitCode {
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run { options, command } => return Ok(run::profile(&options, &command)?.repeat()),
-        Command::Demo { options } => return Ok(commands::demo(options)?.repeat()),
+        Command::Demo { options, shared: true } => commands::shared_demo(options.output.as_deref())?,
+        Command::Demo { options, .. } => return Ok(commands::demo(options)?.repeat()),
         Command::Doctor { simulate_gpu } => return commands::doctor(simulate_gpu),
-        Command::Report { input, json } => commands::report(&input, json)?,
+        Command::Report { input, beside, json } => commands::report(&input, &beside, json)?,
+        Command::Share(options) => commands::share(&options)?,
+        Command::Showback(options) => commands::showback(&options)?,
         Command::Flamegraph { input, options } => commands::flamegraph(&input, &options)?,
         Command::DemoJob { arguments } => stepscope_demo::run_job(&arguments)?,
     }

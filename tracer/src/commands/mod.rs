@@ -1,8 +1,14 @@
 //! The commands other than `run`.
 
 mod doctor;
+mod share;
+mod shared_demo;
+mod showback;
 
 pub use doctor::doctor;
+pub use share::{ShareOptions, share};
+pub use shared_demo::shared_demo;
+pub use showback::{ShowbackOptions, showback};
 
 use crate::cli::{FlamegraphOptions, Input, RunOptions};
 use crate::run::{self, Ending};
@@ -11,12 +17,13 @@ use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::path::Path;
-use stepscope_analyzer::{FlameOptions, analyze};
+use std::path::{Path, PathBuf};
+use stepscope_analyzer::{FlameOptions, analyze, analyze_beside};
 
-pub fn report(input: &Input, json: bool) -> Result<()> {
+pub fn report(input: &Input, beside: &[PathBuf], json: bool) -> Result<()> {
     let job = load::job(&input.traces)?;
-    let analysis = analyze(&job, &(&input.analysis).into());
+    let neighbours = if beside.is_empty() { Vec::new() } else { load::job(beside)? };
+    let analysis = analyze_beside(&job, &neighbours, &(&input.analysis).into());
     let colour = terminal::wants_colour(&io::stdout());
     write_to(None, |out| {
         if json { analysis.report().write_json(out) } else { analysis.report().write_text(out, colour) }

@@ -6,11 +6,14 @@ use nvml_wrapper::{Device, Nvml};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
+use stepscope_share::{Load, ProcessLoad, wall_clock};
 use stepscope_traces::recording::{Sink, event};
-use stepscope_traces::{SourceKind, SourceStatus};
+use stepscope_traces::{Interval, Ns, SourceKind, SourceStatus};
 
 /// The driver itself refreshes utilisation no more than six times a second.
 const INTERVAL: Duration = Duration::from_millis(200);
+/// Processes are dearer to ask for, so they are read every other time.
+const USERS_INTERVAL: Ns = 350_000_000;
 
 enum Request {
     Follow(String),
@@ -20,6 +23,7 @@ enum Request {
 enum Reading {
     Status(SourceStatus),
     Sample { uuid: String, sample: event::DeviceSample },
+    User { uuid: String, sample: event::UserSample },
 }
 
 pub struct Telemetry {
@@ -71,6 +75,10 @@ impl Telemetry {
                 let uuid = sink.text(&uuid);
                 sink.event(event::DeviceSample { uuid, ..sample }.into());
             }
+            Reading::User { uuid, sample } => {
+                let uuid = sink.text(&uuid);
+                sink.event(event::UserSample { uuid, ..sample }.into());
+            }
         }
     }
 }
@@ -96,6 +104,7 @@ fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Send
         if devices.is_empty() { SourceStatus::off("NVML lists no GPU") } else { SourceStatus::on(None) };
     let _ = report.send(Reading::Status(status));
     let (mut followed, mut recording) = (Vec::new(), true);
+    let mut users: Vec<Users> = devices.iter().map(|_| Users { since: wall_clock(), last: None }).collect();
     loop {
         match requests.recv_timeout(INTERVAL) {
             // A MIG instance has a UUID of its own, which is none of these.
@@ -108,11 +117,46 @@ fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Send
                     if followed.is_empty() || followed.contains(&index) {
                         let _ = report.send(Reading::Sample { uuid: uuid.clone(), sample: sample(device) });
                     }
+                    for sample in
+                        followed.contains(&index).then(|| users[index].sample(device)).unwrap_or_default()
+                    {
+                        let _ = report.send(Reading::User { uuid: uuid.clone(), sample });
+                    }
                 }
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
+    }
+}
+
+/// The processes on one device, the job's or not.
+struct Users {
+    /// On the wall clock, as NVML's samples are.
+    since: Ns,
+    last: Option<Load>,
+}
+
+impl Users {
+    fn sample(&mut self, device: &Device) -> Vec<event::UserSample> {
+        let time = Interval::new(self.since, wall_clock());
+        if time.len() < USERS_INTERVAL && self.last.is_some() {
+            return Vec::new();
+        }
+        (self.since, self.last) = (time.end, Load::read(device, time, self.last.as_ref()).ok());
+        let Some(load) = &self.last else { return Vec::new() };
+        let start = super::now() - time.len();
+        let sample = |(&pid, process): (&u32, &ProcessLoad)| event::UserSample {
+            start,
+            duration: time.len() as u64,
+            uuid: 0,
+            pid,
+            busy_percent: load.per_process.then_some(process.busy_percent.round() as u32),
+            memory_bytes: process.memory_bytes,
+            mps: load.mps,
+        };
+        let was_there = |(_, process): &(&u32, &ProcessLoad)| process.listed || process.busy_percent > 0.0;
+        load.processes.iter().filter(was_there).map(sample).collect()
     }
 }
 

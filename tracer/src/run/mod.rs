@@ -11,6 +11,7 @@ mod supervisor;
 mod witness;
 
 pub use child::Ending;
+pub use output::dated_folder;
 pub use witness::serve_if_witness;
 
 use crate::cli::RunOptions;
@@ -81,11 +82,15 @@ fn describe(options: &RunOptions, command: &[OsString]) -> Job {
     Job {
         start,
         epoch_offset: jiff::Timestamp::now().as_nanosecond() as i64 - start,
-        host: std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned(),
+        host: host_name(),
         command: secrets::masked(&words),
         job_type: options.job_type.clone(),
         step_on: options.analysis.step_on.clone(),
         cpus: std::thread::available_parallelism().map_or(0, |cpus| cpus.get() as u32),
         simulated: options.simulate_gpu,
     }
+}
+
+pub fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }

@@ -14,10 +14,14 @@ pub struct Output {
     created: bool,
 }
 
+pub fn dated_folder() -> String {
+    jiff::Zoned::now().strftime("stepscope-%Y%m%d-%H%M").to_string()
+}
+
 impl Output {
     /// Also gives the new, empty recording.
     pub fn create(wanted: Option<&Path>) -> Result<(Self, File)> {
-        let dated = jiff::Zoned::now().strftime("stepscope-%Y%m%d-%H%M").to_string();
+        let dated = dated_folder();
         let mut attempt = 0;
         loop {
             attempt += 1;
@@ -46,9 +50,10 @@ impl Output {
         self.folder.join(FILE_NAME)
     }
 
-    /// Gives its absolute path, since the job may change its folder.
+    /// Gives its absolute path, since the job may change its folder. Jobs that are given one share its GPUs.
     pub fn create_simulator_folder(&self) -> Result<PathBuf> {
-        let folder = self.folder.join(SIMULATOR_FOLDER);
+        let given = std::env::var_os("STEPSCOPE_SIM_DIR").filter(|folder| !folder.is_empty());
+        let folder = given.map_or_else(|| self.folder.join(SIMULATOR_FOLDER), PathBuf::from);
         (fs::create_dir_all(&folder).and_then(|()| folder.canonicalize()))
             .with_context(|| format!("cannot create {}", folder.display()))
     }

@@ -1,0 +1,59 @@
+//! `stepscope demo --shared`: three jobs that time-slice one simulated GPU.
+
+use super::showback::add_timelines;
+use super::{demo_job, write_to};
+use crate::terminal::{notice, printable};
+use crate::{load, run};
+use anyhow::{Context, Result, ensure};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use stepscope_analyzer::analyze_beside;
+use stepscope_analyzer::sharing::{Billing, Tally};
+
+/// Each tenant's kernel in µs, kernels in a step, and pause between steps in µs.
+const TENANTS: [(&str, [u32; 3]); 3] =
+    [("inference", [200, 20, 15_000]), ("notebook", [3_000, 2, 400_000]), ("training", [10_000, 5, 2_000])];
+const MILLISECONDS: u32 = 3_000;
+
+pub fn shared_demo(output: Option<&Path>) -> Result<()> {
+    let folder = output.map_or_else(|| run::dated_folder().into(), Path::to_owned);
+    let recordings: Vec<PathBuf> = TENANTS.iter().map(|(name, _)| folder.join(name)).collect();
+    ensure!(!recordings.iter().any(|path| path.exists()), "{} holds an earlier demo", folder.display());
+    let simulator = folder.join("simulator");
+    fs::create_dir_all(&simulator).with_context(|| format!("cannot create {}", simulator.display()))?;
+    notice("three jobs share one simulated GPU for 3 s");
+    let jobs =
+        TENANTS.iter().zip(&recordings).map(|((_, load), recording)| start(*load, recording, &simulator));
+    for job in jobs.collect::<Vec<_>>() {
+        let ended = job?.wait_with_output()?;
+        ensure!(
+            ended.status.success(),
+            "a job of the demo failed: {}",
+            String::from_utf8_lossy(&ended.stderr)
+        );
+    }
+
+    let mut timelines = load::job(&recordings)?;
+    let mut tally = Tally::new(Billing::default());
+    add_timelines(&timelines, Billing::default().period(), &mut tally);
+    timelines.rotate_right(1);
+    let (training, neighbours) = timelines.split_at(1);
+    let analysis = analyze_beside(training, neighbours, &Default::default());
+    let folder = printable(&folder.display().to_string());
+    write_to(None, |out| {
+        writeln!(out, "$ stepscope showback {folder}/{{inference,notebook,training}}")?;
+        tally.showback().write_text(out)?;
+        writeln!(out, "\n$ stepscope report {folder}/training --beside {folder}/{{inference,notebook}}")?;
+        analysis.report().write_text(out, crate::terminal::wants_colour(&std::io::stdout()))
+    })
+}
+
+fn start(load: [u32; 3], recording: &Path, simulator: &Path) -> Result<Child> {
+    let job = demo_job()?;
+    let mut command = Command::new(&job[0]);
+    command.args(["run", "--simulate-gpu", "-o"]).arg(recording).arg("--").args(&job).arg("tenant");
+    command.args(load.into_iter().chain([MILLISECONDS]).map(|number| number.to_string()));
+    command.env("STEPSCOPE_SIM_DIR", simulator.canonicalize()?).env("STEPSCOPE_SIM_SLICE_US", "2000");
+    Ok(command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?)
+}

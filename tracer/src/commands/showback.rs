@@ -1,0 +1,120 @@
+//! `stepscope showback`.
+
+use super::write_to;
+use crate::load;
+use anyhow::{Result, ensure};
+use clap::Args;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use std::path::PathBuf;
+use std::time::Duration;
+use stepscope_analyzer::sharing::{Billing, Tally, records_of};
+use stepscope_share::{ledger_files, read_ledgers, wall_clock};
+use stepscope_traces::ledger::Record;
+use stepscope_traces::{Interval, Ns, Timeline};
+
+#[derive(Args)]
+pub struct ShowbackOptions {
+    /// Ledgers of any nodes, recordings of jobs that shared a GPU, or folders of either
+    #[arg(required = true, value_name = "LEDGER_OR_TRACE")]
+    inputs: Vec<PathBuf>,
+    /// The period's start: 2026-03-01 or 2026-03-01T08:00 in UTC, a time with an offset, or 7d for 7 days ago
+    #[arg(long, value_name = "WHEN", value_parser = instant)]
+    since: Option<Ns>,
+    /// The period's end, which is not in it
+    #[arg(long, value_name = "WHEN", value_parser = instant)]
+    until: Option<Ns>,
+    /// What one whole GPU costs [default: the price in the ledger]
+    #[arg(long, value_name = "PRICE", value_parser = price)]
+    price_per_hour: Option<f64>,
+    /// Spread the cost of idle time over the tenants, by what they hold
+    #[arg(long)]
+    spread_idle: bool,
+    /// A tenant is idle while it uses less than this much of what it holds
+    #[arg(long, value_name = "PERCENT", default_value_t = 15, value_parser = clap::value_parser!(u8).range(1..=100))]
+    idle_below: u8,
+    /// Idle time counts once it has lasted this long
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = span)]
+    idle_after: Duration,
+    /// Print JSON instead of text
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV instead of text
+    #[arg(long)]
+    csv: bool,
+    /// Also write a web page to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+pub fn showback(options: &ShowbackOptions) -> Result<()> {
+    ensure!(
+        options.since.zip(options.until).is_none_or(|(since, until)| since < until),
+        "--since must be before --until"
+    );
+    let billing = Billing {
+        since: options.since,
+        until: options.until.map(|until| until.min(wall_clock())),
+        price_per_hour: options.price_per_hour,
+        spread_idle: options.spread_idle,
+        idle_below: f64::from(options.idle_below) / 100.0,
+        idle_after: options.idle_after.as_nanos().try_into().unwrap_or(Ns::MAX),
+    };
+    let (mut ledgers, mut traces) = (Vec::new(), Vec::new());
+    for input in &options.inputs {
+        match ledger_files(input) {
+            files if files.is_empty() => traces.push(input.clone()),
+            files => ledgers.extend(files),
+        }
+    }
+    let (period, mut tally) = (billing.period(), Tally::new(billing));
+    read_ledgers(&ledgers, &mut tally)?;
+    if !traces.is_empty() {
+        add_timelines(&load::job(&traces)?, period, &mut tally);
+    }
+    let showback = tally.showback();
+    if let Some(file) = &options.html {
+        write_to(Some(file), |out| showback.write_html(out))?;
+    }
+    write_to(None, |out| match options {
+        ShowbackOptions { json: true, .. } => showback.write_json(out),
+        ShowbackOptions { csv: true, .. } => showback.write_csv(out),
+        _ => showback.write_text(out),
+    })
+}
+
+pub(super) fn add_timelines(timelines: &[Timeline], period: Interval, tally: &mut Tally) {
+    records_of(timelines, period).iter().for_each(|record| tally.add(record));
+    for Timeline { origin, devices, .. } in timelines {
+        if origin.epoch_offset.is_none() || devices.iter().all(|device| device.uuid.is_none()) {
+            tally.warn(format!("{} is left out: it lacks a GPU's UUID or the wall clock", origin.label));
+        } else if origin.incomplete {
+            tally.warn(format!("{} is incomplete", origin.label));
+        }
+    }
+}
+
+/// Such as `90`, `500ms`, `1h30m` or `7d`.
+pub(super) fn span(text: &str) -> Result<Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
+    let length = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    length
+        .and_then(Duration::try_from)
+        .map_err(|_| "write a length of time, such as 500ms, 60s, 1h30m or 7d".into())
+}
+
+pub(super) fn price(text: &str) -> Result<f64, String> {
+    let price = text.parse().ok().filter(|price| (0.0..=Record::HIGHEST_PRICE).contains(price));
+    price.ok_or_else(|| "write a number that is not negative, such as 2.50".into())
+}
+
+fn instant(text: &str) -> Result<Ns, String> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let ago = || {
+        Timestamp::now().checked_sub(span(text).ok().filter(|_| text.ends_with(char::is_alphabetic))?).ok()
+    };
+    let instant = text.parse::<Timestamp>().ok().or_else(in_utc).or_else(ago);
+    let nanoseconds = instant.map(|instant| instant.as_nanosecond().clamp(0, Interval::LIMIT.into()) as Ns);
+    nanoseconds.ok_or_else(|| "write 2026-03-01, 2026-03-01T08:00, 2026-03-01T08:00+01:00 or 7d".into())
+}
