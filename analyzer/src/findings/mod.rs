@@ -1,0 +1,5 @@
+//! What to fix, worst first.
+
+mod finding;
+
+pub(crate) use finding::{Finding, Health, Verdict};
