@@ -18,6 +18,8 @@ enum Recipe {
     Venv(&'static [&'static str]),
     /// PyPI wheels' own files.
     WheelFiles(&'static [&'static str]),
+    /// One Debian package's own files, unpacked, so that no service of it starts.
+    DebianFiles(&'static str),
     BpfLinker(&'static str),
 }
 
@@ -60,6 +62,7 @@ const TOOLS: &[(&str, Recipe)] = &[
     ),
     ("driver-12", Recipe::CondaFiles("cuda-compat-impl=575.57.08")),
     ("driver-13", Recipe::CondaFiles("cuda-compat-impl=595.45.04")),
+    ("prometheus", Recipe::DebianFiles("prometheus")),
     ("flatc", Recipe::Conda(&["flatbuffers=25.12.19"])),
     ("rust-src", Recipe::CondaFiles("rust-src=1.95.0")),
     ("bpf-linker", Recipe::BpfLinker("0.13.0")),
@@ -114,6 +117,7 @@ impl Recipe {
                 .args(["--upgrade", "--no-deps", "--target"])
                 .arg(folder)
                 .args(*packages)),
+            Self::DebianFiles(package) => unpack_debian(package, folder),
             Self::BpfLinker(version) => install_bpf_linker(version, folder),
         }
     }
@@ -135,6 +139,15 @@ fn micromamba(prefix: &Path) -> Result<Command> {
     ]);
     command.arg(prefix);
     Ok(command)
+}
+
+fn unpack_debian(package: &str, folder: &Path) -> Result<()> {
+    let downloads = tempfile::tempdir()?;
+    let download = || run(Command::new("apt-get").args(["download", package]).current_dir(&downloads));
+    // A fresh machine has no package lists.
+    download().or_else(|_| run(Command::new("apt-get").arg("update")).and_then(|()| download()))?;
+    let archive = fs::read_dir(&downloads)?.next().context("apt-get fetched nothing")??.path();
+    run(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(folder))
 }
 
 fn pip_install(environment: &Path) -> Command {

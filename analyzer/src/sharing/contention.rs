@@ -1,6 +1,6 @@
 //! What neighbours on the same GPU cost a job.
 
-use super::recorded::{seats, turns_of};
+use super::recorded::{Seat, seats, turns_of};
 use super::turns::parts;
 use crate::track::Track;
 use std::collections::BTreeSet;
@@ -35,8 +35,8 @@ impl<'a> Neighbourhood<'a> {
                 };
                 let Some(turns) = &turns else { continue };
                 let ran = Track::union(turns[index].ran.iter().copied());
-                let preempted =
-                    parts(&turns[index].claimed, &ran, false).into_iter().map(own_clock).collect();
+                let claimed = if is_time_sliced(seat) { &turns[index].claimed[..] } else { &[] };
+                let preempted = parts(claimed, &ran, false).into_iter().map(own_clock).collect();
                 let others = turns.iter().enumerate().filter(|&(other, _)| other != index);
                 let mut taken: Vec<Interval> =
                     others.flat_map(|(_, turns)| turns.claimed.iter().copied()).map(own_clock).collect();
@@ -52,6 +52,12 @@ impl<'a> Neighbourhood<'a> {
             self.0.iter_mut().find(|(known, _)| device.is_some_and(|device| std::ptr::eq(*known, device)));
         found.map(|(_, contention)| std::mem::take(contention)).unwrap_or_default()
     }
+}
+
+/// The simulator runs all processes at once, unless its device's name says otherwise.
+fn is_time_sliced(seat: &Seat) -> bool {
+    !seat.timeline.origin.simulated
+        || seat.device.name.as_ref().is_some_and(|name| name.contains("time-sliced"))
 }
 
 /// The times between a process's turns.

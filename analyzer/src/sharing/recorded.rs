@@ -35,7 +35,11 @@ pub(crate) fn seats<'a>(timelines: impl Iterator<Item = &'a Timeline>) -> BTreeM
             let offset = seats.iter().find(same_clock).map_or(own, |seat| seat.offset);
             let seat = Seat { timeline, device, offset };
             let is_copy = |known: &Seat| known.pid() == seat.pid() && known.recorded() == seat.recorded();
-            if !seats.iter().any(is_copy) {
+            let is_unaligned = |known: &Seat| {
+                !std::ptr::eq(known.timeline, timeline)
+                    && known.timeline.origin.epoch_offset.and(timeline.origin.epoch_offset).is_none()
+            };
+            if !seats.iter().any(|known| is_copy(known) || is_unaligned(known)) {
                 seats.push(seat);
             }
         }

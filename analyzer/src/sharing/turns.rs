@@ -208,10 +208,11 @@ impl Replay {
                 self.give(last.owner, span);
             }
             let turn = next.at - self.turn_start;
-            self.contradictions += u64::from(has_rivals && turn > self.slice + tolerance);
+            let overruns = turn > self.slice + tolerance;
+            self.contradictions += u64::from(has_rivals && overruns);
             let resumes = keeps && (goes_on || span.len() <= PAUSE);
             self.turn_start = match resumes {
-                true if has_rivals => self.turn_start.max(next.at - self.slice),
+                true if has_rivals && !overruns => self.turn_start,
                 true => next.at - turn % self.slice,
                 false => next.at,
             };
@@ -219,9 +220,12 @@ impl Replay {
         }
         let mut at = span.start;
         if goes_on {
-            at = (self.turn_start + self.slice).clamp(span.start, span.end);
+            // If the device came back to it, every rival had a slice in between.
+            let rivals = if keeps { self.queue.len() as Ns - 1 } else { 0 };
+            let (due, latest) = (self.turn_start + self.slice, span.end - rivals * self.slice);
+            at = due.min(latest).max(span.start);
             self.give(last.owner, Interval::new(span.start, at));
-            self.contradictions += u64::from(self.turn_start + self.slice > span.end + tolerance);
+            self.contradictions += u64::from(due > latest + tolerance);
         }
         self.take_turns(Interval::new(at, span.end), next);
     }
@@ -233,13 +237,15 @@ impl Replay {
         let resumes = self.queue.contains(&next.owner);
         let slice = self.slice.max(time.len() / MOST_TURNS);
         let mut at = time.start;
-        while time.end - at > slice {
-            self.next_turn(Interval::new(at, at + slice));
-            at += slice;
+        let is_rivals_turn = |queue: &[usize]| resumes && queue[0] != next.owner;
+        while time.end - at > slice || is_rivals_turn(&self.queue) && time.end - at > slice - slice / 20 {
+            let turn = Interval::new(at, time.end.min(at + slice));
+            self.next_turn(turn);
+            at = turn.end;
         }
         let rest = Interval::new(at, time.end);
         if resumes {
-            self.contradictions += u64::from(self.queue[0] != next.owner);
+            self.contradictions += u64::from(is_rivals_turn(&self.queue));
             self.give(next.owner, rest);
             self.turn_start = at;
         } else {
@@ -265,5 +271,47 @@ impl Replay {
             Some(last) if last.end == time.start => last.end = time.end,
             _ => self.ran[owner].extend((!time.is_empty()).then_some(time)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use stepscope_traces::DeviceOp;
+
+    /// Takes and gives microseconds.
+    fn ran(kernels: &[Vec<(Ns, Ns)>]) -> Option<Vec<Ns>> {
+        let op = |&(start, end): &(Ns, Ns)| DeviceOp {
+            time: Interval::new(start * 1000, end * 1000),
+            ..DeviceOp::default()
+        };
+        let devices: Vec<Device> = kernels
+            .iter()
+            .map(|times| Device { ops: times.iter().map(op).collect(), ..Device::default() })
+            .collect();
+        let contenders: Vec<_> = devices.iter().map(|device| Contender { device, offset: 0 }).collect();
+        Some(
+            split(&contenders)?
+                .iter()
+                .map(|turns| turns.ran.iter().map(|time| time.len() / 1000).sum())
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn a_short_kernel_inside_a_long_one_ran_alone() {
+        assert_eq!(ran(&[vec![(0, 10_000)], vec![(4_000, 4_300)]]).unwrap(), [9_700, 300]);
+    }
+
+    #[test]
+    fn long_kernels_with_no_boundary_to_go_by_share_equally() {
+        assert_eq!(ran(&[vec![(0, 98_000)], vec![(2_000, 100_000)]]).unwrap(), [50_000, 50_000]);
+    }
+
+    #[test]
+    fn processes_that_ran_at_the_same_time_get_no_time_slice_rule() {
+        let stream =
+            |phase: Ns| (0..100).map(|kernel| (phase + kernel * 51, phase + kernel * 51 + 50)).collect();
+        assert!(ran(&[stream(0), stream(20)]).is_none());
     }
 }

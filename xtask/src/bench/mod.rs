@@ -4,13 +4,19 @@ mod hook;
 mod host;
 mod import;
 mod recording;
+mod share;
 
 use anyhow::{Result, bail};
 
 type Benchmark = fn() -> Result<()>;
 
-const BENCHMARKS: &[(&str, Benchmark)] =
-    &[("hook", hook::run), ("host", host::run), ("import", import::run), ("recording", recording::run)];
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("hook", hook::run),
+    ("host", host::run),
+    ("import", import::run),
+    ("recording", recording::run),
+    ("share", share::run),
+];
 
 pub fn run(names: &[String]) -> Result<()> {
     let known: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();

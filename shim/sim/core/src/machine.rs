@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-pub const NAME: &str = "Simulated GPU";
 pub const CUDA_VERSION: i32 = 13020;
 pub const MEMORY_BYTES: u64 = 80 << 30;
 pub const MULTIPROCESSORS: i32 = 132;
@@ -12,6 +11,11 @@ pub const CORE_MEGAHERTZ: u32 = 1980;
 pub const MEMORY_MEGAHERTZ: u32 = 2619;
 
 const MOST_DEVICES: u32 = 64;
+
+/// A report learns from it whether other processes stretch a job's kernels.
+pub fn name() -> &'static str {
+    if crate::slices::slice_ns().is_some() { "Simulated GPU (time-sliced)" } else { "Simulated GPU" }
+}
 
 /// How many devices the machine has. With none, or a setting that is no such number, it has no GPU.
 pub fn device_count() -> u32 {

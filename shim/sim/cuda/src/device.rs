@@ -101,7 +101,7 @@ entries! { call;
     }
     2000 cuDeviceGetName(name: TextBuffer, capacity: i32, device: u32) {
         index(device)?;
-        given(name.put(capacity.max(0) as usize, machine::NAME))
+        given(name.put(capacity.max(0) as usize, machine::name()))
     }
     9020 cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: u32) {
         put(uuid, machine::uuid(index(device)?))

@@ -177,7 +177,7 @@ exports! {
     }
     nvmlDeviceGetName(device: Device, text: TextBuffer, capacity: u32) {
         device.index()?;
-        put_text(text, capacity, machine::NAME)
+        put_text(text, capacity, machine::name())
     }
     nvmlDeviceGetUUID(device: Device, text: TextBuffer, capacity: u32) {
         put_text(text, capacity, &machine::uuid_text(device.index()?))

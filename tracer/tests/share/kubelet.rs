@@ -1,0 +1,93 @@
+//! Holding, from a kubelet of the test's own. Its messages are encoded by hand from Kubernetes' `api.proto`.
+
+use crate::node::{Node, percent, shares};
+use std::os::unix::net::UnixListener;
+
+fn field(number: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let bytes = bytes.as_ref();
+    [&[number << 3 | 2, bytes.len() as u8 | 0x80, (bytes.len() >> 7) as u8], bytes].concat()
+}
+
+fn devices(resource: &str, id: &str) -> Vec<u8> {
+    [field(1, resource), field(2, id), field(3, field(1, [0x08, 0]))].concat()
+}
+
+fn pod(namespace: &str, name: &str, resource: &str, ids: &[&str]) -> Vec<u8> {
+    let held = ids.iter().flat_map(|id| field(2, devices(resource, id)));
+    let container: Vec<u8> = field(1, "main").into_iter().chain(held).collect();
+    field(1, [field(1, name), field(2, namespace), field(3, container)].concat())
+}
+
+fn answer(path: &str) -> Vec<u8> {
+    match path {
+        "/v1.PodResourcesLister/List" => [
+            pod("ml", "train", "nvidia.com/gpu.shared", &["GPU-a::0"]),
+            pod("lab", "asleep", "nvidia.com/gpu.shared", &["GPU-a::1", "GPU-a::3"]),
+            pod("net", "router", "rdma/hca", &["0"]),
+        ]
+        .concat(),
+        "/v1.PodResourcesLister/GetAllocatableResources" => (0..4)
+            .flat_map(|replica| field(1, devices("nvidia.com/gpu.shared", &format!("GPU-a::{replica}"))))
+            .collect(),
+        other => panic!("the kubelet has no {other}"),
+    }
+}
+
+async fn serve(listener: UnixListener) {
+    let listener = tokio::net::UnixListener::from_std(listener).unwrap();
+    while let Ok((stream, _)) = listener.accept().await {
+        let mut connection = h2::server::handshake(stream).await.unwrap();
+        let mut unread = Vec::new();
+        while let Some(Ok((request, mut respond))) = connection.accept().await {
+            assert_eq!(request.headers()["content-type"], "application/grpc");
+            let message = answer(request.uri().path());
+            let mut body = respond.send_response(http::Response::new(()), false).unwrap();
+            body.send_data(
+                [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into(),
+                false,
+            )
+            .unwrap();
+            let status = (http::HeaderName::from_static("grpc-status"), http::HeaderValue::from(0));
+            body.send_trailers([status].into_iter().collect()).unwrap();
+            // Dropping a request that is still arriving would reset its stream.
+            unread.push(request);
+        }
+    }
+}
+
+fn node() -> Node {
+    let node = Node::new("gpu GPU-a 70 plain\nprocess 10 1000 70\n");
+    node.process(10, "python", 1001, &node.pod("ml", "train", 1), &[]);
+    node.process(11, "sleep", 1002, &node.pod("lab", "asleep", 2), &["TEAM=speech"]);
+    node
+}
+
+#[test]
+fn cost_follows_replicas_and_a_pod_that_never_opens_cuda_is_seen() {
+    let node = node();
+    let socket = node.0.path("root/var/lib/kubelet/pod-resources/kubelet.sock");
+    std::fs::create_dir_all(socket.parent().unwrap()).unwrap();
+    let listener = UnixListener::bind(socket).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    std::thread::spawn(move || runtime.block_on(serve(listener)));
+
+    let device = &node.watch(&["--by", "pod", "--price-per-hour", "3600000"])[0];
+    assert_eq!(shares(device), ["lab/asleep 50/0", "ml/train 25/70"], "{device}");
+    assert_eq!(percent(device, &device["unallocated_ns"]), 25);
+    let costs = [&device["tenants"][0]["cost"], &device["tenants"][1]["cost"], &device["unallocated_cost"]];
+    let of_all = |cost: &serde_json::Value| {
+        (100.0 * cost.as_f64().unwrap() / device["cost"].as_f64().unwrap()).round()
+    };
+    assert_eq!(costs.map(of_all), [50.0, 25.0, 25.0]);
+    assert_eq!(shares(&node.watch(&["--label-from-env", "TEAM"])[0]), ["python (10) 25/70", "speech 50/0"]);
+}
+
+#[test]
+fn a_kubelet_that_is_silent_is_named_and_stops_nothing() {
+    let node = node();
+    let _silent = UnixListener::bind(node.0.path("silent.sock")).unwrap();
+    let device = &node.watch(&["--by", "pod", "--kubelet", "silent.sock"])[0];
+    assert_eq!(shares(device), ["ml/train 100/70"]);
+    assert!(device["notes"][0].as_str().unwrap().contains("does not answer"));
+}

@@ -1,0 +1,151 @@
+//! Whose each sample is.
+
+use crate::node::{Node, devices, percent, shares};
+
+const TWO: &str = "gpu GPU-a 80 plain\nprocess 10 1000 30\nprocess 11 2000 50\n";
+
+fn two_users(script: &str) -> Node {
+    let node = Node::new(script);
+    node.process(10, "a) b", 1001, "/user.slice", &["TEAM=vision"]).process(
+        11,
+        "python",
+        1002,
+        "/user.slice",
+        &[],
+    );
+    node
+}
+
+#[test]
+fn each_gets_its_own_share_under_every_kind_of_name() {
+    let node = Node::new(TWO);
+    let id = "c".repeat(64);
+    node.process(10, "a) b", 1001, &node.pod("ml", "train", 1), &["TEAM=vision"]);
+    node.process(11, "python", 1002, &format!("/system.slice/docker-{id}.scope"), &[]);
+    node.0.write(&format!("root/var/lib/docker/containers/{id}/config.v2.json"), r#"{"Name":"/lab"}"#);
+    for (flags, expected) in [
+        (["--by", "process"], ["a) b (10) 50/30", "python (11) 50/50"]),
+        (["--by", "user"], ["ada 50/30", "bob 50/50"]),
+        (["--by", "container"], ["lab 50/50", "ml/train/main 50/30"]),
+        (["--by", "pod"], ["ml/train 50/30", "user bob 50/50"]),
+        (["--by", "namespace"], ["ml 50/30", "user bob 50/50"]),
+        (["--label-from-env", "TEAM"], ["python (11) 50/50", "vision 50/30"]),
+    ] {
+        let device = &node.watch(&flags)[0];
+        assert_eq!(shares(device), expected);
+        assert_eq!(percent(device, &device["idle_ns"]), 20);
+    }
+}
+
+#[test]
+fn samples_are_scaled_down_and_never_up() {
+    let node = two_users(&TWO.replace(" 80 ", " 40 "));
+    assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 50/15", "bob 50/25"]);
+    node.script(&TWO.replace(" 80 ", " 100 "));
+    let device = &node.watch(&["--by", "user"])[0];
+    assert_eq!(shares(device), ["ada 50/30", "bob 50/50"]);
+    assert_eq!(percent(device, &device["unobserved_ns"]), 20);
+}
+
+#[test]
+fn impossible_values_are_dropped_and_counted() {
+    let node = two_users("");
+    for value in [101, 150_000, u32::MAX] {
+        node.script(&format!("gpu GPU-a 80 plain\nprocess 10 1 30\nprocess 11 1 {value}\ngpu GPU-b {value} plain\nprocess 10 1 30\n"));
+        let devices = node.watch(&["--by", "user"]);
+        assert_eq!(shares(&devices[0]), ["ada 50/30", "bob 50/0"]);
+        assert_eq!(shares(&devices[1]), ["ada 100/?"]);
+        for (device, unobserved) in devices.iter().zip([50, 100]) {
+            assert_eq!(percent(device, &device["unobserved_ns"]), unobserved);
+            assert_ne!(device["dropped_samples"], 0);
+        }
+    }
+}
+
+#[test]
+fn a_pid_of_another_namespace_bills_nobody() {
+    let node = two_users("gpu GPU-a 90 plain\nprocess 10 1 30\nprocess 999 1 20\nsample 11 0 40\n");
+    let device = &node.watch(&["--by", "user"])[0];
+    assert_eq!(shares(device), ["ada 100/30"]);
+    assert_eq!(percent(device, &device["unobserved_ns"]), 60);
+
+    // Seen from a container, the host's pid 11 is some other process than ours.
+    std::fs::create_dir_all(node.0.path("root/proc/1/ns")).unwrap();
+    std::os::unix::fs::symlink("pid:[4026532999]", node.0.path("root/proc/1/ns/pid")).unwrap();
+    node.0.write("root/proc/10/maps", "7f00-7f01 r-xp 0 0:0 1 /usr/lib/libcuda.so.1\n");
+    node.script(TWO);
+    let device = &node.watch(&["--by", "user"])[0];
+    assert_eq!(shares(device), ["ada 100/30"]);
+    assert!(device["notes"][0].as_str().unwrap().contains("pid namespace"));
+}
+
+#[test]
+fn a_reused_pid_is_another_tenant() {
+    let node = two_users(TWO);
+    let service = node.serve(&["--by", "user"]);
+    service.wait_for_more("tenant_busy", "ada", 0.0);
+    node.process(10, "sleep", 1003, "/", &[]);
+    service.wait_for_more("gpu_dropped", "GPU-a", 5.0);
+    assert_eq!(
+        service.metric("tenant_held", "uid 1003"),
+        0.0,
+        "it has not opened the GPU, whatever NVML says"
+    );
+    let billed = service.metric("tenant_busy", "ada");
+    node.0.write("root/proc/10/maps", "/usr/lib/libcuda.so.1\n");
+    service.wait_for_more("tenant_busy", "uid 1003", 0.0);
+    assert_eq!(service.metric("tenant_busy", "ada"), billed);
+}
+
+#[test]
+fn the_mps_server_is_never_billed() {
+    let node = two_users("gpu GPU-a 90 plain\nprocess 10 1000 -1\nprocess 11 1000 -1\nprocess 12 30 90\n");
+    node.process(12, "nvidia-cuda-mps", 0, "/", &[]);
+    let device = &node.watch(&["--by", "user"])[0];
+    assert_eq!(shares(device), ["ada 50/?", "bob 50/?"]);
+    assert!(device["notes"][0].as_str().unwrap().contains("MPS"));
+}
+
+#[test]
+fn mig_instances_are_devices_with_holding_and_memory_only() {
+    let node =
+        two_users("gpu GPU-a 0 split\ngpu MIG-1 0 instance\nprocess 10 1000 -1\ngpu MIG-2 0 instance\n");
+    let devices = node.watch(&["--by", "user", "--price-per-hour", "360000"]);
+    let [used, free] = devices.as_slice() else { panic!("{devices:?}") };
+    assert_eq!(
+        (shares(used), &used["tenants"][0]["peak_memory_bytes"]),
+        (vec!["ada 100/?".into()], &1000.into())
+    );
+    assert_eq!(used["tenants"][0]["method"], "holding");
+    let half_of_the_card = used["wall_ns"].as_f64().unwrap() / 1e9 * 50.0;
+    assert!((used["tenants"][0]["cost"].as_f64().unwrap() - half_of_the_card).abs() < 0.011);
+    assert_eq!(percent(free, &free["unallocated_ns"]), 100);
+}
+
+#[test]
+fn a_slurm_job_holds_a_gpu_that_it_never_opens() {
+    let node = Node::new("gpu GPU-a 60 plain\nprocess 10 1 60\ngpu GPU-b 0 plain\ngpu GPU-c 0 plain\n");
+    node.0.write("root/etc/slurm/slurm.conf", "");
+    node.process(10, "python", 1001, "/system.slice/slurmstepd.scope/job_7/step_0", &["SLURM_STEP_GPUS=0"]);
+    node.process(11, "bash", 1002, "/slurm/uid_1002/job_8/step_batch", &["SLURM_JOB_GPUS=1"]);
+    let devices = node.watch(&["--by", "job"]);
+    assert_eq!(
+        devices.iter().map(shares).collect::<Vec<_>>(),
+        [vec!["job 7 100/60"], vec!["job 8 100/0"], vec![]]
+    );
+    assert_eq!(percent(&devices[2], &devices[2]["unallocated_ns"]), 100);
+    assert_eq!(shares(&node.watch(&["--by", "user"])[1]), ["bob 100/0"]);
+}
+
+#[test]
+fn bad_options_are_refused_by_name() {
+    let node = Node::new(TWO);
+    for flag in
+        ["--duration=soon", "--price-per-hour=-1", "--price-per-hour=nan", "--listen=nowhere", "--by=team"]
+    {
+        let output = node.share(&[flag]).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(stepscope_testkit::text(&output.stderr).contains(flag.split('=').next().unwrap()));
+    }
+    assert_eq!(devices(&mut node.share(&["--duration", "0.1", "--json"])).len(), 1);
+}
