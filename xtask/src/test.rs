@@ -12,6 +12,7 @@ pub fn run(test_arguments: &[String]) -> Result<()> {
         lint_rust()?;
         lint_python()?;
         crate::ebpf::run(true)?;
+        crate::schema::run(true)?;
     }
     // One at a time: many tests compare a live job with its own stopwatch.
     shell::run(
