@@ -63,11 +63,11 @@ impl Card {
 
     /// The smallest part of the card that has this memory and this fraction of its compute.
     pub fn smaller_profile(&self, memory_bytes: u64, compute: f64) -> Option<MigProfile> {
-        // A profile's name rounds its memory up: `1g.18gb` has 16 GiB.
-        const USABLE: f64 = 0.88;
+        // A profile's name rounds its memory up: `1g.10gb` has 9.5 GiB, and on larger cards `1g.18gb` has 16.
+        let usable = |named: f64| if self.memory_gb <= 80 { named * 0.99 - 0.4 } else { named * 0.88 };
         let (whole, parts) = self.mig.split_last()?;
         parts.iter().copied().find(|part| {
-            gibibytes(memory_bytes) <= f64::from(part.memory_gb) * USABLE
+            gibibytes(memory_bytes) <= usable(part.memory_gb.into())
                 && compute <= f64::from(part.slices) / f64::from(whole.slices)
         })
     }

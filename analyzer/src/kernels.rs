@@ -1,6 +1,7 @@
 //! What kind of work a device operation is, by its name.
 
 use crate::owners::{Owner, labels};
+use crate::peaks::Precision;
 use stepscope_traces::{DeviceOp, Names, OpKind};
 
 labels!(
@@ -59,19 +60,29 @@ const COMPUTE: [(KernelKind, &str); 10] = [
 
 /// The kind of every name of one timeline.
 #[derive(Debug)]
-pub(crate) struct Kinds(Vec<KernelKind>);
+pub(crate) struct Kinds(Vec<(KernelKind, Option<Precision>)>);
 
 impl Kinds {
     pub fn new<'a>(names: &Names, ops: impl Iterator<Item = &'a DeviceOp>, communication: &[String]) -> Self {
         let mut used = vec![false; names.iter().len()];
         ops.for_each(|op| used[op.name.index()] = true);
         let kind = |((_, name), used)| if used { classify(name, communication) } else { KernelKind::Other };
-        Self(names.iter().zip(used).map(kind).collect())
+        let with_precision = |((_, name), kind): ((_, &str), _)| {
+            let multiplies =
+                matches!(kind, KernelKind::MatrixMultiply | KernelKind::Convolution | KernelKind::Attention);
+            (kind, multiplies.then(|| Precision::of_kernel(&name.to_lowercase())).flatten())
+        };
+        Self(names.iter().zip(names.iter().zip(used).map(kind)).map(with_precision).collect())
+    }
+
+    /// `None` unless it multiplies matrices and its name says in what.
+    pub fn precision(&self, op: &DeviceOp) -> Option<Precision> {
+        self.0[op.name.index()].1
     }
 
     pub fn of(&self, op: &DeviceOp) -> KernelKind {
         match op.kind {
-            OpKind::Kernel => self.0[op.name.index()],
+            OpKind::Kernel => self.0[op.name.index()].0,
             OpKind::Copy(_) | OpKind::Memset => KernelKind::Copy,
         }
     }

@@ -7,7 +7,7 @@ mod parts;
 use crate::rank::Rank;
 use parts::Participant;
 use std::cmp::Reverse;
-use stepscope_traces::Ns;
+use stepscope_traces::{Interval, Ns};
 
 #[derive(Debug, Default)]
 pub(crate) struct Comparison {
@@ -17,6 +17,19 @@ pub(crate) struct Comparison {
     pub splits: Vec<Option<CollectiveSplit>>,
     /// Lines for the report's warnings.
     pub warnings: Vec<String>,
+    /// Those in which several ranks were seen.
+    pub collectives: Vec<Vec<Attendance>>,
+}
+
+/// One rank's part in a collective.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Attendance {
+    /// Its place among the ranks.
+    pub rank: usize,
+    /// On its capture's clock.
+    pub time: Interval,
+    /// Before the last rank arrived.
+    pub waiting: Ns,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -41,8 +54,11 @@ pub(crate) fn compare(ranks: &[Rank]) -> Comparison {
         return Comparison::default();
     }
     let participants: Vec<Participant> = ranks.iter().map(Participant::of).collect();
-    let accounts = ledger::accounts(&participants, &matching::match_parts(&participants));
-    let mut comparison = Comparison::default();
+    let matched = matching::match_parts(&participants);
+    let accounts = ledger::accounts(&participants, &matched);
+    let collectives =
+        matched.iter().map(|collective| ledger::attendance(&participants, collective)).collect();
+    let mut comparison = Comparison { collectives, ..Comparison::default() };
     let mut unmatched = Vec::new();
     for ((rank, participant), account) in ranks.iter().zip(&participants).zip(accounts) {
         let cost = account.straggling_ns(participant.wall_ns);

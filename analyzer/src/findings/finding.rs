@@ -24,6 +24,17 @@ pub(crate) struct Finding {
 }
 
 impl Finding {
+    /// What it is ranked by.
+    pub fn weight(&self) -> Ns {
+        self.saved_ns.unwrap_or(self.owned_ns)
+    }
+
+    /// All of it as one paragraph.
+    pub fn in_words(&self) -> String {
+        let sentences = [&self.title, &self.evidence, &self.action].into_iter().cloned();
+        sentences.chain(self.outlook()).collect::<Vec<_>>().join(" ")
+    }
+
     /// Such as `About 125 ms a step, 1.46× faster.`
     pub fn outlook(&self) -> Option<String> {
         match (self.step_ns, self.predicted_step_ns, self.saved_ns) {

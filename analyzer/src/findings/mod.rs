@@ -1,5 +1,58 @@
-//! What to fix, worst first.
+//! What to fix, worst first. Each module knows one kind of fault: how it shows, and what removes it.
 
+mod card;
+mod collectives;
+mod copies;
+mod dataloader;
 mod finding;
+mod fp32;
+mod host;
+mod idle;
+mod interludes;
+mod job;
+mod launches;
+mod startup;
+mod stragglers;
+mod supply;
+mod synchronisation;
+mod throttling;
+mod verdict;
 
+pub(crate) use card::Slice;
 pub(crate) use finding::{Finding, Health, Verdict};
+
+use crate::rank::Rank;
+use crate::report::Report;
+use crate::stragglers::Attendance;
+use job::Job;
+use std::cmp::Reverse;
+
+const KINDS: [fn(&Job) -> Option<Finding>; 15] = [
+    stragglers::find,
+    dataloader::find,
+    copies::find,
+    synchronisation::find,
+    launches::launch_bound,
+    launches::small_batch,
+    collectives::find,
+    interludes::checkpoints,
+    interludes::evaluation,
+    startup::find,
+    fp32::find,
+    throttling::find,
+    idle::find,
+    card::shared,
+    card::oversized,
+];
+
+pub(crate) fn find(
+    report: &Report,
+    ranks: &[Rank],
+    collectives: &[Vec<Attendance>],
+) -> (Verdict, Vec<Finding>) {
+    let Some(job) = Job::new(report, ranks, collectives) else { return (verdict::of_nothing(), Vec::new()) };
+    let mut findings: Vec<Finding> =
+        KINDS.iter().filter_map(|find| find(&job)).chain(host::find(&job)).collect();
+    findings.sort_by_key(|finding| Reverse(finding.weight()));
+    (verdict::of(&job, &findings), findings)
+}

@@ -3,13 +3,13 @@
 pub(crate) mod phases;
 pub(crate) mod rank;
 mod sources;
-mod stalls;
+pub(crate) mod stalls;
 pub(crate) mod terminal;
 mod trend;
 mod warnings;
 mod work;
 
-use crate::findings::{Finding, Verdict};
+use crate::findings::{self, Finding, Verdict};
 use crate::rank::Rank;
 use crate::{Options, stragglers};
 use rank::RankReport;
@@ -30,17 +30,17 @@ pub struct Report {
     warnings: Vec<String>,
     pub(crate) sources: BTreeMap<&'static str, Source>,
     pub(crate) ranks: Vec<RankReport>,
-    stragglers: Vec<Straggler>,
+    pub(crate) stragglers: Vec<Straggler>,
     pub(crate) verdict: Verdict,
     pub(crate) findings: Vec<Finding>,
 }
 
 #[derive(Debug, Serialize)]
-struct Straggler {
-    rank: u32,
-    cost_ns: Ns,
+pub(crate) struct Straggler {
+    pub rank: u32,
+    pub cost_ns: Ns,
     /// What its mean step has more of than the other ranks' have.
-    causes: Vec<Excess>,
+    pub causes: Vec<Excess>,
 }
 
 impl Report {
@@ -56,7 +56,7 @@ impl Report {
         };
         let mut warnings = warnings::collect(job, ranks, &reports, options);
         warnings.extend(comparison.warnings);
-        Self {
+        let mut report = Self {
             schema: 1,
             source: match job.first().map(|timeline| timeline.origin.format).unwrap_or_default() {
                 Format::Recording => "recording",
@@ -71,7 +71,9 @@ impl Report {
             ranks: reports,
             verdict: Verdict::default(),
             findings: Vec::new(),
-        }
+        };
+        (report.verdict, report.findings) = findings::find(&report, ranks, &comparison.collectives);
+        report
     }
 
     pub(crate) fn warn(&mut self, warnings: Vec<String>) {

@@ -1,8 +1,8 @@
 //! Who waited for whom, and whether that is more than chance.
 
-use super::CollectiveSplit;
 use super::matching::{Collective, Member};
 use super::parts::{Part, Participant};
+use super::{Attendance, CollectiveSplit};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::hash::BuildHasher;
 use stepscope_traces::{Interval, Ns};
@@ -51,6 +51,22 @@ pub(super) fn accounts(participants: &[Participant], collectives: &[Collective])
     accounts
 }
 
+/// Lengths need no common clock, and arrivals no common end: believe the smaller.
+fn waiting(participants: &[Participant], member: &Member, last: &Member) -> Ns {
+    let length = |member: &Member| participants[member.rank].parts[member.part].time.len();
+    (length(member) - length(last)).min(last.arrival - member.arrival).max(0)
+}
+
+pub(super) fn attendance(participants: &[Participant], collective: &Collective) -> Vec<Attendance> {
+    let Some(last) = collective.members.iter().max_by_key(|member| member.arrival) else { return Vec::new() };
+    let attends = |member: &Member| Attendance {
+        rank: member.rank,
+        time: participants[member.rank].parts[member.part].recorded,
+        waiting: waiting(participants, member, last),
+    };
+    collective.members.iter().map(attends).collect()
+}
+
 fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[Collective], index: usize) {
     let members = &collectives[index].members;
     let part = |member: &Member| participants[member.rank].parts[member.part];
@@ -58,9 +74,7 @@ fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[
     let group = FxBuildHasher.hash_one(members.iter().map(|member| member.rank).collect::<Vec<_>>());
     let excuse = accounts[last.rank].held_up;
     for member in members {
-        // Lengths need no common clock, and arrivals no common end: believe the smaller.
-        let waiting =
-            (part(member).time.len() - part(last).time.len()).min(last.arrival - member.arrival).max(0);
+        let waiting = waiting(participants, member, last);
         let account = &mut accounts[member.rank];
         let stalled = account.take_part(&participants[member.rank], part(member), waiting);
 

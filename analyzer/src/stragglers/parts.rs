@@ -16,6 +16,8 @@ const HOST_SLACK: Ns = 4_000_000;
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     pub time: Interval,
+    /// `time` on its capture's clock.
+    pub recorded: Interval,
     /// Equal for the parts of one collective.
     pub class: u64,
     pub stream: u32,
@@ -106,6 +108,7 @@ fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     let collectives = capture.collectives.iter();
     let parts = collectives.map(|op| Part {
         time: op.time,
+        recorded: op.time,
         class: class(capture, op.name),
         stream: op.stream,
         step: None,
@@ -122,7 +125,7 @@ fn on_host(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     let only_communicates = |thread: &&Thread| {
         thread.spans.iter().all(|span| matches!(span.kind, SpanKind::Collective | SpanKind::Range))
     };
-    let part = |time, class| Part { time, class, stream: 0, step: None };
+    let part = |time, class| Part { time, recorded: time, class, stream: 0, step: None };
     let waits =
         threads().flat_map(|thread| &thread.spans).filter(|span| span.kind == SpanKind::CollectiveWait);
     let waits = waits.map(|span| span.time);

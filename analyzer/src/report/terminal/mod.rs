@@ -8,6 +8,7 @@ use super::phases::Phase;
 use super::rank::RankReport;
 use super::sources::SOURCES;
 use super::trend::Excess;
+use crate::findings::Health;
 use crate::owners::{Cause, Label, Owner};
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
@@ -30,12 +31,23 @@ pub(super) fn render(report: &Report, colour: bool) -> String {
             page.paragraph(cell(Style::Bold, lead), &phases);
         }
         details::throughput(&mut page, rank);
+        verdict(&mut page, report);
         ranks(&mut page, report);
         details::write(&mut page, rank);
     }
     page.blank();
     notes(report).into_iter().for_each(|(lead, note)| page.paragraph(lead, note));
     page.text.trim_end().to_owned() + "\n"
+}
+
+fn verdict(page: &mut Page, report: &Report) {
+    page.blank();
+    let style = if report.verdict.state == Health::Unknown { Style::Warning } else { Style::Bold };
+    page.paragraph(cell(style, "verdict:"), &report.verdict.text);
+    for (number, finding) in (1..).zip(&report.findings) {
+        page.blank();
+        page.paragraph(cell(Style::Bold, format!("{number}.")), &finding.in_words());
+    }
 }
 
 /// The worst straggler, or else the first rank that has a real share of the work.
@@ -210,7 +222,7 @@ pub(crate) fn stragglers(report: &Report) -> impl Iterator<Item = (Cell, String)
     })
 }
 
-fn each(rank: &RankReport) -> &'static str {
+pub(crate) fn each(rank: &RankReport) -> &'static str {
     if rank.summary.steps > 0 { " a step" } else { "" }
 }
 

@@ -1,0 +1,83 @@
+//! A card that is more than the job needs, or that it has to share.
+
+use super::Finding;
+use super::job::{Job, WORTHWHILE};
+use crate::cards::Card;
+use crate::owners::{Cause, Owner};
+use crate::rank::Rank;
+use crate::report::rank::RankReport;
+use crate::telemetry::Readings;
+use crate::text::bytes;
+use serde::Serialize;
+use stepscope_traces::Ns;
+
+/// The smallest MIG profile for a job on one GPU.
+#[derive(Debug, Serialize)]
+pub(crate) struct Slice {
+    pub profile: String,
+    pub memory_gb: u32,
+    pub is_whole_card: bool,
+    pub peak_memory_bytes: u64,
+    /// The fraction of the card's compute that the job uses.
+    pub compute: f64,
+}
+
+impl Slice {
+    pub fn of(ranks: &[&Rank], reports: &[RankReport]) -> Option<Self> {
+        let ([rank], [report]) = (ranks, reports) else { return None };
+        let device = rank.captures[0].device?;
+        let card = Card::find(device.name.as_deref()?, device.memory_bytes)?;
+        let readings = Readings::of(rank);
+        let peak_memory_bytes = readings.peak_memory()?;
+        // Time that was not seen may have been compute.
+        let unseen =
+            report.owned(Owner::Unknown).saturating_add(report.summary.time.waiting[Cause::Unexplained]);
+        let busy =
+            report.owned(Owner::Compute).saturating_add(unseen) as f64 / report.summary.wall_ns.max(1) as f64;
+        let compute = readings.fraction(|sample| sample.sm_activity_percent).unwrap_or(busy);
+        let part = card.smaller_profile(peak_memory_bytes.saturating_add(peak_memory_bytes / 5), compute);
+        let profile = part.or(card.mig.last().copied())?;
+        let (memory_gb, is_whole_card) = (profile.memory_gb, part.is_none());
+        Some(Self { profile: profile.to_string(), memory_gb, is_whole_card, peak_memory_bytes, compute })
+    }
+
+    pub fn evidence(&self) -> String {
+        format!(
+            "It uses {:.0}% of the card's compute and at most {} of memory. That is an upper bound, since \
+             frameworks reserve more than they use.",
+            self.compute * 100.0,
+            bytes(self.peak_memory_bytes)
+        )
+    }
+}
+
+pub(super) fn oversized(job: &Job) -> Option<Finding> {
+    let ranks: Vec<&Rank> = job.members.iter().map(|member| member.rank).collect();
+    let slice = Slice::of(&ranks, &job.report.ranks).filter(|slice| !slice.is_whole_card)?;
+    Some(Finding {
+        title: "The card is larger than this job needs.".into(),
+        evidence: slice.evidence(),
+        action: format!(
+            "Unless other fixes make it busier, try the MIG profile {}, which holds that memory and 20% more. \
+             Kernels take longer on a slice, so measure it there.",
+            slice.profile
+        ),
+        ..job.unpredicted("oversized_card", 0)
+    })
+}
+
+pub(super) fn shared(job: &Job) -> Option<Finding> {
+    let (member, taken) = job.worst(WORTHWHILE, |member| member.waited(Cause::GpuContention))?;
+    let summary = &member.report.summary;
+    let finding = job.unpredicted("gpu_contention", taken);
+    let finding = match summary.solo_step_ns {
+        Some(solo) => job.saving(finding, summary.wall_ns - solo * summary.steps as Ns),
+        None => finding,
+    };
+    Some(Finding {
+        title: format!("Other processes take {} for {}.", member.device(), member.amount(taken)),
+        evidence: "This job has work queued while they run.".into(),
+        action: "Give the job a GPU of its own, or check that each rank picks a different device.".into(),
+        ..job.gaining(WORTHWHILE, finding)?
+    })
+}

@@ -1,0 +1,96 @@
+//! Copies between the host and the device that nothing hides.
+
+use super::Finding;
+use super::job::{Job, Member, WORTHWHILE, total};
+use crate::owners::{Cause, Owner, Usage};
+use crate::rank::Capture;
+use crate::replay::{Effect, Fix};
+use crate::text::{bytes, percent, rounded};
+use stepscope_traces::{CopyDirection, DeviceOp, Ns, OpKind};
+
+/// Whether it moves data over the host's link, as opposed to a scalar.
+pub(super) fn is_bulk(op: &DeviceOp) -> bool {
+    let crosses = matches!(op.kind, OpKind::Copy(CopyDirection::HostToDevice | CopyDirection::DeviceToHost));
+    crosses && if op.bytes > 0 { op.bytes > 64 << 10 } else { op.time.len() > 50_000 }
+}
+
+/// Whether it goes with the bulk when that is prefetched, as a batch's labels do.
+pub(super) fn is_prefetched(op: &DeviceOp) -> bool {
+    is_bulk(op) || op.kind == OpKind::Copy(CopyDirection::HostToDevice)
+}
+
+struct Prefetch;
+
+impl Fix for Prefetch {
+    fn effect(&self, _: &Capture, op: &DeviceOp) -> Effect {
+        match op.kind {
+            OpKind::Copy(CopyDirection::HostToDevice) => Effect::Ahead,
+            _ if is_bulk(op) => Effect::Behind,
+            _ => Effect::Same,
+        }
+    }
+
+    fn unblocks(&self, awaited: &DeviceOp) -> bool {
+        is_prefetched(awaited)
+    }
+}
+
+/// The time in which bulk copies run and no kernel does.
+fn exposed(member: &Member) -> Ns {
+    let bulk = member.ops().filter(|(_, op)| is_bulk(op));
+    let segments = bulk.flat_map(|(capture, op)| capture.attribution.segments.within(op.time));
+    let copying = segments.filter(|segment| segment.usage == Usage::Owned(Owner::Copy));
+    total(copying.map(|segment| segment.time)).min(member.report.owned(Owner::Copy))
+}
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
+    job.worst(WORTHWHILE, |member| {
+        member.report.owned(Owner::Copy).saturating_add(member.waited(Cause::Sync))
+    })?;
+    let (member, exposed) = job.worst(0.0, exposed)?;
+    let copies: Vec<&DeviceOp> = member.ops().map(|(_, op)| op).filter(|op| is_bulk(op)).collect();
+    let time = total(copies.iter().map(|op| op.time));
+    let pageable = total(copies.iter().filter(|op| op.pageable).map(|op| op.time));
+    let fills_the_link = member.share(exposed) > 2.0 / 3.0;
+    let finding = if fills_the_link {
+        job.unpredicted("copies", exposed)
+    } else {
+        job.predicted("copies", exposed, &Prefetch)
+    };
+    let finding = job.gaining(WORTHWHILE, finding)?;
+
+    let moved: f64 = copies.iter().map(|op| op.bytes as f64).sum();
+    let mut evidence = match pageable {
+        0 => "None is known to use pageable memory".into(),
+        _ => format!(
+            "{} of their time is with pageable memory, which is slower and blocks the host",
+            percent(pageable, time)
+        ),
+    };
+    if moved > 0.0 {
+        let each = bytes((moved / member.report.summary.steps.max(1) as f64) as u64);
+        evidence = format!(
+            "They move {each}{} at {}. {evidence}",
+            member.each(),
+            rounded(moved / time as f64, "GB/s")
+        );
+    }
+    let pin = if pageable > 0 { "Pin the memory (pin_memory=True), and copy" } else { "Copy" };
+    let overlap = format!("{pin} with non_blocking=True on a stream of its own, one batch ahead.");
+    let less = "Move fewer bytes: keep on the GPU what is used again, and send smaller types. There is too little \
+        compute to hide these copies behind.";
+    Some(Finding {
+        title: format!(
+            "Copies to and from the host hold up {} for {}.",
+            member.device(),
+            member.amount(exposed)
+        ),
+        evidence: evidence + ".",
+        action: match (fills_the_link, pageable) {
+            (false, _) => overlap,
+            (true, 0) => less.into(),
+            (true, _) => format!("{less} Pinned memory (pin_memory=True) makes the rest faster."),
+        },
+        ..finding
+    })
+}

@@ -1,0 +1,167 @@
+//! A loader that does not keep up, with the remedy for its cause.
+
+use super::Finding;
+use super::job::{Job, Member, SUBSTANTIAL, WORTHWHILE, quoted, waits};
+use super::supply::Supply;
+use crate::owners::{Cause, Label, LoaderCause};
+use crate::rank::Capture;
+use crate::replay::Cut;
+use crate::text::{counted, duration, percent};
+use stepscope_traces::{Interval, Ns, SpanKind, ThreadState};
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
+    let (member, waited) = job.worst(WORTHWHILE, |member| member.waited(Cause::Dataloader))?;
+    let parts = member.report.summary.time.dataloader.largest_first();
+    let (cause, part) = *parts.first()?;
+    let finding = job.predicted("dataloader", waited, &Cut(|capture: &Capture| cuts(capture, cause)));
+    let mut finding = job.gaining(WORTHWHILE, finding)?;
+    let sharers =
+        job.members.iter().filter(|other| std::ptr::eq(other.first().timeline, member.first().timeline));
+    let supply = Supply::of(&member, sharers.count());
+
+    let action = match (cause, &supply) {
+        (LoaderCause::WorkerStartup, _) => {
+            "Set persistent_workers=True, so that workers outlive an epoch.".into()
+        }
+        (LoaderCause::Transfer, _) => {
+            "Return each batch as a few large tensors: lists, strings and NumPy arrays \
+            are pickled through a pipe. Send small types, such as uint8, and convert them on the GPU."
+                .into()
+        }
+        (_, Some(supply)) => {
+            let (workers, capped) = more_workers(job, supply, finding);
+            finding = capped;
+            format!("{workers}{}", at_the_source(cause))
+        }
+        (_, None) => {
+            let factor = job.wall() as f64 / (job.wall() - finding.weight()).max(1) as f64;
+            format!(
+                "The loader must be at least {factor:.1}× as fast: raise its workers by that factor, if there are \
+                 CPUs for them.{}",
+                at_the_source(cause)
+            )
+        }
+    };
+    Some(Finding {
+        title: format!("The dataloader starves {} for {}.", member.device(), member.amount(waited)),
+        evidence: evidence(&member, supply.as_ref(), cause, percent(part, waited)),
+        action,
+        ..finding
+    })
+}
+
+/// The advice, and the finding with its gain limited by the CPUs that there are.
+fn more_workers(job: &Job, supply: &Supply, finding: Finding) -> (String, Finding) {
+    let (wall, floor) = (job.wall(), supply.floor());
+    let target = wall - finding.weight();
+    let setting = |time: Ns| format!("num_workers={}", supply.workers_for(time));
+    if floor <= target {
+        return (format!("Try {}.", setting(target)), finding);
+    }
+    let cpus = counted(supply.cpus_for(target), "CPU");
+    if (wall - floor) as f64 >= SUBSTANTIAL * wall as f64 {
+        let advice =
+            format!("Try {}. The CPUs are then the limit: to keep up takes {cpus} a rank.", setting(floor));
+        let capped = if finding.saved_ns.is_some() { job.saving(finding, wall - floor) } else { finding };
+        return (advice, capped);
+    }
+    (
+        format!(
+            "More workers alone will not help, as the CPUs are full. Give each rank {cpus}, with {}.",
+            setting(target)
+        ),
+        finding,
+    )
+}
+
+fn at_the_source(cause: LoaderCause) -> &'static str {
+    match cause {
+        LoaderCause::WorkerCpu => {
+            " Or do less for each sample: preprocess once, or decode and augment on the GPU."
+        }
+        LoaderCause::Storage => {
+            " That holds while the storage has bandwidth to spare. If it has none, copy the data to a local disk \
+             and pack small files into shards."
+        }
+        LoaderCause::Network => " Or cache the data on this machine, and ask for many samples at once.",
+        LoaderCause::Sleep => " Or remove the sleep: look for a retry, a poll or a rate limit.",
+        LoaderCause::CpuContention => {
+            " First make sure that workers get their CPUs: raise the container's CPU limit, and move other \
+             programs away."
+        }
+        _ => "",
+    }
+}
+
+fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share: String) -> String {
+    let mut sentences = Vec::new();
+    if let Some(supply) = supply {
+        let batch = duration(supply.work / supply.batches);
+        let cpus =
+            supply.cpus.map(|cpus| format!(", with {} for the rank", counted(cpus.ceil() as u64, "CPU")));
+        sentences.push(
+            match supply.workers {
+                0 => format!("The training thread makes each batch itself (num_workers=0), in {batch}"),
+                workers => format!("It has {}, and a batch takes one {batch}", counted(workers, "worker")),
+            } + &cpus.unwrap_or_default(),
+        );
+    }
+    let stalls = &member.report.stalls;
+    let resource = match cause {
+        LoaderCause::Storage => stalls.mounts.first().or(stalls.files.first()),
+        LoaderCause::Network => stalls.peers.first(),
+        _ => None,
+    };
+    let resource = resource.map(|resource| format!(", on {}", quoted(&resource.name))).unwrap_or_default();
+    let place = member.place_of(|site| site.dataloader == Some(cause));
+    sentences.push(match cause {
+        LoaderCause::Other => "The capture does not show what holds the batches up".into(),
+        _ => format!("Of the wait, {share} is {}{place}{resource}", doing(cause)),
+    });
+    sentences.join(". ") + "."
+}
+
+fn doing(cause: LoaderCause) -> &'static str {
+    match cause {
+        LoaderCause::WorkerCpu => "CPU work",
+        LoaderCause::Storage => "reading from storage",
+        LoaderCause::Network => "waiting for the network",
+        LoaderCause::Sleep => "sleep",
+        LoaderCause::CpuContention => "waiting for a CPU",
+        LoaderCause::Transfer => "handing batches over",
+        _ => cause.words(),
+    }
+}
+
+/// What the training thread no longer waits for once `cause` is dealt with.
+fn cuts(capture: &Capture, cause: LoaderCause) -> Vec<Interval> {
+    let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return Vec::new() };
+    let spans = capture.timeline.thread(trainer).spans.iter();
+    let starts: Vec<Interval> =
+        spans.filter(|span| span.kind == SpanKind::LoaderStart).map(|span| span.time).collect();
+    let fetches = &host.view(trainer).fetches;
+    if cause == LoaderCause::WorkerStartup {
+        return waits(capture, |wait| wait.loader == Some(cause)).chain(starts).collect();
+    }
+    if fetches.is_empty() {
+        return waits(capture, |wait| wait.cause == Cause::Dataloader).collect();
+    }
+    let mut cuts = Vec::new();
+    let mut passes = 0;
+    for fetch in fetches {
+        // No number of workers has the first batch of a pass ready, or spares the fetch that ends one.
+        let begun = starts.partition_point(|start| start.start <= fetch.time.start);
+        let is_first = std::mem::replace(&mut passes, begun) < begun;
+        match host.producer(trainer, fetch) {
+            _ if is_first || (fetch.id == 0 && !starts.is_empty()) => {}
+            Some((maker, _)) if maker != trainer && cause != LoaderCause::Transfer => {
+                let blocked = host
+                    .spells(trainer, fetch.time)
+                    .filter(|(_, spell)| spell.change.state != ThreadState::Running);
+                cuts.extend(blocked.map(|(time, _)| time));
+            }
+            _ => cuts.push(fetch.time),
+        }
+    }
+    cuts
+}

@@ -1,0 +1,101 @@
+//! A GPU that the job holds and gives nothing to do.
+
+use super::Finding;
+use super::job::{Job, Member, SUBSTANTIAL, total, waits};
+use crate::owners::{Cause, Owner};
+use crate::report::phases::Phase;
+use crate::text::{counted, duration, percent};
+use crate::track::Track;
+use stepscope_traces::{Interval, Ns};
+
+const LONG: Ns = 5_000_000_000;
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
+    [unused(job), after_the_end(job), pauses(job)].into_iter().flatten().max_by_key(Finding::weight)
+}
+
+fn unused(job: &Job) -> Option<Finding> {
+    let card = |member: &Member| (member.report.host.clone(), member.report.device.clone());
+    let is_spare = |spare: &&Member| {
+        !spare.report.is_on_cpu() && job.members.iter().all(|member| card(member) != card(spare))
+    };
+    let spare: Vec<&Member> = job.bystanders.iter().filter(is_spare).collect();
+    let first = spare.first()?;
+    Some(Finding {
+        title: format!("The job holds {} that it hardly uses.", counted(spare.len() as u64, "GPU")),
+        evidence: format!(
+            "{} computes for {} in all.",
+            first.report.device,
+            duration(first.report.owned(Owner::Compute))
+        ),
+        action: "Spread the work over them, or ask for fewer GPUs.".into(),
+        ..job
+            .unpredicted("idle_gpu", job.wall() / (spare.len() + job.members.len()) as Ns * spare.len() as Ns)
+    })
+}
+
+fn is_long(member: &Member, time: Ns) -> bool {
+    !member.report.is_on_cpu()
+        && time >= LONG
+        && time as f64 >= SUBSTANTIAL * member.report.phases.time.total() as f64
+}
+
+fn after_the_end(job: &Job) -> Option<Finding> {
+    let (member, time) = job.worst(0.0, |member| {
+        let Some(last) = member
+            .rank
+            .captures
+            .last()
+            .filter(|last| last.device.is_some_and(|device| device.gaps.is_empty()))
+        else {
+            return 0;
+        };
+        member.report.phases.time[Phase::Teardown].min(last.timeline.origin.recorded.end - last.activity.end)
+    })?;
+    is_long(&member, time).then(|| Finding {
+        title: format!("The job holds {} idle for {} after its last work.", member.device(), duration(time)),
+        evidence: format!("That is {} of this run.", percent(time, member.report.phases.time.total())),
+        action: "End the job when the GPU is done, and upload or post-process in one without a GPU.".into(),
+        saved_ns: Some(time),
+        once: true,
+        ..job.unpredicted("idle_gpu", time)
+    })
+}
+
+/// Long stretches without work, outside the steps. Those in steps, and marked ones, have findings of their own.
+fn pauses(job: &Job) -> Option<Finding> {
+    use Cause::{Alloc, HostCpu, HostIo, Lock, Network, Sleep};
+    let stretches = |member: &Member| -> Vec<Interval> {
+        let mut found = Vec::new();
+        for capture in &member.rank.captures {
+            let idle = Track::union(waits(capture, |wait| {
+                matches!(wait.cause, Alloc | HostCpu | HostIo | Lock | Network | Sleep)
+            }));
+            let from = capture
+                .steps
+                .iter()
+                .find(|step| !step.warmup)
+                .map_or(capture.activity.start, |step| step.time.start);
+            let after_warmup = idle.within(Interval::new(from, capture.activity.end));
+            found.extend(after_warmup.map(|(time, ())| time).filter(|time| time.len() >= LONG / 5));
+        }
+        found
+    };
+    job.worst(0.0, |member| Ns::from(is_long(member, member.report.phases.time.total())))?;
+    let (member, time) = job.worst(0.0, |member| total(stretches(member)))?;
+    let pauses = stretches(&member);
+    let recurs =
+        pauses.len() > 1 && member.report.summary.steps > 1 && member.report.phases.between_steps < time / 2;
+    (is_long(&member, time) && !recurs).then(|| Finding {
+        title: format!("The job holds {} idle for {}.", member.device(), duration(time)),
+        evidence: format!(
+            "It has nothing to run during {} of a second or more. The host spends most time{}.",
+            counted(pauses.len() as u64, "pause"),
+            Some(member.place_of(|_| true)).filter(|place| !place.is_empty()).unwrap_or(" elsewhere".into())
+        ),
+        action: "If that is a library's first use, record after a warm-up. Otherwise do it in a job without a GPU, \
+            or share the card."
+            .into(),
+        ..job.unpredicted("idle_gpu", time)
+    })
+}

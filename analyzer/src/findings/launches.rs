@@ -1,0 +1,115 @@
+//! Work cut into pieces so small that launching them is the limit, or that they leave the device empty.
+
+use super::Finding;
+use super::job::{Job, Member, SUBSTANTIAL, total};
+use crate::owners::{Cause, Owner};
+use crate::rank::Capture;
+use crate::replay::Cut;
+use crate::telemetry::Readings;
+use crate::text::{bytes, counted, duration, percent};
+use crate::track::{Track, median};
+use stepscope_traces::{DeviceOp, Format, Interval, Ns};
+
+/// Host time between two launches this close together is the cost of launching.
+const LONGEST_DISPATCH: Ns = 1_000_000;
+/// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
+const SHORT_KERNEL: Ns = 200_000;
+
+/// When the host does nothing but launch.
+pub(super) fn bursts(capture: &Capture) -> Track {
+    let calls = capture.ops().iter().filter_map(|op| op.launch).map(|call| capture.timeline.call(call));
+    let launches = calls.filter(|call| call.kind.is_launch() && call.time.len() <= LONGEST_DISPATCH);
+    Track::bridging(launches.map(|call| call.time), LONGEST_DISPATCH)
+}
+
+fn dispatching(capture: &Capture) -> Vec<Interval> {
+    let bursts = bursts(capture);
+    let times = bursts.within(capture.timeline.origin.recorded.hull(capture.activity)).map(|(time, ())| time);
+    let Some(trainer) = capture.trainer else { return times.collect() };
+    let pieces = times.flat_map(|time| capture.host.view(trainer).marks.pieces(time));
+    pieces.filter(|(_, mark)| mark.is_none()).map(|(time, _)| time).collect()
+}
+
+fn kernels<'a>(member: &Member<'_, 'a>) -> Vec<&'a DeviceOp> {
+    member
+        .ops()
+        .filter(|(capture, op)| capture.host.kinds.of(op).owner() == Owner::Compute)
+        .map(|(_, op)| op)
+        .collect()
+}
+
+pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
+    let (member, waited) = job.worst(SUBSTANTIAL, |member| {
+        member.waited(Cause::HostCpu).saturating_add(member.waited(Cause::Sync))
+    })?;
+    let finding = job.gaining(SUBSTANTIAL, job.predicted("launch_bound", waited, &Cut(dispatching)))?;
+    finding.saved_ns?;
+    let kernels = kernels(&member);
+    let count: usize = kernels.iter().map(|op| op.count as usize).sum();
+    let typical = median(kernels.iter().map(|op| op.time.len() / Ns::from(op.count.max(1))))?;
+    let mut evidence = format!(
+        "It runs {}{}, half of them in {} or less.",
+        counted(member.per_step(count), "kernel"),
+        member.each(),
+        duration(typical)
+    );
+    evidence += &room(&member, &kernels);
+    if member.first().timeline.origin.format == Format::Kineto {
+        evidence += " PyTorch's profiler slows the host, so the gain without it is smaller.";
+    }
+    Some(Finding {
+        title: format!(
+            "The host launches too slowly for {}, which waits {}.",
+            member.device(),
+            member.amount(waited)
+        ),
+        evidence,
+        action:
+            "Launch the work as a CUDA graph, such as with torch.compile(mode=\"reduce-overhead\"). A larger \
+            batch or a fused optimizer also gives each launch more to do."
+                .into(),
+        ..finding
+    })
+}
+
+pub(super) fn small_batch(job: &Job) -> Option<Finding> {
+    // On the simulator, a kernel's time has nothing to do with its grid.
+    (!job.report.simulated).then_some(())?;
+    let underfilled = |member: &Member| {
+        let short =
+            kernels(member).into_iter().filter(|op| op.time.len() <= SHORT_KERNEL && is_sparse(member, op));
+        total(short.map(|op| op.time)).min(member.report.owned(Owner::Compute))
+    };
+    let (member, time) = job.worst(0.4, underfilled)?;
+    Some(Finding {
+        title: format!("Kernels too small to fill {} take {}.", member.device(), member.amount(time)),
+        evidence: room(&member, &kernels(&member)).trim_start().into(),
+        action: "Raise the batch size. The step grows less than the batch does, so compare time per sample."
+            .into(),
+        ..job.unpredicted("small_batch", time)
+    })
+}
+
+/// Whether its grid leaves over half of the multiprocessors without a block.
+fn is_sparse(member: &Member, op: &DeviceOp) -> bool {
+    let multiprocessors = member.first().device.and_then(|device| device.multiprocessors).unwrap_or(0);
+    op.blocks > 0 && op.blocks < multiprocessors / 2
+}
+
+/// Sentences on what the device has to spare, each after a space.
+fn room(member: &Member, kernels: &[&DeviceOp]) -> String {
+    let mut text = String::new();
+    let all = total(kernels.iter().map(|op| op.time));
+    let sparse = total(kernels.iter().filter(|op| is_sparse(member, op)).map(|op| op.time));
+    if sparse > all / 10 {
+        text += &format!(
+            " {} of kernel time is in grids that leave over half of the GPU empty.",
+            percent(sparse, all)
+        );
+    }
+    let capacity = member.first().device.and_then(|device| device.memory_bytes);
+    if let Some((peak, capacity)) = Readings::of(member.rank).peak_memory().zip(capacity) {
+        text += &format!(" At most {} of its {} of memory is used.", bytes(peak), bytes(capacity));
+    }
+    text
+}

@@ -1,0 +1,58 @@
+//! A long time before the first steady step.
+
+use super::Finding;
+use super::job::{Job, Member, SUBSTANTIAL, total};
+use crate::owners::{Cause, Owner};
+use crate::report::phases::Phase;
+use crate::text::{duration, percent};
+use stepscope_traces::{Interval, Ns, ThreadState};
+
+/// Importing a framework and building a model take less, and nothing can be done about them.
+const LONG: Ns = 30_000_000_000;
+
+/// Startup, and the time for which the device waits in warm-up.
+fn lost(member: &Member) -> Ns {
+    let warmup =
+        member.report.steps.iter().filter(|step| step.warmup).map(|step| step.time.owners[Owner::Waiting]);
+    warmup.fold(member.report.phases.time[Phase::Startup], Ns::saturating_add)
+}
+
+pub(super) fn find(job: &Job) -> Option<Finding> {
+    let (member, lost) = job.worst(0.0, lost)?;
+    let run = member.report.phases.time.total();
+    (lost >= LONG && lost as f64 >= SUBSTANTIAL * run as f64).then_some(())?;
+
+    let first = member.first();
+    let steady =
+        first.steps.iter().find(|step| !step.warmup).map_or(first.activity.start, |step| step.time.start);
+    let before = Interval::new(first.timeline.origin.recorded.start, steady);
+    let trainer = first.trainer.into_iter();
+    let marks = trainer.clone().flat_map(|trainer| first.host.view(trainer).marks.within(before));
+    let compiling = total(marks.filter(|(_, mark)| mark.cause == Cause::Compile).map(|(time, _)| time));
+    let spells = trainer.flat_map(|trainer| first.host.spells(trainer, before));
+    let reads =
+        spells.filter(|(_, spell)| matches!(spell.change.state, ThreadState::Storage | ThreadState::Network));
+    let reading = total(reads.map(|(time, _)| time));
+
+    let mut evidence = format!("The first steady step starts after {}.", duration(before.len()));
+    for (time, what) in [(compiling, "compiling"), (reading, "waiting for storage or the network")] {
+        if time >= lost / 20 {
+            evidence += &format!(" Of that, {} is {what}.", duration(time));
+        }
+    }
+    let action = if compiling >= reading.max(lost / 3) {
+        "Keep the compiler's cache between runs: point TORCHINDUCTOR_CACHE_DIR or JAX_COMPILATION_CACHE_DIR at a \
+         lasting volume."
+    } else if reading >= lost / 3 {
+        "Put the weights and the data on a local disk before the job gets its GPU."
+    } else {
+        "Prepare the data in a job without a GPU, and load the result."
+    };
+    Some(Finding {
+        title: format!("Starting takes {}, {} of this run.", duration(lost), percent(lost, run)),
+        evidence,
+        action: action.into(),
+        once: true,
+        ..job.unpredicted("startup", lost)
+    })
+}

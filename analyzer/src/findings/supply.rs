@@ -1,0 +1,82 @@
+//! What a loader's batches cost to make, and so how many workers keep up.
+
+use super::job::{Member, total};
+use crate::rank::Capture;
+use crate::track::Track;
+use rustc_hash::FxHashSet;
+use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadState};
+
+/// Workers are advised to be this much faster than the loop, since batches vary.
+const HEADROOM: f64 = 1.2;
+
+/// Totals over a rank's measured time.
+#[derive(Default)]
+pub(super) struct Supply {
+    /// Zero if the training thread makes its own batches.
+    pub workers: u64,
+    pub batches: Ns,
+    /// The time that they took to make, less that spent waiting for a CPU.
+    pub work: Ns,
+    /// The CPU time of that work and of the rank's own process.
+    pub cpu: Ns,
+    /// This rank's part of the CPUs that the job may use.
+    pub cpus: Option<f64>,
+}
+
+impl Supply {
+    /// `None` if the makers of most batches were not seen. `sharers` ranks have the same CPUs.
+    pub fn of(member: &Member, sharers: usize) -> Option<Self> {
+        let cpus = member.first().timeline.origin.cpus.filter(|_| member.report.has_scheduler_states);
+        let mut supply = Self { cpus: cpus.map(|cpus| f64::from(cpus) / sharers as f64), ..Self::default() };
+        let fetches: Ns =
+            member.rank.measured(None).into_iter().map(|(capture, steps)| supply.add(capture, &steps)).sum();
+        (supply.batches * 2 > fetches).then_some(supply)
+    }
+
+    /// Returns the number of fetches.
+    fn add(&mut self, capture: &Capture, steps: &[Interval]) -> Ns {
+        let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return 0 };
+        let inside = Track::union(steps.iter().copied());
+        let fetches =
+            host.view(trainer).fetches.iter().filter(|fetch| inside.at(fetch.time.end - 1).is_some());
+        let fetches: Vec<&Span> = fetches.copied().collect();
+        let mut workers = FxHashSet::default();
+        for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch)) {
+            let queued =
+                host.spells(maker, made).filter(|(_, spell)| spell.change.state == ThreadState::Runnable);
+            self.batches += 1;
+            self.work = self.work.saturating_add(made.len() - total(queued.map(|(time, _)| time)));
+            if maker != trainer {
+                workers.insert(maker);
+                self.cpu = self.cpu.saturating_add(total(host.runs(maker, made)));
+            }
+        }
+        let own = host
+            .threads(capture.process)
+            .flat_map(|(id, _)| steps.iter().flat_map(move |&step| host.runs(id, step)));
+        self.cpu = self.cpu.saturating_add(total(own));
+        // Each pass may start new workers, so counting them is the last resort.
+        let starts =
+            capture.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
+        let start = starts
+            .take_while(|span| fetches.last().is_some_and(|last| span.time.start <= last.time.start))
+            .last();
+        self.workers = start.map_or(workers.len() as u64, |span| span.amount);
+        fetches.len() as Ns
+    }
+
+    /// The workers that make these batches in `time`.
+    pub fn workers_for(&self, time: Ns) -> u64 {
+        ((HEADROOM * self.work as f64 / time.max(1) as f64).ceil() as u64).max(self.workers.saturating_add(1))
+    }
+
+    /// The CPUs that the rank needs to be done in `time`.
+    pub fn cpus_for(&self, time: Ns) -> u64 {
+        (HEADROOM * self.cpu as f64 / time.max(1) as f64).ceil() as u64
+    }
+
+    /// The least time in which its CPUs can do all of it.
+    pub fn floor(&self) -> Ns {
+        self.cpus.map_or(0, |cpus| (self.cpu as f64 / cpus) as Ns)
+    }
+}

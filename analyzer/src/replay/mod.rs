@@ -1,0 +1,114 @@
+//! Plays a job again with one cause removed, so that whatever is next in line limits the gain.
+//!
+//! Each capture becomes a graph of launches and blocking calls (`graph`). It is played in the host's order
+//! (`run`), and ranks hold each other up in their collectives (`meetings`).
+
+mod graph;
+mod meetings;
+mod run;
+
+use crate::rank::{Capture, Rank};
+use crate::stragglers::Attendance;
+use crate::track::{Track, hull};
+use graph::{Event, Graph};
+use meetings::Meetings;
+use run::Run;
+use std::cell::OnceCell;
+use stepscope_traces::{DeviceOp, Interval, Ns};
+
+/// What changes. By default, nothing does.
+pub(crate) trait Fix {
+    /// Host time that is no longer spent.
+    fn cuts(&self, _: &Capture) -> Vec<Interval> {
+        Vec::new()
+    }
+
+    fn effect(&self, _: &Capture, _: &DeviceOp) -> Effect {
+        Effect::Same
+    }
+
+    /// Whether the host no longer waits where it asked to wait for this.
+    fn unblocks(&self, _awaited: &DeviceOp) -> bool {
+        false
+    }
+
+    /// The number of the rank that no longer holds the others up.
+    fn keeps_pace(&self) -> Option<u32> {
+        None
+    }
+
+    /// Whether the time between steps counts too.
+    fn spans_interludes(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Same,
+    Scaled(f64),
+    /// It moves to a stream of its own and runs once it is launched, as a prefetch does.
+    Ahead,
+    /// It moves to a stream of its own, and the work after it does not wait for it.
+    Behind,
+}
+
+/// The fix that only takes host time away.
+pub(crate) struct Cut<F>(pub F);
+
+impl<F: Fn(&Capture) -> Vec<Interval>> Fix for Cut<F> {
+    fn cuts(&self, capture: &Capture) -> Vec<Interval> {
+        self.0(capture)
+    }
+}
+
+pub(crate) struct Replay<'r, 'a> {
+    ranks: &'r [Rank<'a>],
+    collectives: &'r [Vec<Attendance>],
+    /// For each rank and capture. A healthy job never needs them.
+    graphs: OnceCell<Vec<Vec<Graph<'a>>>>,
+}
+
+impl<'r, 'a> Replay<'r, 'a> {
+    pub fn new(ranks: &'r [Rank<'a>], collectives: &'r [Vec<Attendance>]) -> Self {
+        Self { ranks, collectives, graphs: OnceCell::new() }
+    }
+
+    fn graphs(&self) -> &[Vec<Graph<'a>>] {
+        let of_rank = |rank: &Rank<'a>| rank.captures.iter().map(Graph::new).collect();
+        self.graphs.get_or_init(|| self.ranks.iter().map(of_rank).collect())
+    }
+
+    /// Each time that the rank at this place asked to wait for its device, and for what.
+    pub fn synchronisations(&self, rank: usize) -> impl Iterator<Item = (Interval, &'a DeviceOp)> {
+        self.graphs()[rank].iter().flat_map(|graph| {
+            graph.events.iter().filter_map(|event| match *event {
+                Event::Block { time, awaited, is_asked: true } => Some((time, &graph.ops[awaited as usize])),
+                _ => None,
+            })
+        })
+    }
+
+    /// For each rank, how much shorter its measured time becomes.
+    pub fn saved(&self, fix: &dyn Fix) -> Vec<Ns> {
+        let mut runs = Vec::new();
+        for (place, (rank, graphs)) in self.ranks.iter().zip(self.graphs()).enumerate() {
+            let who = (place, fix.keeps_pace() == Some(rank.number));
+            for ((capture, steps), graph) in rank.measured(None).into_iter().zip(graphs) {
+                let windows =
+                    if fix.spans_interludes() { Track::union(hull(steps)) } else { Track::union(steps) };
+                runs.push((place, Run::new(who, capture, graph, fix, windows)));
+            }
+        }
+        let mut meetings = Meetings::new(self.collectives);
+        while let Some(unfinished) = runs.iter().position(|(_, run)| !run.is_done()) {
+            if !runs.iter_mut().fold(false, |moved, (_, run)| run.play(&mut meetings, false) | moved) {
+                // Ranks may launch the collectives of different groups in different orders.
+                runs[unfinished].1.play(&mut meetings, true);
+            }
+        }
+        let mut saved = vec![0; self.ranks.len()];
+        runs.iter().for_each(|(place, run)| crate::owners::accumulate(&mut saved[*place], run.saved()));
+        saved
+    }
+}
