@@ -1,6 +1,7 @@
 //! Gathers what every source sees into the recording.
 
 mod background_file;
+mod gpm;
 mod nvml;
 mod rings;
 mod window;

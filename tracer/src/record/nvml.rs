@@ -1,5 +1,6 @@
 //! Samples the GPUs through NVML, on a thread of its own, since a call can take milliseconds.
 
+use super::gpm::Counters;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
@@ -105,6 +106,7 @@ fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Send
     let _ = report.send(Reading::Status(status));
     let (mut followed, mut recording) = (Vec::new(), true);
     let mut users: Vec<Users> = devices.iter().map(|_| Users { since: wall_clock(), last: None }).collect();
+    let mut counters: Vec<Counters> = devices.iter().map(|(_, device)| Counters::new(device)).collect();
     loop {
         match requests.recv_timeout(INTERVAL) {
             // A MIG instance has a UUID of its own, which is none of these.
@@ -115,16 +117,16 @@ fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Send
             Err(RecvTimeoutError::Timeout) if recording => {
                 for (index, (uuid, device)) in devices.iter().enumerate() {
                     if followed.is_empty() || followed.contains(&index) {
-                        let _ = report.send(Reading::Sample { uuid: uuid.clone(), sample: sample(device) });
+                        let sample = counters[index].add_to(sample(device), device);
+                        let _ = report.send(Reading::Sample { uuid: uuid.clone(), sample });
                     }
-                    for sample in
-                        followed.contains(&index).then(|| users[index].sample(device)).unwrap_or_default()
-                    {
+                    let users = followed.contains(&index).then_some(&mut users[index]);
+                    for sample in users.into_iter().flat_map(|users| users.sample(device)) {
                         let _ = report.send(Reading::User { uuid: uuid.clone(), sample });
                     }
                 }
             }
-            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Timeout) => counters.iter_mut().for_each(Counters::pause),
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
@@ -180,5 +182,6 @@ fn sample(device: &Device) -> event::DeviceSample {
         memory_clock_mhz: device.clock_info(Clock::Memory).ok(),
         temperature_celsius: device.temperature(TemperatureSensor::Gpu).ok(),
         throttle_reasons: device.current_throttle_reasons().ok().map(|reasons| reasons.bits()),
+        ..Default::default()
     }
 }

@@ -255,6 +255,10 @@ impl Assembler {
             memory_clock_mhz: sample.memory_clock_mhz,
             temperature_celsius: sample.temperature_celsius,
             throttle_reasons: sample.throttle_reasons,
+            sm_activity_percent: sample.sm_activity_percent,
+            occupancy_percent: sample.occupancy_percent,
+            tensor_percent: sample.tensor_percent,
+            memory_bandwidth_percent: sample.memory_bandwidth_percent,
         });
     }
 

@@ -185,6 +185,10 @@ events! {
         memory_clock_mhz: Option<u32>,
         temperature_celsius: Option<u32>,
         throttle_reasons: Option<u64>,
+        sm_activity_percent: Option<u32>,
+        occupancy_percent: Option<u32>,
+        tensor_percent: Option<u32>,
+        memory_bandwidth_percent: Option<u32>,
     }
 
     /// How a source stands in one process, or with pid zero in the whole job.

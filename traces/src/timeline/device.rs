@@ -75,6 +75,11 @@ pub struct DeviceSample {
     pub temperature_celsius: Option<u32>,
     /// NVML's bit mask of clock event reasons.
     pub throttle_reasons: Option<u64>,
+    /// This and the next three are means since the reading before, from the card's performance counters.
+    pub sm_activity_percent: Option<u32>,
+    pub occupancy_percent: Option<u32>,
+    pub tensor_percent: Option<u32>,
+    pub memory_bandwidth_percent: Option<u32>,
 }
 
 /// What NVML said of one process on a GPU, which need not be one of the job's.

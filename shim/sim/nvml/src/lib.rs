@@ -3,6 +3,7 @@
 // The exported functions are NVIDIA's.
 #![allow(non_snake_case)]
 
+mod gpm;
 mod sensors;
 
 use std::ffi::{CStr, c_char};
@@ -171,6 +172,23 @@ exports! {
         let uuid = given((!uuid.is_null()).then(|| unsafe { CStr::from_ptr(uuid) }))?.to_bytes();
         let index = (0..device_count()?).find(|&index| machine::uuid_text(index).as_bytes() == uuid);
         put(handle, Device(index.ok_or(NOT_FOUND)? as usize + 1))
+    }
+    nvmlGpmQueryDeviceSupport(device: Device, support: Option<&mut [u32; 2]>) {
+        device.index()?;
+        given(support).map(|[_version, is_supported]| *is_supported = gpm::while_busy().is_some().into())
+    }
+    nvmlGpmSampleAlloc(sample: Out<Box<gpm::Sample>>) {
+        put(sample, Box::default())
+    }
+    nvmlGpmSampleFree(sample: Option<Box<gpm::Sample>>) {
+        given(sample).map(drop)
+    }
+    nvmlGpmSampleGet(device: Device, sample: Option<&mut gpm::Sample>) {
+        *given(sample)? = gpm::Sample::take(device.index()?)?;
+        Ok(())
+    }
+    nvmlGpmMetricsGet(request: Option<&mut gpm::Request>) {
+        given(request)?.answer()
     }
     nvmlDeviceGetIndex(device: Device, index: Out<u32>) {
         put(index, device.index()?)

@@ -43,6 +43,10 @@ fn scale(device: u32, idle: u64, busy: u64) -> u32 {
     scale_until(device, &users(device), now(), idle, busy)
 }
 
+pub fn busy_fraction(device: u32, time: std::ops::Range<u64>) -> f64 {
+    usage::busy_ns(&users(device), time.clone()) as f64 / (time.end - time.start) as f64
+}
+
 pub fn utilisation_percent(device: u32) -> u32 {
     scale(device, 0, 100)
 }
