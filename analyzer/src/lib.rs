@@ -6,7 +6,9 @@
 mod attribution;
 mod cards;
 mod findings;
+mod diff;
 mod escape;
+mod export;
 mod flame;
 mod host;
 mod html;
@@ -28,6 +30,8 @@ mod text;
 mod track;
 mod workers;
 
+pub use diff::{Diff, DiffOptions};
+pub use export::{Export, Table};
 pub use flame::{FlameGraph, FlameOptions};
 pub use report::Report;
 pub use steps::StepCounter;
@@ -53,6 +57,10 @@ pub enum Error {
     NoSuchSteps { wanted: Range<usize>, count: usize },
     #[error("the job's times add up to more than a flame graph can hold")]
     TooLong,
+    #[error("the run {0} has no work to compare")]
+    NoWork(&'static str),
+    #[error("the run {0} has no steps and the other has, so they cannot be compared: try --step-on")]
+    StepsOnOneSide(&'static str),
 }
 
 /// A job with every instant attributed.
@@ -78,6 +86,11 @@ pub fn analyze_beside<'a>(job: &'a [Timeline], neighbours: &[Timeline], options:
 impl Analysis<'_> {
     pub fn report(&self) -> &Report {
         &self.report
+    }
+
+    /// Whether no process did any work.
+    pub fn is_empty(&self) -> bool {
+        self.ranks.is_empty()
     }
 
     /// The program, such as `srun`, that handed all the work to processes outside the recording.

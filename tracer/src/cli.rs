@@ -34,10 +34,17 @@ pub enum Command {
         /// Recordings of other jobs on the same GPU, whose slices are this job's GPU contention
         #[arg(long, value_name = "TRACE", num_args = 1..)]
         beside: Vec<PathBuf>,
-        /// Print JSON instead of text
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        formats: ReportFormats,
     },
+    /// Say what changed between two runs, and whether that is beyond noise
+    #[command(after_help = "Examples:\n  stepscope diff before after --html change.html\n  \
+        stepscope diff main branch --markdown --fail-if-slower 5%")]
+    Diff(crate::commands::DiffOptions),
+    /// Write a recording or a trace in another tool's format
+    #[command(after_help = "Examples:\n  stepscope export profile --format perfetto -o profile.pftrace\n  \
+        stepscope export profile --format parquet --table events -o events.parquet")]
+    Export(crate::commands::ExportOptions),
     /// Draw the steps of a recording or a trace as a flame graph
     #[command(after_help = "Examples:\n  stepscope flamegraph profile -o steps.svg\n  \
         stepscope flamegraph trace.json.gz --rank 3 --steps 10..20 --folded")]
@@ -132,6 +139,19 @@ pub struct Input {
     pub traces: Vec<PathBuf>,
     #[command(flatten)]
     pub analysis: AnalysisOptions,
+}
+
+#[derive(Args)]
+pub struct ReportFormats {
+    /// Print JSON instead of text
+    #[arg(long)]
+    pub json: bool,
+    /// Print Markdown instead of text
+    #[arg(long, conflicts_with = "json")]
+    pub markdown: bool,
+    /// Also write the report as one HTML file
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
 }
 
 #[derive(Args)]

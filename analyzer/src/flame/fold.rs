@@ -28,7 +28,7 @@ impl Key {
 }
 
 /// The stacks inside `windows`: an owner, the frames above it, and a width that is not zero.
-pub(super) fn stacks(
+pub(crate) fn stacks(
     capture: &Capture,
     windows: &[Interval],
 ) -> impl Iterator<Item = (Owner, Vec<String>, Ns)> {

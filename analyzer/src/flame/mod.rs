@@ -1,7 +1,8 @@
 //! Wall time by owner and stack.
 
-mod fold;
+pub(crate) mod fold;
 mod svg;
+pub(crate) mod tree;
 
 use crate::Error;
 use crate::owners::{Label, Owner};

@@ -26,8 +26,14 @@ pub(super) fn is_compiler(function: &str, file: &str) -> bool {
         "lower_jaxpr_to_module",
         "lower_sharding_computation",
     ];
+    let function = unqualified(function);
     (file.contains("jax/") && JAX.iter().any(|entry| function.starts_with(entry)))
         || (function == "_compile" && file.ends_with("convert_frame.py"))
+}
+
+/// `get` for `Queue.get`, as Python names it from 3.11 on.
+fn unqualified(function: &str) -> &str {
+    function.rsplit('.').next().unwrap_or(function)
 }
 
 /// Whether a frame of `stack` passes `test`, given its function and file. `verdicts` remembers callers.
@@ -57,7 +63,7 @@ pub(crate) fn awaits_an_item(timeline: &Timeline, stack: StackId) -> Option<bool
     const NEAREST: usize = 4;
     let mut verdict = None;
     for frame in timeline.stacks.innermost_first(stack).take(NEAREST) {
-        let function = timeline.names.text(frame.function);
+        let function = unqualified(timeline.names.text(frame.function));
         let takes_an_item = match file_name(timeline.names.text(frame.file)) {
             "queue.py" | "queues.py" => function == "get",
             "connection.py" => function.contains("recv") || function.contains("poll"),
@@ -82,7 +88,7 @@ pub(crate) fn telling_frame(timeline: &Timeline, stack: StackId) -> Option<Frame
     own.or_else(|| frames().find(|frame| frame.kind != FrameKind::Annotation))
 }
 
-pub(super) fn is_own_code(timeline: &Timeline, frame: Frame) -> bool {
+pub(crate) fn is_own_code(timeline: &Timeline, frame: Frame) -> bool {
     const STANDARD: [&str; 4] = ["std::", "core::", "alloc::", "_"];
     const ANYWHERE: [&str; 4] = ["site-packages/", "dist-packages/", "/lib/python", "stepscope/"];
     // Profilers cut the import path off, and native frames have only their library.

@@ -7,7 +7,7 @@ pub(crate) mod stalls;
 pub(crate) mod terminal;
 mod trend;
 mod warnings;
-mod work;
+pub(crate) mod work;
 
 use crate::findings::{self, Finding, Verdict};
 use crate::rank::Rank;

@@ -17,7 +17,7 @@ labels!(
 );
 
 #[derive(Debug, Default)]
-pub(super) struct Phases {
+pub(crate) struct Phases {
     pub time: Split<Phase, { Phase::ALL.len() }>,
     /// The part of the steps' phase that is between two steps.
     pub between_steps: Ns,

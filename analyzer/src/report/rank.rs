@@ -132,6 +132,15 @@ impl RankReport {
         total / self.summary.steps.max(1) as Ns
     }
 
+    /// Steps and samples a second, over the steps that are not warm-up.
+    pub fn pace(&self) -> Option<(f64, Option<f64>)> {
+        let seconds = self.summary.wall_ns.max(1) as f64 / 1e9;
+        let steady = self.steps.iter().filter(|step| !step.warmup);
+        let samples: f64 = steady.filter_map(|step| step.samples).map(|samples| samples as f64).sum();
+        (self.summary.steps > 0)
+            .then(|| (self.summary.steps as f64 / seconds, (samples > 0.0).then(|| samples / seconds)))
+    }
+
     pub fn is_on_cpu(&self) -> bool {
         self.device == "cpu"
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stepscope_traces::{SourceKind, SourceStatus, Timeline};
 
 #[derive(Debug, Serialize)]
-pub(super) struct Source {
+pub(crate) struct Source {
     #[serde(rename = "state", serialize_with = "state")]
     pub on: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,7 +22,7 @@ fn state<S: serde::Serializer>(on: &bool, serializer: S) -> Result<S::Ok, S::Err
 }
 
 /// Each source with its key in JSON and its name in text.
-pub(super) const SOURCES: [(SourceKind, &str, &str); 5] = [
+pub(crate) const SOURCES: [(SourceKind, &str, &str); 5] = [
     (SourceKind::Gpu, "gpu", "GPU timing"),
     (SourceKind::Host, "host", "host"),
     (SourceKind::Python, "python", "Python hook"),

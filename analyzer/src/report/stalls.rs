@@ -12,7 +12,7 @@ use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId, ThreadState, Timel
 const MOST: usize = 10;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Stalls {
+pub(crate) struct Stalls {
     pub stalls: Vec<Place>,
     pub files: Vec<Resource>,
     pub mounts: Vec<Resource>,
@@ -20,14 +20,14 @@ pub(super) struct Stalls {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Place {
+pub(crate) struct Place {
     #[serde(flatten)]
     pub site: Site,
     pub wall_ns: Ns,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub(super) struct Site {
+pub(crate) struct Site {
     pub cause: Cause,
     pub dataloader: Option<LoaderCause>,
     /// The stalled thread's line.
@@ -37,7 +37,7 @@ pub(super) struct Site {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub(super) struct Line {
+pub(crate) struct Line {
     function: String,
     file: Option<String>,
     line: Option<u32>,
@@ -46,7 +46,7 @@ pub(super) struct Line {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Resource {
+pub(crate) struct Resource {
     pub name: String,
     #[serde(flatten)]
     pub usage: Blocks,
@@ -54,7 +54,7 @@ pub(super) struct Resource {
 
 /// The blocks on a resource that held the device up.
 #[derive(Debug, Default, Clone, Copy, Serialize)]
-pub(super) struct Blocks {
+pub(crate) struct Blocks {
     /// The part of them for which the device waited.
     pub wall_ns: Ns,
     pub waits: u64,

@@ -9,7 +9,7 @@ use stepscope_traces::Ns;
 
 /// The pace of a run of consecutive steps.
 #[derive(Debug, Serialize)]
-pub(super) struct Pace {
+pub(crate) struct Pace {
     first_step: usize,
     steps: usize,
     start_ns: Ns,
@@ -18,7 +18,7 @@ pub(super) struct Pace {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct SlowStep {
+pub(crate) struct SlowStep {
     pub index: usize,
     pub wall_ns: Ns,
     /// What it has more of than a median step.
@@ -26,7 +26,7 @@ pub(super) struct SlowStep {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Excess {
+pub(crate) struct Excess {
     /// An owner, or a cause of waiting.
     part: &'static str,
     #[serde(skip)]

@@ -13,14 +13,14 @@ use stepscope_traces::{FrameKind, Interval, Name, Ns, StackId, Timeline};
 const MOST: usize = 20;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Work {
+pub(crate) struct Work {
     pub top_kernels: Vec<Kernel>,
     pub top_operators: Vec<Operator>,
     pub kernel_kinds: Split<KernelKind, { KernelKind::ALL.len() }>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Kernel {
+pub(crate) struct Kernel {
     pub name: String,
     pub kind: KernelKind,
     #[serde(flatten)]
@@ -28,14 +28,14 @@ pub(super) struct Kernel {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Operator {
+pub(crate) struct Operator {
     pub name: String,
     #[serde(flatten)]
     pub tally: Tally,
 }
 
 #[derive(Debug, Default, Clone, Copy, Serialize)]
-pub(super) struct Tally {
+pub(crate) struct Tally {
     pub wall_ns: Ns,
     pub count: u64,
 }
@@ -49,6 +49,11 @@ impl Tally {
 
 impl Work {
     pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
+        Self::top(measured, MOST)
+    }
+
+    /// With up to `most` kernels and operators.
+    pub fn top(measured: &[(&Capture, Vec<Interval>)], most: usize) -> Self {
         let mut kernels = FxHashMap::<(&str, KernelKind), Tally>::default();
         let mut operators = FxHashMap::<&str, Tally>::default();
         let mut kernel_kinds = Split::default();
@@ -72,8 +77,8 @@ impl Work {
         let kernel = |((name, kind), tally): ((&str, _), _)| Kernel { name: name.into(), kind, tally };
         let operator = |(name, tally): (&str, _)| Operator { name: name.into(), tally };
         Self {
-            top_kernels: largest(kernels, MOST, |tally| tally.wall_ns).into_iter().map(kernel).collect(),
-            top_operators: largest(operators, MOST, |tally| tally.wall_ns)
+            top_kernels: largest(kernels, most, |tally| tally.wall_ns).into_iter().map(kernel).collect(),
+            top_operators: largest(operators, most, |tally| tally.wall_ns)
                 .into_iter()
                 .map(operator)
                 .collect(),

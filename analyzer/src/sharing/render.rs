@@ -2,16 +2,14 @@
 
 use super::showback::{Cents, DeviceLine, Showback, TenantLine};
 use super::tally::HOUR;
+use crate::escape::{csv, html};
+use crate::html::page::STYLE;
 use crate::text::{bytes, counted, duration, percent, printable, shortened};
 use std::io::{self, Write};
 use stepscope_traces::Ns;
 
 const UNKNOWN: &str = "unknown";
 const WIDEST_NAME: usize = 48;
-const STYLE: &str = ":root{color-scheme:light dark}body{font:15px system-ui,sans-serif;max-width:72em;\
-margin:2em auto;padding:0 1em}h2{font-size:1.1em;margin-top:2em}table{border-collapse:collapse;width:100%}\
-th,td{padding:.3em .7em;text-align:right;border-bottom:1px solid #8884;font-variant-numeric:tabular-nums}\
-th:first-child,td:first-child{text-align:left;overflow-wrap:anywhere}";
 
 /// What text and HTML both show. The first row is the heading.
 struct Table {
@@ -53,7 +51,7 @@ impl Showback {
         writeln!(out, "<title>GPU showback</title>\n<style>{STYLE}</style>\n<h1>GPU showback</h1>")?;
         self.remarks().try_for_each(|remark| writeln!(out, "<p><b>Warning:</b> {}</p>", html(remark)))?;
         for table in self.tables() {
-            writeln!(out, "<h2>{}</h2>\n<table>", html(&table.title))?;
+            writeln!(out, "<h2>{}</h2>\n<table class=totals>", html(&table.title))?;
             for (index, row) in table.rows.iter().enumerate() {
                 let tag = if index == 0 { "th" } else { "td" };
                 let cells: String = row.iter().map(|cell| format!("<{tag}>{}</{tag}>", html(cell))).collect();
@@ -221,15 +219,4 @@ fn gpu_time(hours: Option<f64>) -> String {
 
 fn blank_or(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
-}
-
-fn html(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-/// One cell that a spreadsheet shows and never runs.
-fn csv(text: &str) -> String {
-    let text = printable(text);
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", text.replace('"', "\"\""))
 }

@@ -1,16 +1,20 @@
 //! The commands other than `run`.
 
+mod diff;
 mod doctor;
+mod export;
 mod share;
 mod shared_demo;
 mod showback;
 
+pub use diff::{DiffOptions, diff};
 pub use doctor::doctor;
+pub use export::{ExportOptions, export};
 pub use share::{ShareOptions, share};
 pub use shared_demo::shared_demo;
 pub use showback::{ShowbackOptions, showback};
 
-use crate::cli::{FlamegraphOptions, Input, RunOptions};
+use crate::cli::{FlamegraphOptions, Input, ReportFormats, RunOptions};
 use crate::run::{self, Ending};
 use crate::{load, terminal};
 use anyhow::{Context, Result};
@@ -20,13 +24,23 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use stepscope_analyzer::{FlameOptions, analyze, analyze_beside};
 
-pub fn report(input: &Input, beside: &[PathBuf], json: bool) -> Result<()> {
+pub fn report(input: &Input, beside: &[PathBuf], formats: &ReportFormats) -> Result<()> {
     let job = load::job(&input.traces)?;
     let neighbours = if beside.is_empty() { Vec::new() } else { load::job(beside)? };
     let analysis = analyze_beside(&job, &neighbours, &(&input.analysis).into());
     let colour = terminal::wants_colour(&io::stdout());
-    write_to(None, |out| {
-        if json { analysis.report().write_json(out) } else { analysis.report().write_text(out, colour) }
+    if let Some(file) = &formats.html {
+        let graph = analysis.flame_graph(&FlameOptions::default())?;
+        let file = Some(file.as_path()).filter(|&file| file != "-");
+        write_to(file, |out| analysis.write_html(&graph, out))?;
+        if file.is_none() {
+            return Ok(());
+        }
+    }
+    write_to(None, |out| match formats {
+        ReportFormats { json: true, .. } => analysis.report().write_json(out),
+        ReportFormats { markdown: true, .. } => analysis.report().write_markdown(out),
+        _ => analysis.report().write_text(out, colour),
     })
 }
 

@@ -30,6 +30,7 @@ pub fn write(output: &Output, options: &AnalysisOptions, command: &[String]) {
         }
     };
     if let Ok(graph) = analysis.flame_graph(&FlameOptions::default()) {
+        write_file("report.html", &|out| analysis.write_html(&graph, out));
         write_file("flamegraph.svg", &|out| graph.write_svg(out));
     }
     write_file("report.json", &|out| report.write_json(out));

@@ -143,7 +143,12 @@ pub(crate) fn breakdown(rank: &RankReport) -> Section {
             Cause::Other => "cause unknown".into(),
             _ => inside.join(", "),
         };
-        rows.push(row(format!("  {}", cause.words()), cell(Style::Of(Owner::Waiting), "").with_share(share(waited)), waited, note));
+        rows.push(row(
+            format!("  {}", cause.words()),
+            cell(Style::Of(Owner::Waiting), "").with_share(share(waited)),
+            waited,
+            note,
+        ));
     }
     Section { title: "where the time goes".into(), columns: vec!["", "", "time", "share", ""], rows }
 }
@@ -180,7 +185,8 @@ fn ranks(page: &mut Page, report: &Report) {
 
 /// The first `most` ranks and the worst stragglers; none if there is only one.
 pub(crate) fn listed_ranks(report: &Report, most: usize) -> Vec<&RankReport> {
-    let straggles = |rank: &RankReport| report.stragglers.iter().take(most).any(|late| late.rank == rank.rank);
+    let straggles =
+        |rank: &RankReport| report.stragglers.iter().take(most).any(|late| late.rank == rank.rank);
     let ranks = report.ranks.iter().enumerate().filter(|_| report.ranks.len() > 1);
     ranks.filter(|&(index, rank)| index < most || straggles(rank)).map(|(_, rank)| rank).collect()
 }

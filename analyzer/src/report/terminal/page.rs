@@ -4,7 +4,7 @@ use crate::owners::Owner;
 use crate::text::printable;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Style {
+pub(crate) enum Style {
     Plain,
     Bold,
     Dim,
@@ -28,22 +28,44 @@ impl Style {
     }
 }
 
-pub(super) struct Cell {
-    text: String,
-    style: Style,
-    right: bool,
+pub(crate) struct Cell {
+    pub text: String,
+    pub style: Style,
+    pub right: bool,
+    /// The length, up to one, of the bar that it stands for.
+    pub share: Option<f64>,
+}
+
+/// A table as every format gets it. A terminal leaves the columns' names out.
+pub(crate) struct Section {
+    pub title: String,
+    pub columns: Vec<&'static str>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Section {
+    /// The columns in which some row has something, each with its index and whether it holds figures.
+    pub fn used_columns(&self) -> Vec<(usize, &'static str, bool)> {
+        let used = |(index, &name)| {
+            let mut cells = self.rows.iter().filter_map(|row| row.get(index));
+            cells
+                .find(|cell: &&Cell| !cell.text.is_empty() || cell.share.is_some())
+                .map(|cell| (index, name, cell.right))
+        };
+        self.columns.iter().enumerate().filter_map(used).collect()
+    }
 }
 
 /// All text gets onto a page through a cell, which disarms it.
-pub(super) fn cell(style: Style, text: impl AsRef<str>) -> Cell {
-    Cell { text: printable(text.as_ref()), style, right: false }
+pub(crate) fn cell(style: Style, text: impl AsRef<str>) -> Cell {
+    Cell { text: printable(text.as_ref()), style, right: false, share: None }
 }
 
-pub(super) fn plain(text: impl AsRef<str>) -> Cell {
+pub(crate) fn plain(text: impl AsRef<str>) -> Cell {
     cell(Style::Plain, text)
 }
 
-pub(super) fn figure(text: impl AsRef<str>) -> Cell {
+pub(crate) fn figure(text: impl AsRef<str>) -> Cell {
     plain(text).right()
 }
 
@@ -52,12 +74,16 @@ impl Cell {
         Self { right: true, ..self }
     }
 
+    pub fn with_share(self, share: f64) -> Self {
+        Self { share: Some(share), ..self }
+    }
+
     fn width(&self) -> usize {
         self.text.chars().count()
     }
 }
 
-pub(super) struct Page {
+pub(crate) struct Page {
     pub text: String,
     pub colour: bool,
 }
@@ -119,6 +145,16 @@ impl Page {
         }
     }
 
+    /// As `section`, under a row of the columns' names.
+    pub fn headed(&mut self, Section { title, columns, mut rows }: Section) {
+        if let Some(first) = rows.first() {
+            let is_right = |index: usize| first.get(index).is_none_or(|cell| cell.right);
+            let name = |(index, name)| Cell { right: is_right(index), ..cell(Style::Dim, name) };
+            rows.insert(0, columns.into_iter().enumerate().map(name).collect());
+        }
+        self.section(&title, rows);
+    }
+
     fn write(&mut self, cell: &Cell) {
         match cell.style.code() {
             code if self.colour && !code.is_empty() && !cell.text.is_empty() => {
@@ -135,13 +171,13 @@ impl Page {
 }
 
 /// A bar that is 20 characters long at a `share` of one.
-pub(super) fn bar(share: f64) -> String {
+pub(crate) fn bar(share: f64) -> String {
     let eighths = (share.clamp(0.0, 1.0) * 160.0).round() as usize;
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
 }
 
 /// Heights from zero, so that noise looks flat.
-pub(super) fn sparkline(values: &[f64]) -> String {
+pub(crate) fn sparkline(values: &[f64]) -> String {
     let highest = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let level = |value: &f64| {
         ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((value / highest * 7.0).round() as usize).min(7)]

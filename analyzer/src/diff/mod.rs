@@ -1,0 +1,242 @@
+//! What changed between two runs, and whether that is beyond noise.
+
+mod interval;
+mod render;
+mod run;
+mod setup;
+mod svg;
+
+use crate::flame::tree::Tree;
+use crate::owners::{Cause, Label, Owner};
+use crate::report::terminal::details::{Room, kernel_name};
+use crate::{Analysis, Error, FlameOptions};
+use run::{Part, Run};
+use serde::Serialize;
+use setup::Setup;
+use std::collections::BTreeSet;
+
+/// How much two runs of one job differ, as a fraction of a time, where the GPU sets the pace and where the host does.
+const DEVICE_DRIFT: f64 = 0.02;
+const HOST_DRIFT: f64 = 0.05;
+const MOST_KERNELS: usize = 50;
+
+/// Each pair is for the run before and the run after, and counts all ranks together.
+#[derive(Debug, Default, Clone)]
+pub struct DiffOptions {
+    pub samples_per_step: Option<[f64; 2]>,
+    pub tokens_per_step: Option<[f64; 2]>,
+    /// The fraction by which two runs of the job differ on these machines, in place of the defaults.
+    pub drift: Option<f64>,
+}
+
+/// Its serialised form is the interface; `schema` numbers it.
+#[derive(Debug, Serialize)]
+pub struct Diff {
+    schema: u32,
+    verdict: Verdict,
+    summary: String,
+    /// What every time is per: `token`, `sample`, `step`, or `run` if there are no steps.
+    unit: &'static str,
+    confidence: f64,
+    before: Setup,
+    after: Setup,
+    warnings: Vec<String>,
+    mean: Change,
+    median: Change,
+    owners: Vec<Change>,
+    causes: Vec<Change>,
+    dataloader: Vec<Change>,
+    kernels: Vec<Change>,
+    #[serde(skip)]
+    flame: Tree,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    Slower,
+    Faster,
+    NoChange,
+    /// A run has too few steps to show its noise.
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+struct Change {
+    name: String,
+    #[serde(skip)]
+    words: String,
+    /// The owner or cause that it is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part_of: Option<&'static str>,
+    before_ns: f64,
+    after_ns: f64,
+    change_ns: f64,
+    /// As a fraction of `before_ns`.
+    change: Option<f64>,
+    interval_ns: Option<[f64; 2]>,
+    significant: bool,
+}
+
+/// The two runs, each with the factor that turns its steps into the unit.
+struct Pair<'r, 'a> {
+    runs: [(&'r Run<'a>, f64); 2],
+    drift: Option<f64>,
+}
+
+impl Diff {
+    pub fn new(before: &Analysis, after: &Analysis, options: &DiffOptions) -> Result<Self, Error> {
+        let runs = [
+            Run::new(before).ok_or(Error::NoWork("before"))?,
+            Run::new(after).ok_or(Error::NoWork("after"))?,
+        ];
+        match (runs[0].steps, runs[1].steps) {
+            (0, 1..) => return Err(Error::StepsOnOneSide("before")),
+            (1.., 0) => return Err(Error::StepsOnOneSide("after")),
+            _ => {}
+        }
+        let setup = |side: usize, analysis: &Analysis| {
+            let given = |pair: Option<[f64; 2]>| pair.map(|pair| pair[side]);
+            Setup::new(analysis, &runs[side], given(options.samples_per_step), given(options.tokens_per_step))
+        };
+        let setups = [setup(0, before), setup(1, after)];
+        let (unit, factors) = unit(&setups);
+        let pair = Pair { runs: [(&runs[0], factors[0]), (&runs[1], factors[1])], drift: options.drift };
+        let graphs =
+            [before.flame_graph(&FlameOptions::default())?, after.flame_graph(&FlameOptions::default())?];
+        let [before, after] = setups;
+        let mut diff = Self {
+            schema: 1,
+            verdict: Verdict::Unknown,
+            summary: String::new(),
+            unit,
+            confidence: interval::CONFIDENCE,
+            warnings: setup::differences(&before, &after),
+            before,
+            after,
+            mean: pair.change(Part::Step),
+            median: pair.change(Part::MedianStep),
+            owners: Vec::new(),
+            causes: Vec::new(),
+            dataloader: Vec::new(),
+            kernels: Vec::new(),
+            flame: Tree::new(&[0, 1].map(|side| (&graphs[side], graphs[side].per_step() * factors[side]))),
+        };
+        diff.verdict = diff.deciding().verdict();
+        diff.add_parts(&pair);
+        diff.summary = render::summary(&diff);
+        Ok(diff)
+    }
+
+    /// The fraction by which the second run is slower, which is zero within noise. Without a measure of the
+    /// noise it is taken as it is, so that a gate does not pass for want of steps.
+    pub fn slowdown(&self) -> f64 {
+        self.deciding().change.filter(|_| self.verdict != Verdict::NoChange).unwrap_or(0.0)
+    }
+
+    /// The largest slowdown that the noise leaves possible.
+    pub fn possible_slowdown(&self) -> Option<f64> {
+        self.mean.interval_ns.map(|[_, high]| high / self.mean.before_ns)
+    }
+
+    /// One stall can drown the mean in noise, and leaves the median as it is.
+    fn deciding(&self) -> &Change {
+        if self.median.significant && !self.mean.significant { &self.median } else { &self.mean }
+    }
+
+    fn add_parts(&mut self, pair: &Pair) {
+        // Among hundreds of parts a few always pass a test, so they must also be large enough to matter.
+        let least = self.mean.before_ns * if self.verdict == Verdict::NoChange { 0.03 } else { 0.002 };
+        let parts: BTreeSet<Part> = pair.runs.iter().flat_map(|(run, _)| run.parts()).collect();
+        for part in parts {
+            let list = match part {
+                Part::Step | Part::MedianStep => continue,
+                Part::Owner(_) => &mut self.owners,
+                Part::Cause(_) => &mut self.causes,
+                Part::Loader(_) => &mut self.dataloader,
+                Part::Kernel(..) => &mut self.kernels,
+            };
+            let change = pair.change(part);
+            list.push(Change {
+                significant: change.significant && change.change_ns.abs() >= least,
+                ..change
+            });
+        }
+        for list in [&mut self.causes, &mut self.dataloader, &mut self.kernels] {
+            list.sort_by(|a, b| b.change_ns.abs().total_cmp(&a.change_ns.abs()));
+        }
+        self.kernels.truncate(MOST_KERNELS);
+    }
+}
+
+/// The finest unit that both runs know, and for each run the steps that go to one.
+fn unit([before, after]: &[Setup; 2]) -> (&'static str, [f64; 2]) {
+    match (
+        before.tokens_per_step.zip(after.tokens_per_step),
+        before.samples_per_step.zip(after.samples_per_step),
+    ) {
+        _ if before.steps == 0 => ("run", [1.0; 2]),
+        (Some((a, b)), _) => ("token", [1.0 / a, 1.0 / b]),
+        (_, Some((a, b))) => ("sample", [1.0 / a, 1.0 / b]),
+        _ => ("step", [1.0; 2]),
+    }
+}
+
+impl<'a> Pair<'_, 'a> {
+    fn change(&self, part: Part<'a>) -> Change {
+        let [before, after] = self.runs.map(|(run, factor)| run.series(part, factor));
+        let change_ns = after.value - before.value;
+        let drift = self.drift.unwrap_or_else(|| self.usual_drift(part)) * before.value.midpoint(after.value);
+        let margin = interval::margin(&before, &after, drift);
+        let (name, words) = match part {
+            Part::Step => ("mean", "mean".into()),
+            Part::MedianStep => ("median", "median".into()),
+            Part::Owner(owner) => (owner.key(), owner.words().into()),
+            Part::Cause(cause) => (cause.key(), cause.words().into()),
+            Part::Loader(cause) => (cause.key(), cause.words().into()),
+            Part::Kernel(name, kind) => (name, kernel_name(name, kind, Room::TERMINAL)),
+        };
+        Change {
+            name: name.into(),
+            words,
+            part_of: match part {
+                Part::Cause(_) => Some(Owner::Waiting.key()),
+                Part::Loader(_) => Some(Cause::Dataloader.key()),
+                Part::Kernel(_, kind) => Some(kind.owner().key()),
+                _ => None,
+            },
+            before_ns: before.value,
+            after_ns: after.value,
+            change_ns,
+            change: (before.value > 0.0).then(|| change_ns / before.value),
+            interval_ns: margin.map(|margin| [change_ns - margin, change_ns + margin]),
+            significant: margin.is_some_and(|margin| change_ns.abs() > margin),
+        }
+    }
+
+    fn usual_drift(&self, part: Part<'a>) -> f64 {
+        let total = |part| self.runs.iter().map(|(run, factor)| run.series(part, *factor).value).sum::<f64>();
+        let on_device = match part {
+            _ if self.runs.iter().any(|(run, _)| run.is_on_cpu) => 0.0,
+            Part::Step | Part::MedianStep => {
+                (total(Part::Owner(Owner::Compute)) + total(Part::Owner(Owner::Copy)))
+                    / total(Part::Step).max(f64::MIN_POSITIVE)
+            }
+            Part::Owner(Owner::Compute | Owner::Copy) => 1.0,
+            Part::Kernel(_, kind) if kind.owner() != Owner::Communication => 1.0,
+            _ => 0.0,
+        };
+        on_device * DEVICE_DRIFT + (1.0 - on_device) * HOST_DRIFT
+    }
+}
+
+impl Change {
+    fn verdict(&self) -> Verdict {
+        match self.interval_ns {
+            None => Verdict::Unknown,
+            Some(_) if !self.significant => Verdict::NoChange,
+            Some(_) if self.change_ns > 0.0 => Verdict::Slower,
+            Some(_) => Verdict::Faster,
+        }
+    }
+}

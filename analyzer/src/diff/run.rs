@@ -1,0 +1,136 @@
+//! One side of a comparison: each part of the mean step, in the run and in batches of its steps.
+
+use super::interval::Series;
+use crate::Analysis;
+use crate::kernels::KernelKind;
+use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner};
+use crate::partition::shares;
+use crate::rank::Rank;
+use crate::report::rank::{RankReport, StepReport};
+use crate::track::median;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use stepscope_traces::Ns;
+
+const MOST_BATCHES: usize = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part<'a> {
+    Step,
+    MedianStep,
+    Owner(Owner),
+    Cause(Cause),
+    Loader(LoaderCause),
+    Kernel(&'a str, KernelKind),
+}
+
+/// Times are means over the ranks. A job without steps has its whole activity as its one step.
+pub(super) struct Run<'a> {
+    parts: BTreeMap<Part<'a>, Series>,
+    batches: usize,
+    ranks: usize,
+    /// Of the rank that has fewest.
+    pub steps: u64,
+    /// Summed over the ranks.
+    pub samples_per_step: Option<f64>,
+    pub is_on_cpu: bool,
+}
+
+impl<'a> Run<'a> {
+    /// `None` if it did no work.
+    pub fn new(analysis: &Analysis<'a>) -> Option<Self> {
+        let all = analysis.ranks.iter().zip(&analysis.report.ranks);
+        let has_steps = all.clone().any(|(_, report)| report.summary.steps > 0);
+        let ranks: Vec<_> = all.filter(|(_, report)| report.summary.steps > 0 || !has_steps).collect();
+        let steps = ranks.iter().map(|(_, report)| report.summary.steps).min()?;
+        let samples = ranks.iter().filter_map(|(_, report)| samples_per_step(report));
+        let mut run = Self {
+            parts: BTreeMap::new(),
+            batches: (steps as usize).clamp(1, MOST_BATCHES),
+            ranks: ranks.len(),
+            steps,
+            samples_per_step: samples.reduce(|sum, samples| sum + samples),
+            is_on_cpu: ranks.iter().all(|(_, report)| report.is_on_cpu()),
+        };
+        ranks.into_iter().for_each(|(rank, report)| run.add_rank(rank, report));
+        Some(run)
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = Part<'a>> {
+        self.parts.keys().copied()
+    }
+
+    /// Zeros for a part that the run lacks.
+    pub fn series(&self, part: Part<'a>, factor: f64) -> Series {
+        let series = self.parts.get(&part);
+        Series {
+            value: series.map_or(0.0, |series| series.value * factor),
+            batches: (0..self.batches)
+                .map(|batch| series.map_or(0.0, |series| series.batches[batch] * factor))
+                .collect(),
+        }
+    }
+
+    fn entry(&mut self, part: Part<'a>) -> &mut Series {
+        self.parts.entry(part).or_insert_with(|| Series { value: 0.0, batches: vec![0.0; self.batches] })
+    }
+
+    /// Adds one rank's total in a batch. `sizes` are the numbers of steps in that rank's batches.
+    fn add(&mut self, part: Part<'a>, batch: usize, total: Ns, sizes: &[usize]) {
+        let share = total as f64 / self.ranks as f64;
+        let series = self.entry(part);
+        series.value += share / sizes.iter().sum::<usize>().max(1) as f64;
+        series.batches[batch] += share / sizes[batch].max(1) as f64;
+    }
+
+    fn add_rank(&mut self, rank: &Rank<'a>, report: &RankReport) {
+        let steady: Vec<&StepReport> = report.steps.iter().filter(|step| !step.warmup).collect();
+        let edges: Vec<usize> = (0..=self.batches).map(|batch| batch * steady.len() / self.batches).collect();
+        let sizes: Vec<usize> = edges.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let per_rank = 1.0 / self.ranks as f64;
+        for batch in 0..self.batches {
+            let steps = &steady[edges[batch]..edges[batch + 1]];
+            let mut time = if steps.is_empty() { report.summary.time } else { Breakdown::default() };
+            steps.iter().for_each(|step| time.merge(&step.time));
+            parts(&time).for_each(|(part, total)| self.add(part, batch, total, &sizes));
+            let middle = median(steps.iter().map(|step| step.wall_ns)).unwrap_or(report.summary.wall_ns);
+            self.entry(Part::MedianStep).batches[batch] += middle as f64 * per_rank;
+        }
+        let middle = report.summary.median_step_ns.unwrap_or(report.summary.wall_ns);
+        self.entry(Part::MedianStep).value += middle as f64 * per_rank;
+        self.add_kernels(rank, &edges, &sizes);
+    }
+
+    /// A kernel's time goes to the batch of the first step that it runs in.
+    fn add_kernels(&mut self, rank: &Rank<'a>, edges: &[usize], sizes: &[usize]) {
+        let mut earlier_steps = 0;
+        for (capture, windows) in rank.measured(None) {
+            let (ops, kinds) = (capture.ops(), &capture.host.kinds);
+            let mut totals = FxHashMap::<_, Ns>::default();
+            for (op, share) in ops.iter().zip(shares(ops, kinds, &windows)).filter(|&(_, share)| share > 0) {
+                let step = earlier_steps + windows.partition_point(|window| window.end <= op.time.start);
+                let batch = edges[1..].partition_point(|&end| end <= step).min(self.batches - 1);
+                *totals.entry((op.name, kinds.of(op), batch)).or_default() += share;
+            }
+            for ((name, kind, batch), total) in totals {
+                self.add(Part::Kernel(capture.timeline.names.text(name), kind), batch, total, sizes);
+            }
+            earlier_steps += windows.len();
+        }
+    }
+}
+
+fn parts(time: &Breakdown) -> impl Iterator<Item = (Part<'static>, Ns)> {
+    let owners = Owner::ALL.iter().map(|&owner| (Part::Owner(owner), time.owners[owner]));
+    let causes = Cause::ALL.iter().map(|&cause| (Part::Cause(cause), time.waiting[cause]));
+    let inside = LoaderCause::ALL.iter().map(|&cause| (Part::Loader(cause), time.dataloader[cause]));
+    let whole = [(Part::Step, time.owners.total())];
+    whole.into_iter().chain(owners).chain(causes).chain(inside).filter(|&(_, time)| time > 0)
+}
+
+/// Unknown unless most steps say. A job that fetches ahead has none in its last steps.
+fn samples_per_step(report: &RankReport) -> Option<f64> {
+    let steady = report.steps.iter().filter(|step| !step.warmup);
+    let known: Vec<f64> = steady.filter_map(|step| step.samples).map(|samples| samples as f64).collect();
+    (2 * known.len() as u64 > report.summary.steps).then(|| known.iter().sum::<f64>() / known.len() as f64)
+}

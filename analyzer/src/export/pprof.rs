@@ -1,0 +1,147 @@
+//! The flame graph's stacks as a gzipped pprof profile. The messages are the parts of `profile.proto` in use.
+
+use crate::Analysis;
+use crate::flame::fold;
+use crate::owners::{Label as _, accumulate};
+use crate::text::printable;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use stepscope_traces::Ns;
+
+#[derive(Message)]
+struct Profile {
+    #[prost(message, repeated, tag = "1")]
+    sample_type: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    sample: Vec<Sample>,
+    #[prost(message, repeated, tag = "4")]
+    location: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    function: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    string_table: Vec<String>,
+    #[prost(int64, tag = "10")]
+    duration_nanos: i64,
+    #[prost(int64, repeated, tag = "13")]
+    comment: Vec<i64>,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// Innermost first.
+    #[prost(uint64, repeated, tag = "1")]
+    location_id: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    value: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    label: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(int64, tag = "1")]
+    key: i64,
+    #[prost(int64, tag = "2")]
+    text: i64,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, repeated, tag = "4")]
+    line: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function_id: u64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(int64, tag = "2")]
+    name: i64,
+}
+
+#[derive(Default)]
+struct Builder {
+    profile: Profile,
+    strings: FxHashMap<String, i64>,
+    /// By the index of the name.
+    locations: FxHashMap<i64, u64>,
+}
+
+impl Builder {
+    fn string(&mut self, text: &str) -> i64 {
+        self.strings.get(text).copied().unwrap_or_else(|| {
+            let index = self.profile.string_table.len() as i64;
+            self.profile.string_table.push(printable(text));
+            self.strings.insert(text.into(), index);
+            index
+        })
+    }
+
+    fn location(&mut self, frame: &str) -> u64 {
+        let name = self.string(frame);
+        *self.locations.entry(name).or_insert_with(|| {
+            let id = self.profile.location.len() as u64 + 1;
+            self.profile.function.push(Function { id, name });
+            self.profile.location.push(Location { id, line: vec![Line { function_id: id }] });
+            id
+        })
+    }
+
+    fn sample(&mut self, rank: u32, owner: &str, frames: &[String], time: Ns) {
+        let location_id = frames
+            .iter()
+            .map(String::as_str)
+            .rev()
+            .chain([owner])
+            .map(|frame| self.location(frame))
+            .collect();
+        let labels = [("rank", rank.to_string()), ("owner", owner.into())];
+        let label =
+            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(&text) }).into();
+        self.profile.sample.push(Sample { location_id, value: vec![time], label });
+    }
+}
+
+pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
+    let mut builder = Builder::default();
+    let [_, kind, unit] = ["", "wall", "nanoseconds"].map(|text| builder.string(text));
+    builder.profile.sample_type.push(ValueType { kind, unit });
+    builder.profile.comment =
+        analysis.report.simulated.then(|| builder.string("simulated GPU")).into_iter().collect();
+    builder.profile.duration_nanos =
+        analysis.report.ranks.iter().map(|rank| rank.summary.wall_ns).max().unwrap_or(0);
+    for rank in &analysis.ranks {
+        let mut stacks = BTreeMap::<_, Ns>::new();
+        for (capture, windows) in rank.measured(None) {
+            for (owner, frames, time) in fold::stacks(capture, &windows) {
+                accumulate(stacks.entry((owner, frames)).or_default(), time);
+            }
+        }
+        stacks
+            .iter()
+            .for_each(|((owner, frames), &time)| builder.sample(rank.number, owner.key(), frames, time));
+    }
+    let mut zipped = GzEncoder::new(out, Compression::default());
+    zipped.write_all(&builder.profile.encode_to_vec())?;
+    zipped.finish().map(drop)
+}

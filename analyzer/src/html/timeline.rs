@@ -1,0 +1,208 @@
+//! A typical step and the slowest, as data for `timeline.js`.
+
+use super::names::Names;
+use super::page::{Page, text};
+use crate::lanes::{self, Lane, LaneKind, Slice};
+use crate::owners::Usage;
+use crate::rank::{Capture, Rank};
+use crate::report::rank::{RankReport, StepReport};
+use crate::text::{counted, duration, grouped};
+use serde_json::{Value, json};
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use stepscope_traces::{Interval, Ns, SpanKind, ThreadId};
+
+const MOST_SLICES: usize = 20_000;
+const MOST_THREADS: usize = 10;
+const MOST_STREAMS: usize = 8;
+const MOST_ROWS: usize = 5;
+
+pub(super) fn write(page: &mut Page, rank: &Rank, report: &RankReport) {
+    let choices = choices(rank, report);
+    if choices.is_empty() {
+        return;
+    }
+    let title = if report.steps.is_empty() { "Timeline" } else { "Inside one step" };
+    page.section(
+        title,
+        "Time runs from left to right. The top row says who owns each instant; the rows below show why.",
+    );
+    let options: String =
+        choices.iter().map(|(label, ..)| format!("<option>{}</option>", text(label))).collect();
+    page.markup(format!(
+        "<div class=controls><select id=timeline-step aria-label='The step to show'>{options}</select>\
+         <button id=timeline-in aria-label='Zoom in'>+</button><button id=timeline-out aria-label='Zoom out'>−</button>\
+         <button id=timeline-reset>Show all</button><output id=timeline-range></output>\
+         <span class='dim hint'>Click or Ctrl + scroll to zoom, drag to move.</span></div>\
+         <div id=timeline><div id=timeline-lanes></div><div><div id=timeline-axis></div><canvas></canvas></div></div>\
+         <p class=dim id=timeline-note></p>"
+    ));
+    page.legend([
+        ("compute", "compute"),
+        ("communication", "communication"),
+        ("copy", "copy"),
+        ("waiting", "waiting for data, loading it"),
+        ("stalled", "other waiting"),
+        ("host", "host at work"),
+        ("idle", "blocked"),
+    ]);
+    let mut names = Names::default();
+    let views: Vec<Value> =
+        choices.iter().map(|&(_, capture, window)| view(capture, window, &mut names)).collect();
+    page.data("timeline-data", &json!({"views": views, "names": names.into_list()}));
+}
+
+fn choices<'r, 'a>(rank: &'r Rank<'a>, report: &RankReport) -> Vec<(String, &'r Capture<'a>, Interval)> {
+    let steady = || report.steps.iter().filter(|step| !step.warmup);
+    let Some(median) = report.summary.median_step_ns else {
+        let capture = rank.captures.iter().find(|capture| !capture.activity.is_empty());
+        return capture
+            .map(|capture| ("The whole activity".into(), capture, capture.activity))
+            .into_iter()
+            .collect();
+    };
+    let typical = steady().min_by_key(|step| step.wall_ns.abs_diff(median));
+    let slowest = steady()
+        .max_by_key(|step| step.wall_ns)
+        .filter(|step| typical.is_some_and(|it| it.index != step.index));
+    let choice = |(words, step): (&str, Option<&StepReport>)| {
+        let index = step?.index;
+        let (capture, step) = rank.steps().nth(index).filter(|(_, step)| !step.time.is_empty())?;
+        Some((
+            format!("{words}: step {}, {}", grouped(index as u64), duration(step.time.len())),
+            capture,
+            step.time,
+        ))
+    };
+    [("Typical", typical), ("Slowest", slowest)].into_iter().filter_map(choice).collect()
+}
+
+fn view(capture: &Capture, window: Interval, names: &mut Names) -> Value {
+    let mut notes = Vec::new();
+    let groups = groups(capture, window, &mut notes);
+    let rows: Vec<Vec<_>> = groups.iter().map(|(_, lanes)| lanes.iter().map(rows).collect()).collect();
+    let count = |grain| rows.iter().flatten().flatten().map(|row| runs(row, grain).count()).sum::<usize>();
+    let grains = std::iter::successors(Some(0), |&grain: &Ns| {
+        Some((window.len() >> 16).max(1).max(grain.saturating_mul(2)))
+    });
+    let grain = grains.take(32).find(|&grain| count(grain) <= MOST_SLICES).unwrap_or(Ns::MAX);
+    if grain > 0 {
+        notes.push(format!("Neighbouring events shorter than {} are merged.", duration(grain)));
+    }
+    if !notes.is_empty() {
+        notes.push("stepscope export --format perfetto has everything.".into());
+    }
+    let mut encoded = Vec::new();
+    for ((title, lanes), rows) in groups.iter().zip(&rows) {
+        let lane = |(lane, rows): (&Lane, &Vec<Vec<&Slice>>)| {
+            let row = |row: &Vec<&Slice>| runs(row, grain).map(|run| encode(run, window, names)).collect();
+            let rows: Vec<Vec<Value>> = rows.iter().map(row).collect();
+            let is_sampled = lane.slices[0].category == "sampled";
+            json!({"name": lane.name() + if is_sampled { ", sampled" } else { "" }, "rows": rows})
+        };
+        let lanes: Vec<Value> = lanes.iter().zip(rows).map(lane).collect();
+        encoded.push(json!({"name": names.index(title), "lanes": lanes}));
+    }
+    json!({"length": window.len(), "groups": encoded, "note": notes.join(" ")})
+}
+
+/// The device and then the threads, each with its title.
+fn groups<'a>(
+    capture: &Capture<'a>,
+    window: Interval,
+    notes: &mut Vec<String>,
+) -> Vec<(String, Vec<Lane<'a>>)> {
+    let mut note_surplus = |count: usize, most: usize, noun| {
+        if count > most {
+            notes.push(format!("Left out: {}.", counted((count - most) as u64, noun)));
+        }
+    };
+    let mut device = lanes::of_device(capture, window);
+    let busy = |lane: &Lane| lane.slices.iter().map(|slice| slice.time.len()).fold(0, Ns::saturating_add);
+    device.sort_by_cached_key(|lane| (lane.kind, Reverse(busy(lane))));
+    note_surplus(device.iter().filter(|lane| lane.kind == LaneKind::Stream).count(), MOST_STREAMS, "stream");
+    device.truncate(1 + MOST_STREAMS);
+    let threads = threads(capture, window);
+    note_surplus(threads.len(), MOST_THREADS, "thread");
+
+    let title = capture.ordinal.map_or_else(|| "CPU".into(), |ordinal| format!("GPU {ordinal}"));
+    let thread = |thread| (thread_title(capture, thread), lanes::of_thread(&capture.host, thread, window));
+    let groups = [(title, device)].into_iter().chain(threads.into_iter().take(MOST_THREADS).map(thread));
+    groups.filter(|(_, lanes)| !lanes.is_empty()).collect()
+}
+
+/// The threads that have a part in `window`: the trainer, those to blame for a wait, and the busiest others.
+fn threads(capture: &Capture, window: Interval) -> Vec<ThreadId> {
+    let host = &capture.host;
+    let blamed = capture.attribution.segments.within(window).flat_map(|segment| match segment.usage {
+        Usage::Waiting(wait) => [wait.thread, wait.awaited],
+        Usage::Owned(_) => [None; 2],
+    });
+    let blamed: BTreeSet<ThreadId> = blamed.flatten().chain(capture.trainer).collect();
+    let family = host.process_ids().filter(|&process| host.lineage(process).any(|id| id == capture.process));
+    let busy = family.flat_map(|process| host.threads(process)).filter_map(|(id, thread)| {
+        let mut events =
+            thread.calls.iter().map(|call| call.time).chain(thread.spans.iter().map(|span| span.time));
+        let running: Ns = host.runs(id, window).map(Interval::len).sum();
+        let takes_part =
+            running > window.len() / 50 || events.any(|time| time.intersection(window).is_some());
+        takes_part.then_some((Reverse(running), id))
+    });
+    let others: BTreeSet<_> = busy.filter(|(_, id)| !blamed.contains(id)).collect();
+    let helpers = blamed.iter().copied().filter(|&id| Some(id) != capture.trainer);
+    capture.trainer.into_iter().chain(helpers).chain(others.into_iter().map(|(_, id)| id)).collect()
+}
+
+fn thread_title(capture: &Capture, id: ThreadId) -> String {
+    let thread = capture.timeline.thread(id);
+    let makes_batches = thread.spans.iter().any(|span| span.kind == SpanKind::Produce);
+    let role = match capture.host.thread_name(id) {
+        _ if Some(id) == capture.trainer => return "Training thread".into(),
+        _ if makes_batches => "Loader worker",
+        "" => "Thread",
+        name => name,
+    };
+    format!("{role} ({})", thread.tid)
+}
+
+/// Puts each slice in the first row that is free. What nests too deeply is left out.
+fn rows<'l, 'a>(lane: &'l Lane<'a>) -> Vec<Vec<&'l Slice<'a>>> {
+    let mut rows = vec![Vec::<&Slice>::new(); MOST_ROWS];
+    for slice in &lane.slices {
+        let is_free =
+            |row: &&mut Vec<&Slice>| row.last().is_none_or(|last| last.time.end <= slice.time.start);
+        if let Some(row) = rows.iter_mut().find(is_free) {
+            row.push(slice);
+        }
+    }
+    rows.retain(|row| !row.is_empty());
+    rows
+}
+
+/// Slices shorter than `grain` that start in the same stretch of that length make one run.
+fn runs<'r, 'l, 'a>(row: &'r [&'l Slice<'a>], grain: Ns) -> impl Iterator<Item = &'r [&'l Slice<'a>]> {
+    row.chunk_by(move |a, b| {
+        a.time.len().max(b.time.len()) < grain
+            && a.time.start.div_euclid(grain) == b.time.start.div_euclid(grain)
+    })
+}
+
+/// A start, a length, a name, a colour's class, and how many more events the run holds.
+fn encode(run: &[&Slice], window: Interval, names: &mut Names) -> Value {
+    let longest = run.iter().max_by_key(|slice| slice.time.len()).unwrap_or(&run[0]);
+    let (start, end) = (run[0].time.start, run[run.len() - 1].time.end);
+    json!([start - window.start, end - start, names.index(&longest.name), class(longest), run.len() - 1])
+}
+
+fn class(slice: &Slice) -> &'static str {
+    match slice.category {
+        "waiting" if slice.name.starts_with("dataloader") => "waiting",
+        "fetch" | "produce" | "pin" | "loader_start" => "waiting",
+        "waiting" | "sync" | "alloc" | "gc" | "compile" | "checkpoint" | "runnable" | "storage"
+        | "network" => "stalled",
+        "collective" | "collective_wait" => "communication",
+        "pipe" | "lock" | "sleep" | "blocked" => "idle",
+        owner @ ("compute" | "communication" | "copy" | "unknown") => owner,
+        _ => "host",
+    }
+}

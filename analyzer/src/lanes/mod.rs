@@ -1,0 +1,113 @@
+//! A capture as rows of a timeline, for the HTML report and for exports.
+
+mod thread;
+
+pub(crate) use thread::of_thread;
+
+use crate::owners::{Cause, Label, Usage, labels};
+use crate::rank::Capture;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use stepscope_traces::{CallRef, Interval};
+
+labels!(
+    LaneKind {
+        Steps "step" "steps",
+        Owners "owner" "time goes to",
+        Stream "op" "stream",
+        Spans "span" "ranges",
+        Frames "frame" "code",
+        Calls "call" "GPU calls",
+        States "state" "scheduler",
+    }
+);
+
+pub(crate) struct Lane<'a> {
+    pub kind: LaneKind,
+    pub stream: Option<u32>,
+    /// By start; of two that start together, the longer first.
+    pub slices: Vec<Slice<'a>>,
+}
+
+pub(crate) struct Slice<'a> {
+    pub time: Interval,
+    pub name: Cow<'a, str>,
+    /// An owner, or a kind of span, call, frame or state.
+    pub category: &'static str,
+    /// Zero if unknown.
+    pub bytes: u64,
+    /// The call that queues work, on itself and on that work.
+    pub launch: Option<CallRef>,
+}
+
+impl<'a> Slice<'a> {
+    fn new(time: Interval, name: impl Into<Cow<'a, str>>, category: &'static str) -> Self {
+        Self { time, name: name.into(), category, bytes: 0, launch: None }
+    }
+}
+
+impl<'a> Lane<'a> {
+    /// Keeps the parts of `slices` that are in `window`. `None` if there are none.
+    fn new(kind: LaneKind, window: Interval, slices: impl IntoIterator<Item = Slice<'a>>) -> Option<Self> {
+        let clip = |slice: Slice<'a>| Some(Slice { time: clipped(slice.time, window)?, ..slice });
+        let mut slices: Vec<Slice> = slices.into_iter().filter_map(clip).collect();
+        slices.sort_by_key(|slice| (slice.time.start, -slice.time.end));
+        (!slices.is_empty()).then_some(Self { kind, stream: None, slices })
+    }
+
+    pub fn name(&self) -> String {
+        let words = self.kind.words();
+        self.stream.map_or_else(|| words.into(), |stream| format!("{words} {stream}"))
+    }
+}
+
+/// Unlike an intersection, it keeps an event that took no time.
+fn clipped(time: Interval, window: Interval) -> Option<Interval> {
+    time.intersection(window).or(window.contains(time.start).then_some(time))
+}
+
+/// Adds to a row of slices, lengthening the last if it is the same.
+fn extend<'a>(slices: &mut Vec<Slice<'a>>, next: Slice<'a>) {
+    match slices.last_mut() {
+        Some(last) if last.time.end == next.time.start && last.name == next.name => {
+            last.time.end = next.time.end
+        }
+        _ => slices.push(next),
+    }
+}
+
+/// `first_index` is that of the capture's first step among its rank's.
+pub(crate) fn steps<'a>(capture: &Capture<'a>, first_index: usize, window: Interval) -> Option<Lane<'a>> {
+    let steps = (first_index..).zip(&capture.steps).map(|(index, step)| {
+        Slice::new(step.time, format!("step {index}"), if step.warmup { "warmup" } else { "steady" })
+    });
+    Lane::new(LaneKind::Steps, window, steps)
+}
+
+/// Who owns each instant, and then each stream.
+pub(crate) fn of_device<'a>(capture: &Capture<'a>, window: Interval) -> Vec<Lane<'a>> {
+    let mut owners = Vec::new();
+    for segment in capture.attribution.segments.within(window) {
+        let name = match segment.usage {
+            Usage::Owned(owner) => Cow::from(owner.key()),
+            Usage::Waiting(wait) => match wait.loader {
+                Some(inside) => format!("{}: {}", Cause::Dataloader.key(), inside.key()).into(),
+                None => wait.cause.key().into(),
+            },
+        };
+        extend(&mut owners, Slice::new(segment.time, name, segment.usage.owner().key()));
+    }
+    let mut streams = BTreeMap::<u32, Vec<Slice>>::new();
+    for op in capture.ops().iter().filter(|op| clipped(op.time, window).is_some()) {
+        let slice = Slice::new(
+            op.time,
+            capture.timeline.names.text(op.name),
+            capture.host.kinds.of(op).owner().key(),
+        );
+        streams.entry(op.stream).or_default().push(Slice { bytes: op.bytes, launch: op.launch, ..slice });
+    }
+    let streams = streams.into_iter().filter_map(|(stream, ops)| {
+        Some(Lane { stream: Some(stream), ..Lane::new(LaneKind::Stream, window, ops)? })
+    });
+    Lane::new(LaneKind::Owners, window, owners).into_iter().chain(streams).collect()
+}
