@@ -1,4 +1,5 @@
-//! Feeds the accounts a month of one-second readings of 8 GPUs, while its 64 tenants come and go.
+//! Feeds the accounts a month of readings of 8 GPUs, while their 64 tenants come and go. A reading stands
+//! for a minute, so that this ends soon; the ledger's five-minute sums are as many as at one a second.
 //! The arguments are the folder for the ledger and the number of days.
 
 use anyhow::{Context, Result};
@@ -9,6 +10,7 @@ use stepscope_share::{Accounts, By, Load, Options, ProcessLoad, Reading};
 use stepscope_traces::Interval;
 
 const SECOND: i64 = 1_000_000_000;
+const STEP: i64 = 60;
 const DAY: i64 = 86_400;
 /// 2026-01-01.
 const START: i64 = 1_767_225_600;
@@ -29,17 +31,17 @@ fn main() -> Result<()> {
         price_per_hour: Some(2.5),
         ledger: Some(arguments.first().map_or_else(|| root.path().join("ledger"), Into::into)),
         listen: None,
-        interval: Duration::from_secs(1),
+        interval: Duration::from_secs(STEP as u64),
         expire_after: Duration::from_secs(300),
     })?;
-    for second in 0..days * DAY {
+    for second in (0..days * DAY).step_by(STEP as usize) {
         if second % (LIFE / 64) == 0 {
             (0..64).try_for_each(|seat| start_process(root.path(), pid(seat, second)))?;
         }
-        let time = Interval::new((START + second) * SECOND, (START + second + 1) * SECOND);
+        let time = Interval::new((START + second) * SECOND, (START + second + STEP) * SECOND);
         accounts.enter(time, (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
-        if [DAY, days * DAY].contains(&(second + 1)) {
-            println!("memory after day {}: {}", (second + 1) / DAY, resident()?);
+        if [DAY, days * DAY].contains(&(second + STEP)) {
+            println!("memory after day {}: {}", (second + STEP) / DAY, resident()?);
         }
     }
     accounts.close()
