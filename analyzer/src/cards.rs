@@ -51,14 +51,14 @@ const CARDS: &[Card] = &[
 impl Card {
     /// The card of that name, unless its memory, where known, shows it to be another model or a part of one.
     pub fn find(name: &str, memory_bytes: Option<u64>) -> Option<&'static Self> {
-        let name = name.to_ascii_uppercase();
-        let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).collect();
+        let words = words(name);
+        let has = |word: &str| words.iter().any(|own| own == word);
         let fits = |card: &&Self| {
             let sold = f64::from(card.memory_gb);
-            card.words.iter().all(|word| words.contains(word))
+            card.words.iter().all(|word| has(word))
                 && memory_bytes.is_none_or(|bytes| (gibibytes(bytes) / sold - 1.0).abs() < 0.08)
         };
-        CARDS.iter().find(fits).filter(|_| !words.contains(&"MIG"))
+        CARDS.iter().find(fits).filter(|_| !has("MIG"))
     }
 
     /// The smallest part of the card that has this memory and this fraction of its compute.
@@ -71,6 +71,11 @@ impl Card {
                 && compute <= f64::from(part.slices) / f64::from(whole.slices)
         })
     }
+}
+
+/// Of a card's name, in capitals.
+pub(crate) fn words(name: &str) -> Vec<String> {
+    name.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_uppercase).collect()
 }
 
 fn gibibytes(bytes: u64) -> f64 {

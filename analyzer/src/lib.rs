@@ -4,6 +4,7 @@
 //! into segments with one owner and cause each (`attribution`), which `report` and `flame` sum up.
 
 mod attribution;
+pub mod audit;
 mod cards;
 mod findings;
 mod diff;

@@ -1,5 +1,6 @@
 //! The precision of matrix kernels, and the dense peak of cards in each. docs/audit.md has the sources.
 
+use crate::cards::words;
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -56,10 +57,6 @@ const PEAKS: [(&str, [f64; 4]); 19] = [
     ("B200", [0.0, 1100.0, 2250.0, 4500.0]),
     ("MI300X", [163.4, 653.7, 1307.4, 2614.9]),
 ];
-
-fn words(card: &str) -> Vec<String> {
-    card.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_uppercase).collect()
-}
 
 /// `None` for a MIG instance, which has only a part of it.
 pub(crate) fn peak_tflops(card: &str, precision: Precision) -> Option<f64> {

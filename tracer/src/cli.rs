@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::commands::{ShareOptions, ShowbackOptions};
+use crate::commands::{AuditOptions, ShareOptions, ShowbackOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use std::ffi::OsString;
 use std::ops::Range;
@@ -54,6 +54,10 @@ pub enum Command {
         #[command(flatten)]
         options: FlamegraphOptions,
     },
+    /// Say what a job costs, what it wastes, and what each fix is worth
+    #[command(after_help = "Examples:\n  stepscope audit profile --price-per-hour 3 --total-steps 100000\n  \
+        stepscope audit pretrain finetune serve --price-per-hour 3")]
+    Audit(AuditOptions),
     /// Show who holds and who uses each GPU of this node
     #[command(after_help = "Examples:\n  stepscope share --by user\n  \
         stepscope share --by pod --listen --ledger /var/lib/stepscope --price-per-hour 2.50")]

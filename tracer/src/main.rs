@@ -37,6 +37,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Report { input, beside, formats } => commands::report(&input, &beside, &formats)?,
         Command::Diff(options) => return commands::diff(&options),
         Command::Export(options) => commands::export(&options)?,
+        Command::Audit(options) => commands::audit(&options)?,
         Command::Share(options) => commands::share(&options)?,
         Command::Showback(options) => commands::showback(&options)?,
         Command::Flamegraph { input, options } => commands::flamegraph(&input, &options)?,

@@ -37,7 +37,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     } else {
         job.predicted("collectives", exposed, &Overlap)
     };
-    let finding = job.gaining(WORTHWHILE, finding)?;
+    let finding = job.notable(finding)?;
 
     let ops = member.ops().filter(|(capture, op)| capture.host.kinds.of(op) == KernelKind::Collective);
     let ops: Vec<&DeviceOp> = ops.map(|(_, op)| op).collect();
@@ -118,6 +118,6 @@ fn bus_bandwidth(member: &Member, ops: &[&DeviceOp]) -> Option<f64> {
     }
     let transferring =
         member.report.collectives.as_ref().map_or(1.0, |split| (split.transfer_ns as f64 / all).min(1.0));
-    (ranks > 1.0 && time * transferring > all / 2.0 * transferring && transferring > 0.0)
+    (ranks > 1.0 && time > all / 2.0 && transferring > 0.0)
         .then(|| moved * 2.0 * (ranks - 1.0) / ranks / (time * transferring))
 }

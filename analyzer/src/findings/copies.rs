@@ -57,7 +57,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     } else {
         job.predicted("copies", exposed, &Prefetch)
     };
-    let finding = job.gaining(WORTHWHILE, finding)?;
+    let finding = job.notable(finding)?;
 
     let moved: f64 = copies.iter().map(|op| op.bytes as f64).sum();
     let mut evidence = match pageable {

@@ -13,11 +13,15 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, waited) = job.worst(WORTHWHILE, |member| member.waited(Cause::Dataloader))?;
     let parts = member.report.summary.time.dataloader.largest_first();
     let (cause, part) = *parts.first()?;
-    let finding = job.predicted("dataloader", waited, &Cut(|capture: &Capture| cuts(capture, cause)));
-    let mut finding = job.gaining(WORTHWHILE, finding)?;
+    let fix = Cut(|capture: &Capture| cuts(capture, cause));
+    let finding = match cause {
+        LoaderCause::WorkerStartup | LoaderCause::Transfer => job.predicted("dataloader", waited, &fix),
+        _ => job.replayed("dataloader", waited, &fix),
+    };
+    let mut finding = job.notable(finding)?;
     let sharers =
         job.members.iter().filter(|other| std::ptr::eq(other.first().timeline, member.first().timeline));
-    let supply = Supply::of(&member, sharers.count());
+    let supply = Supply::of(&member).map(|supply| supply.shared_by(sharers.count()));
 
     let action = match (cause, &supply) {
         (LoaderCause::WorkerStartup, _) => {
@@ -102,7 +106,9 @@ fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share:
         sentences.push(
             match supply.workers {
                 0 => format!("The training thread makes each batch itself (num_workers=0), in {batch}"),
-                workers => format!("It has {}, and a batch takes one {batch}", counted(workers, "worker")),
+                workers => {
+                    format!("It has {}, and one batch takes {batch} to make", counted(workers, "worker"))
+                }
             } + &cpus.unwrap_or_default(),
         );
     }
@@ -114,10 +120,11 @@ fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share:
     };
     let resource = resource.map(|resource| format!(", on {}", quoted(&resource.name))).unwrap_or_default();
     let place = member.place_of(|site| site.dataloader == Some(cause));
-    sentences.push(match cause {
-        LoaderCause::Other => "The capture does not show what holds the batches up".into(),
-        _ => format!("Of the wait, {share} is {}{place}{resource}", doing(cause)),
-    });
+    match cause {
+        LoaderCause::Other if supply.is_some_and(|supply| supply.workers == 0) => {}
+        LoaderCause::Other => sentences.push("The capture does not show what holds the batches up".into()),
+        _ => sentences.push(format!("Of the wait, {share} is {}{place}{resource}", doing(cause))),
+    }
     sentences.join(". ") + "."
 }
 

@@ -38,6 +38,9 @@ impl Finding {
     /// Such as `About 125 ms a step, 1.46× faster.`
     pub fn outlook(&self) -> Option<String> {
         match (self.step_ns, self.predicted_step_ns, self.saved_ns) {
+            (Some(now), Some(then), _) if now - then < now / 50 && !self.once => {
+                Some("Alone this gains little, since another bottleneck takes over.".into())
+            }
             (Some(now), Some(then), _) if then < now => Some(format!(
                 "About {} a step, {:.2}× faster.",
                 duration(then),

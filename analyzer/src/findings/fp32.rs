@@ -1,7 +1,7 @@
 //! Matrix kernels in FP32 on a card whose tensor cores stay unused.
 
 use super::Finding;
-use super::job::{Job, Member, SUBSTANTIAL, WORTHWHILE, quoted};
+use super::job::{Job, Member, SUBSTANTIAL, quoted};
 use crate::kernels::function_name;
 use crate::owners::Owner;
 use crate::peaks::{Precision, tensor_cores};
@@ -33,7 +33,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, time) = job.worst(SUBSTANTIAL, in_fp32)?;
     let card = member.report.device_name.as_deref()?;
     let has_tf32 = tensor_cores(card)? == Precision::Tf32;
-    let finding = job.gaining(WORTHWHILE, job.predicted("fp32", time, &TensorCores))?;
+    let finding = job.notable(job.predicted("fp32", time, &TensorCores))?;
     let (capture, longest) =
         member.ops().filter(|(capture, op)| is_fp32(capture, op)).max_by_key(|(_, op)| op.time.len())?;
     let remedy = if has_tf32 {

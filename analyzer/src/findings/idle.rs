@@ -81,7 +81,7 @@ fn pauses(job: &Job) -> Option<Finding> {
         }
         found
     };
-    job.worst(0.0, |member| Ns::from(is_long(member, member.report.phases.time.total())))?;
+    job.members.iter().any(|member| is_long(member, member.report.phases.time.total())).then_some(())?;
     let (member, time) = job.worst(0.0, |member| total(stretches(member)))?;
     let pauses = stretches(&member);
     let recurs =

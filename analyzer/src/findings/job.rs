@@ -1,6 +1,6 @@
 //! What every kind of finding asks of a job.
 
-use super::Finding;
+use super::{Finding, supply};
 use crate::owners::{Cause, Owner, Usage, Wait};
 use crate::rank::{Capture, Rank};
 use crate::replay::{Fix, Replay};
@@ -18,6 +18,8 @@ pub(super) const WORTHWHILE: f64 = 0.05;
 pub(super) const SUBSTANTIAL: f64 = 0.10;
 /// With more of the time unknown or unexplained, a replay would rest on records that are missing.
 const MOST_UNSEEN: f64 = 0.20;
+/// A cause that owns this much is named even while another bottleneck hides its gain.
+const GLARING: f64 = 0.15;
 
 pub(super) struct Job<'j, 'a> {
     pub report: &'j Report,
@@ -73,10 +75,25 @@ impl<'j, 'a> Job<'j, 'a> {
         Finding { id, owned_ns, step_ns: self.wall().checked_div(self.steps()), ..Finding::default() }
     }
 
-    /// A finding without words, with what a replay of `fix` predicts.
+    /// A finding without words, with what a replay of `fix` predicts as long as the loaders keep their pace.
     pub fn predicted(&self, id: &'static str, owned_ns: Ns, fix: &dyn Fix) -> Finding {
+        let finding = self.replayed(id, owned_ns, fix);
+        let floor = self.members.iter().map(supply::loader_limit).max().unwrap_or(0);
+        match finding.saved_ns {
+            Some(saved) => self.saving(finding, saved.min(self.affected(fix) - floor).max(0)),
+            None => finding,
+        }
+    }
+
+    /// The time that `fix` can shorten.
+    fn affected(&self, fix: &dyn Fix) -> Ns {
+        if fix.spans_interludes() { self.mean(|member| member.stretch()) } else { self.wall() }
+    }
+
+    /// As `predicted`, with loaders that keep up.
+    pub fn replayed(&self, id: &'static str, owned_ns: Ns, fix: &dyn Fix) -> Finding {
         let mut finding = self.unpredicted(id, owned_ns);
-        let wall = if fix.spans_interludes() { self.mean(|member| member.stretch()) } else { self.wall() };
+        let wall = self.affected(fix);
         finding.step_ns = wall.checked_div(self.steps());
         if self.members.iter().any(|member| member.share(member.unseen()) > MOST_UNSEEN) {
             return finding;
@@ -89,6 +106,12 @@ impl<'j, 'a> Job<'j, 'a> {
     pub fn saving(&self, finding: Finding, saved: Ns) -> Finding {
         let predicted_step_ns = finding.step_ns.map(|step| (step - saved / self.steps().max(1)).max(0));
         Finding { saved_ns: Some(saved), predicted_step_ns, ..finding }
+    }
+
+    /// The finding, if it is worthwhile now or will be once another is fixed.
+    pub fn notable(&self, finding: Finding) -> Option<Finding> {
+        let is_glaring = finding.owned_ns as f64 >= GLARING * self.wall() as f64;
+        self.gaining(if is_glaring { 0.0 } else { WORTHWHILE }, finding)
     }
 
     /// The finding, if it gains at least `share` of the measured time.
@@ -158,9 +181,13 @@ impl<'j, 'a> Member<'j, 'a> {
         (count as f64 / self.report.summary.steps.max(1) as f64).round().max(1.0) as u64
     }
 
-    /// Such as ` in decode (data.py:41)`, for the first of its worst stalls that `wanted` accepts; or nothing.
+    /// Such as ` in decode (data.py:41)`, for the first of its large stalls that `wanted` accepts; or nothing.
     pub fn place_of(&self, wanted: impl Fn(&Site) -> bool) -> String {
-        let mut sites = self.report.stalls.stalls.iter().map(|place| &place.site).filter(|site| wanted(site));
+        let places = self.report.stalls.stalls.iter();
+        let mut sites = places
+            .filter(|place| place.wall_ns >= self.waited(place.site.cause) / 5)
+            .map(|place| &place.site)
+            .filter(|site| wanted(site));
         let line = sites.find_map(|site| match site.cause {
             Cause::Dataloader => site.waiting_for.as_ref().or(site.at.as_ref()),
             _ => site.at.as_ref(),

@@ -12,6 +12,8 @@ use stepscope_traces::{DeviceOp, Format, Interval, Ns};
 
 /// Host time between two launches this close together is the cost of launching.
 const LONGEST_DISPATCH: Ns = 1_000_000;
+/// How many times slower the host can be under PyTorch's profiler, which records every operator.
+const PROFILER_SLOWDOWN: Ns = 5;
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
 const SHORT_KERNEL: Ns = 200_000;
 
@@ -19,7 +21,8 @@ const SHORT_KERNEL: Ns = 200_000;
 pub(super) fn bursts(capture: &Capture) -> Track {
     let calls = capture.ops().iter().filter_map(|op| op.launch).map(|call| capture.timeline.call(call));
     let launches = calls.filter(|call| call.kind.is_launch() && call.time.len() <= LONGEST_DISPATCH);
-    Track::bridging(launches.map(|call| call.time), LONGEST_DISPATCH)
+    let slowdown = if capture.timeline.origin.format == Format::Kineto { PROFILER_SLOWDOWN } else { 1 };
+    Track::bridging(launches.map(|call| call.time), LONGEST_DISPATCH * slowdown)
 }
 
 fn dispatching(capture: &Capture) -> Vec<Interval> {

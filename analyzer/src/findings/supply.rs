@@ -1,6 +1,7 @@
 //! What a loader's batches cost to make, and so how many workers keep up.
 
-use super::job::{Member, total};
+use super::job::{Member, WORTHWHILE, total, waits};
+use crate::owners::{LoaderCause, Wait};
 use crate::rank::Capture;
 use crate::track::Track;
 use rustc_hash::FxHashSet;
@@ -24,13 +25,17 @@ pub(super) struct Supply {
 }
 
 impl Supply {
-    /// `None` if the makers of most batches were not seen. `sharers` ranks have the same CPUs.
-    pub fn of(member: &Member, sharers: usize) -> Option<Self> {
+    /// `None` if the makers of most batches were not seen.
+    pub fn of(member: &Member) -> Option<Self> {
         let cpus = member.first().timeline.origin.cpus.filter(|_| member.report.has_scheduler_states);
-        let mut supply = Self { cpus: cpus.map(|cpus| f64::from(cpus) / sharers as f64), ..Self::default() };
+        let mut supply = Self { cpus: cpus.map(f64::from), ..Self::default() };
         let fetches: Ns =
             member.rank.measured(None).into_iter().map(|(capture, steps)| supply.add(capture, &steps)).sum();
         (supply.batches * 2 > fetches).then_some(supply)
+    }
+
+    pub fn shared_by(self, ranks: usize) -> Self {
+        Self { cpus: self.cpus.map(|cpus| cpus / ranks as f64), ..self }
     }
 
     /// Returns the number of fetches.
@@ -41,7 +46,10 @@ impl Supply {
             host.view(trainer).fetches.iter().filter(|fetch| inside.at(fetch.time.end - 1).is_some());
         let fetches: Vec<&Span> = fetches.copied().collect();
         let mut workers = FxHashSet::default();
-        for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch)) {
+        let own = |fetch: &Span| {
+            (host.view(trainer).producing.covered(fetch.time) > 0).then_some((trainer, fetch.time))
+        };
+        for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch).or(own(fetch))) {
             let queued =
                 host.spells(maker, made).filter(|(_, spell)| spell.change.state == ThreadState::Runnable);
             self.batches += 1;
@@ -79,4 +87,22 @@ impl Supply {
     pub fn floor(&self) -> Ns {
         self.cpus.map_or(0, |cpus| (self.cpu as f64 / cpus) as Ns)
     }
+}
+
+/// The least measured time that the rank's loader allows as it is.
+pub(super) fn loader_limit(member: &Member) -> Ns {
+    if let Some(supply) = Supply::of(member) {
+        return supply.work.checked_div(supply.workers.min(1 << 20) as Ns).unwrap_or(0);
+    }
+    // Of makers that were not seen, only starving the loop shows that they can go no faster.
+    let starves = |wait: &Wait| match wait.loader {
+        None | Some(LoaderCause::WorkerStartup | LoaderCause::Transfer) => false,
+        Some(cause) => cause == LoaderCause::Other || wait.awaited != wait.thread,
+    };
+    let of_capture = |(capture, steps): (&Capture, Vec<Interval>)| {
+        let steps = Track::union(steps);
+        waits(capture, starves).map(|time| steps.covered(time)).sum::<Ns>()
+    };
+    let starved = member.rank.measured(None).into_iter().map(of_capture).fold(0, Ns::saturating_add);
+    if member.share(starved) >= WORTHWHILE { member.report.summary.wall_ns } else { 0 }
 }

@@ -27,7 +27,7 @@ pub struct Report {
     pub(crate) source: &'static str,
     pub(crate) simulated: bool,
     pub(crate) complete: bool,
-    warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) sources: BTreeMap<&'static str, Source>,
     pub(crate) ranks: Vec<RankReport>,
     pub(crate) stragglers: Vec<Straggler>,

@@ -1,5 +1,6 @@
 //! The commands other than `run`.
 
+mod audit;
 mod diff;
 mod doctor;
 mod export;
@@ -7,6 +8,7 @@ mod share;
 mod shared_demo;
 mod showback;
 
+pub use audit::{AuditOptions, audit};
 pub use diff::{DiffOptions, diff};
 pub use doctor::doctor;
 pub use export::{ExportOptions, export};

@@ -16,6 +16,8 @@ use page::{Cell, Page, Section, Style, bar, cell, figure, plain};
 use std::collections::BTreeMap;
 use stepscope_traces::Ns;
 
+pub(crate) const SIMULATED: &str = "the GPU's figures come from the simulator, not from a real card";
+
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut page = Page { text: String::new(), colour };
     if let Some(rank) = featured(report) {
@@ -244,8 +246,7 @@ fn excess(parts: &[Excess]) -> String {
 pub(crate) fn notes(report: &Report) -> Vec<(Cell, &str)> {
     let mut notes = Vec::new();
     if report.simulated {
-        let note = "the GPU's figures come from the simulator, not from a real card";
-        notes.push((cell(Style::Warning, "simulated:"), note));
+        notes.push((cell(Style::Warning, "simulated:"), SIMULATED));
     }
     if !report.complete {
         notes.push((cell(Style::Warning, "incomplete:"), "the capture was cut short or damaged"));

@@ -1,0 +1,106 @@
+//! What the figures mean, and what they leave out.
+
+use super::text::fraction;
+use super::usage::Accounts;
+use super::{JobAudit, JobKind, Terms};
+use crate::text::{counted, grouped};
+
+/// Below either, more GPUs would mostly buy more waste.
+const LEAST_USEFUL: f64 = 0.5;
+const LEAST_MFU: f64 = 0.6;
+
+pub(super) fn fix_before_buying(useful: Option<f64>, mfu: Option<f64>) -> bool {
+    useful.is_some_and(|useful| useful < LEAST_USEFUL) || mfu.is_some_and(|mfu| mfu < LEAST_MFU)
+}
+
+pub(super) fn advice(audit: &JobAudit) -> Vec<String> {
+    [against_the_usual(audit), buying(audit), against_nvml(audit), unmeasured(audit), slice(audit)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn against_the_usual(audit: &JobAudit) -> Option<String> {
+    let useful = audit.whole.useful_fraction?;
+    let lead = format!("{} of the time held is useful", fraction(useful));
+    let Some(kind) = audit.kind else {
+        let all = JobKind::ALL.map(JobKind::in_words).join(", ");
+        return Some(format!("{lead}. Usual are {all}; choose with --kind."));
+    };
+    let relation = match kind.range() {
+        [low, _] if useful < low => "below",
+        [_, high] if useful > high => "above",
+        _ => "within",
+    };
+    Some(format!("{lead}, which is {relation} the usual {}.", kind.in_words()))
+}
+
+fn buying(audit: &JobAudit) -> Option<String> {
+    let is_idle = fix_before_buying(audit.whole.useful_fraction, None);
+    let why = if is_idle { "under half of the time is useful" } else { "MFU is under 60%" };
+    audit.fix_before_buying.then(|| format!("Fix this job before buying more GPUs: {why}."))
+}
+
+fn against_nvml(audit: &JobAudit) -> Option<String> {
+    let (reported, useful) = audit.efficiency.nvml_utilisation.zip(audit.steady.useful_fraction)?;
+    Some(format!(
+        "In steady steps NVML reports {} utilisation, and {} is useful. NVML counts any moment in which a kernel \
+         runs, however small, whoever launched it, and also a collective that waits. Only this job's compute is useful.",
+        fraction(reported),
+        fraction(useful)
+    ))
+}
+
+fn unmeasured(audit: &JobAudit) -> Option<String> {
+    (audit.efficiency.mfu.is_none() && audit.efficiency.sm_activity.is_none()).then(|| {
+        "Busy is not yet efficient, and efficiency was not measured: give --flops-per-step for MFU, or record on a \
+         card that has SM activity counters."
+            .into()
+    })
+}
+
+fn slice(audit: &JobAudit) -> Option<String> {
+    let slice = audit.mig.as_ref()?;
+    let fit = if slice.is_whole_card { "It needs the whole card" } else { "The smallest MIG profile for it" };
+    Some(format!("{fit}: {}, with {} GB. {}", slice.profile, slice.memory_gb, slice.evidence()))
+}
+
+pub(super) fn caveats(audit: &JobAudit, accounts: &Accounts, terms: &Terms) -> Vec<String> {
+    let efficiency = &audit.efficiency;
+    let mut caveats = Vec::new();
+    let mut note = |applies: bool, text: &str| caveats.extend(applies.then(|| text.to_owned()));
+    note(audit.device == "cpu", "the job used no GPU, so each rank counts as one");
+    note(
+        accounts.is_window && !accounts.is_extrapolated,
+        "only a window was recorded, so the whole run leaves out the startup or teardown outside it",
+    );
+    note(
+        accounts.is_extrapolated,
+        "the paid hours outside the recorded window are taken to be like those in it",
+    );
+    note(
+        accounts.world > accounts.gpus,
+        &format!(
+            "the traces hold {} of the job's {}; with --gpus-paid, the others are taken to be like them",
+            accounts.gpus,
+            grouped(accounts.world.into())
+        ),
+    );
+    note(
+        accounts.steady.unseen > accounts.steady.held / 100.0,
+        "unknown time is neither useful nor waste, so the useful fraction is a lower bound",
+    );
+    note(
+        accounts.repeats > 1.0 && accounts.steady_steps < 10.0 && accounts.steady_steps > 0.0,
+        &format!("the projection rests on {}", counted(accounts.steady_steps as u64, "step")),
+    );
+    note(
+        terms.flops_per_step.is_some() && efficiency.peak_tflops.is_none(),
+        "MFU needs the peak of this card in this precision, which is not known: give --precision or --peak-tflops",
+    );
+    note(
+        efficiency.mfu.is_some_and(|mfu| mfu > 1.0),
+        "an MFU above 100% is impossible: check --flops-per-step, --precision and --peak-tflops",
+    );
+    caveats
+}

@@ -1,0 +1,215 @@
+//! What a job costs, how much of that is waste, and what each fix is worth.
+
+mod advice;
+mod efficiency;
+mod terms;
+mod text;
+mod usage;
+
+pub use crate::peaks::Precision;
+pub use terms::{Contradiction, JobKind, Terms};
+
+use crate::findings::{Finding, Slice, Verdict};
+use crate::rank::Rank;
+use crate::{Analysis, Options, analyze};
+use efficiency::Efficiency;
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use stepscope_traces::{SpanKind, Timeline};
+use usage::{Accounts, HOUR, Usage};
+
+/// Its serialised form is the interface; `schema` numbers it.
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    schema: u32,
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+enum Scope {
+    One(Box<JobAudit>),
+    Several(Fleet),
+}
+
+/// Several types of job, and their sum.
+#[derive(Debug, Serialize)]
+struct Fleet {
+    #[serde(flatten)]
+    total: Bill,
+    mfu: Option<f64>,
+    /// Each type has its own.
+    findings: [Priced; 0],
+    /// The most wasteful first.
+    job_types: Vec<JobAudit>,
+}
+
+#[derive(Debug, Serialize)]
+struct JobAudit {
+    job_type: Option<String>,
+    simulated: bool,
+    /// `gpu`, or `cpu` for a job whose ranks stand in for GPUs.
+    device: &'static str,
+    gpus: u32,
+    #[serde(flatten)]
+    whole: Bill,
+    steady: Bill,
+    never_used_gpu_hours: f64,
+    #[serde(flatten)]
+    efficiency: Efficiency,
+    kind: Option<JobKind>,
+    usual_range: Option<[f64; 2]>,
+    fix_before_buying: bool,
+    mig: Option<Slice>,
+    advice: Vec<String>,
+    verdict: Verdict,
+    findings: Vec<Priced>,
+    warnings: Vec<String>,
+    #[serde(skip)]
+    headline: String,
+    #[serde(skip)]
+    usage: Usage,
+}
+
+#[derive(Debug, Serialize)]
+struct Bill {
+    gpu_hours: f64,
+    useful_gpu_hours: Option<f64>,
+    wasted_gpu_hours: Option<f64>,
+    unknown_gpu_hours: f64,
+    useful_fraction: Option<f64>,
+    cost: Option<f64>,
+    wasted_cost: Option<f64>,
+    /// Of a useful GPU-hour.
+    effective_price_per_hour: Option<f64>,
+    cost_per_useful_pflop: Option<f64>,
+    cost_per_million_tokens: Option<f64>,
+}
+
+/// A finding, and what its fix saves in the whole run.
+#[derive(Debug, Serialize)]
+struct Priced {
+    #[serde(flatten)]
+    finding: Finding,
+    saved_gpu_hours: Option<f64>,
+    saving: Option<f64>,
+    monthly_saving: Option<f64>,
+}
+
+impl Audit {
+    /// Timelines of one job type, or of none, make one job. The terms apply to each.
+    pub fn new(timelines: Vec<Timeline>, options: &Options, terms: &Terms) -> Result<Self, Contradiction> {
+        let mut by_type = BTreeMap::<_, Vec<Timeline>>::new();
+        for timeline in timelines {
+            by_type.entry(timeline.origin.job_type.clone()).or_default().push(timeline);
+        }
+        let audit =
+            |(job_type, job): (_, Vec<Timeline>)| JobAudit::new(job_type, &analyze(&job, options), terms);
+        let mut jobs = by_type.into_iter().map(audit).collect::<Result<Vec<_>, _>>()?;
+        let waste = |job: &JobAudit| job.whole.wasted_gpu_hours.unwrap_or(0.0);
+        jobs.sort_by(|a, b| waste(b).total_cmp(&waste(a)));
+        let scope = if jobs.len() > 1 {
+            let usage = jobs.iter().map(|job| job.usage).fold(Usage::default(), Usage::plus);
+            Scope::Several(Fleet {
+                total: Bill::new(usage, 0.0, terms),
+                mfu: None,
+                findings: [],
+                job_types: jobs,
+            })
+        } else {
+            Scope::One(jobs.pop().ok_or(Contradiction::NoWork)?.into())
+        };
+        Ok(Self { schema: 1, scope })
+    }
+
+    pub fn write_text(&self, out: &mut dyn Write, colour: bool) -> io::Result<()> {
+        out.write_all(text::render(&self.scope, colour).as_bytes())
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        writeln!(out)
+    }
+}
+
+impl JobAudit {
+    fn new(job_type: Option<String>, analysis: &Analysis, terms: &Terms) -> Result<Self, Contradiction> {
+        let Analysis { ranks, report, .. } = analysis;
+        let accounts = Accounts::new(ranks, &report.ranks, terms)?;
+        let efficiency = Efficiency::new(ranks, &report.ranks, &accounts, terms);
+        let whole = Bill::new(accounts.whole, accounts.whole_steps, terms);
+        let kind = terms.kind.or_else(|| trains(ranks).then_some(JobKind::Training));
+        let mut audit = Self {
+            job_type,
+            simulated: report.simulated,
+            device: if report.ranks.iter().all(|rank| rank.is_on_cpu()) { "cpu" } else { "gpu" },
+            gpus: accounts.gpus,
+            steady: Bill::new(accounts.steady, accounts.steady_steps, terms),
+            never_used_gpu_hours: accounts.never_used,
+            kind,
+            usual_range: kind.map(JobKind::range),
+            fix_before_buying: advice::fix_before_buying(whole.useful_fraction, efficiency.mfu),
+            mig: Slice::of(&ranks.iter().collect::<Vec<_>>(), &report.ranks),
+            advice: Vec::new(),
+            verdict: report.verdict.clone(),
+            findings: priced(&report.findings, &accounts, terms),
+            warnings: Vec::new(),
+            headline: text::headline(report),
+            usage: accounts.whole,
+            whole,
+            efficiency,
+        };
+        audit.advice = advice::advice(&audit);
+        audit.warnings = advice::caveats(&audit, &accounts, terms);
+        audit.warnings.extend(report.warnings.iter().cloned());
+        Ok(audit)
+    }
+}
+
+fn trains(ranks: &[Rank]) -> bool {
+    let mut captures = ranks.iter().flat_map(|rank| &rank.captures);
+    captures.any(|capture| capture.host.has_span(capture.process, &[SpanKind::Optimizer, SpanKind::Backward]))
+}
+
+impl Bill {
+    fn new(usage: Usage, steps: f64, terms: &Terms) -> Self {
+        // Of a GPU that was never timed, nothing is known to be useful or waste.
+        let is_known = usage.held > 0.0 && (usage.useful > 0.0 || usage.unseen == 0.0);
+        let useful = is_known.then_some(usage.useful);
+        let wasted = is_known.then_some((usage.held - usage.useful - usage.unseen).max(0.0));
+        let priced = |hours: Option<f64>| Some(hours? * terms.price_per_hour?);
+        let cost = priced(Some(usage.held));
+        let per = |amount: Option<f64>| Some(cost? / amount.filter(|&amount| amount > 0.0)?);
+        Self {
+            gpu_hours: usage.held,
+            useful_gpu_hours: useful,
+            wasted_gpu_hours: wasted,
+            unknown_gpu_hours: usage.unseen,
+            useful_fraction: useful.map(|useful| useful / usage.held),
+            cost,
+            wasted_cost: priced(wasted),
+            effective_price_per_hour: per(useful),
+            cost_per_useful_pflop: per(terms.flops_per_step.map(|flops| flops * steps / 1e15)),
+            cost_per_million_tokens: per(terms.tokens_per_step.map(|tokens| tokens * steps / 1e6)),
+        }
+    }
+}
+
+/// Ranked for the whole run, in which what is paid once may no longer lead.
+fn priced(findings: &[Finding], accounts: &Accounts, terms: &Terms) -> Vec<Priced> {
+    let repeats = |finding: &Finding| if finding.once { 1.0 } else { accounts.repeats };
+    let price = |finding: &Finding| {
+        let hours = finding
+            .saved_ns
+            .map(|saved| saved as f64 / HOUR * repeats(finding) * f64::from(accounts.billed_gpus));
+        let saving = hours.zip(terms.price_per_hour).map(|(hours, price)| hours * price);
+        let monthly_saving = saving.zip(terms.runs_per_month).map(|(saving, runs)| saving * runs);
+        Priced { finding: finding.clone(), saved_gpu_hours: hours, saving, monthly_saving }
+    };
+    let mut priced: Vec<Priced> = findings.iter().map(price).collect();
+    let weight = |priced: &Priced| priced.finding.weight() as f64 * repeats(&priced.finding);
+    priced.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
+    priced
+}

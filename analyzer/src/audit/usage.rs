@@ -1,0 +1,174 @@
+//! GPU time: how much was held, and how much of that was useful.
+
+use super::{Contradiction, Terms};
+use crate::owners::{Breakdown, Cause, Owner};
+use crate::rank::{Capture, Rank};
+use crate::report::rank::RankReport;
+use crate::steps::StepSource;
+use crate::track::hull;
+use std::collections::BTreeMap;
+use stepscope_traces::{Format, Interval};
+
+pub(super) const HOUR: f64 = 3.6e12;
+
+/// In GPU-hours.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Usage {
+    pub held: f64,
+    pub useful: f64,
+    /// Unknown or unexplained: neither useful nor waste.
+    pub unseen: f64,
+}
+
+impl Usage {
+    fn of(time: &Breakdown) -> Self {
+        let unseen = time.owners[Owner::Unknown] as f64 + time.waiting[Cause::Unexplained] as f64;
+        Self {
+            held: time.owners.total() as f64 / HOUR,
+            useful: time.owners[Owner::Compute] as f64 / HOUR,
+            unseen: unseen / HOUR,
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            held: self.held + other.held,
+            useful: self.useful + other.useful,
+            unseen: self.unseen + other.unseen,
+        }
+    }
+
+    fn times(self, factor: f64) -> Self {
+        Self { held: self.held * factor, useful: self.useful * factor, unseen: self.unseen * factor }
+    }
+
+    /// With another rank on the same card.
+    fn beside(self, other: Self) -> Self {
+        let held = self.held.max(other.held);
+        let useful = (self.useful + other.useful).min(held);
+        Self { held, useful, unseen: self.unseen.max(other.unseen).min(held - useful) }
+    }
+}
+
+/// A job's steady steps as recorded, and its whole run as the terms have it.
+pub(super) struct Accounts {
+    /// Those that were recorded.
+    pub gpus: u32,
+    /// Those of the job, recorded or not.
+    pub world: u32,
+    pub steady: Usage,
+    pub steady_steps: f64,
+    pub whole: Usage,
+    /// The steps of the whole run, counted as if the recorded ranks took them all.
+    pub whole_steps: f64,
+    /// How many times the recorded steady steps go into the whole run.
+    pub repeats: f64,
+    pub billed_gpus: u32,
+    /// GPU-hours that were billed while the job did not hold the GPU.
+    pub never_used: f64,
+    pub is_window: bool,
+    /// Whether the paid hours outside a window are taken to be like those in it.
+    pub is_extrapolated: bool,
+}
+
+impl Accounts {
+    pub fn new(ranks: &[Rank], reports: &[RankReport], terms: &Terms) -> Result<Self, Contradiction> {
+        let busiest =
+            reports.iter().max_by_key(|report| report.owned(Owner::Compute)).ok_or(Contradiction::NoWork)?;
+        let (all_steps, steady_steps) = (busiest.steps.len() as f64, busiest.summary.steps as f64);
+        let repeats = match terms.total_steps {
+            Some(_) if steady_steps == 0.0 => return Err(Contradiction::NoSteps),
+            Some(total) => (total as f64 - (all_steps - steady_steps)).max(0.0) / steady_steps,
+            None => 1.0,
+        };
+        let cards = by_card(ranks, reports, repeats);
+        let sum = |part: usize| cards.iter().map(|card| card[part]).fold(Usage::default(), Usage::plus);
+        let (gpus, steady, run) = (cards.len() as u32, sum(0), sum(1));
+        let world_size = |rank: &Rank| rank.captures[0].timeline.process(rank.captures[0].process).world_size;
+        let world = ranks
+            .iter()
+            .filter_map(world_size)
+            .filter(|&world| world as usize > ranks.len())
+            .fold(gpus, u32::max);
+
+        let hours = run.held / f64::from(gpus);
+        let (paid_hours, billed_gpus) = (terms.paid_hours.unwrap_or(hours), terms.gpus_paid.unwrap_or(gpus));
+        if paid_hours < hours * 0.99 {
+            return Err(Contradiction::TooFewHours(hours));
+        }
+        if billed_gpus < gpus {
+            return Err(Contradiction::TooFewGpus(gpus));
+        }
+        let is_window = reports.iter().any(|report| report.phases.is_window);
+        let is_extrapolated =
+            is_window && terms.paid_hours.is_some() && terms.total_steps.is_none() && hours > 0.0;
+        let longer = if is_extrapolated { paid_hours / hours } else { 1.0 };
+        let scale = longer * f64::from(world.min(billed_gpus)) / f64::from(gpus);
+        let (used, held) = (run.times(scale), paid_hours * f64::from(billed_gpus));
+        Ok(Self {
+            gpus,
+            world,
+            steady,
+            steady_steps,
+            whole: Usage { held, useful: used.useful.min(held), ..used },
+            whole_steps: terms.total_steps.map_or(all_steps, |total| total as f64) * scale,
+            repeats: repeats * longer,
+            billed_gpus,
+            never_used: Some(held - used.held).filter(|&rest| rest > held * 1e-9).unwrap_or(0.0),
+            is_window,
+            is_extrapolated,
+        })
+    }
+}
+
+/// For each card, its steady steps and its whole run.
+fn by_card(ranks: &[Rank], reports: &[RankReport], repeats: f64) -> Vec<[Usage; 2]> {
+    let has_gpu = reports.iter().any(|report| !report.is_on_cpu());
+    let mut cards = BTreeMap::<_, [Usage; 2]>::new();
+    for (place, (rank, report)) in ranks.iter().zip(reports).enumerate() {
+        if has_gpu && report.is_on_cpu() {
+            continue;
+        }
+        let own = [Usage::of(&report.summary.time), whole_run(rank, report, repeats)];
+        let card = cards.entry(card_of(rank, place)).or_default();
+        *card = [card[0].beside(own[0]), card[1].beside(own[1])];
+    }
+    cards.into_values().collect()
+}
+
+/// Equal for ranks that one timeline shows on one card.
+pub(super) fn card_of<'a>(rank: &Rank<'a>, place: usize) -> Result<(usize, &'a str), usize> {
+    let first = &rank.captures[0];
+    let uuid = first.device.and_then(|device| device.uuid.as_deref());
+    uuid.map(|uuid| (std::ptr::from_ref(first.timeline).addr(), uuid)).ok_or(place)
+}
+
+/// The steady steps and what lies between them repeat. All else is paid once.
+fn whole_run(rank: &Rank, report: &RankReport, repeats: f64) -> Usage {
+    let warmup = report.steps.iter().filter(|step| step.warmup).map(|step| Usage::of(&step.time));
+    let (mut once, mut steady) =
+        (warmup.fold(Usage::default(), Usage::plus), Usage::of(&report.summary.time));
+    for (capture, steps) in rank.measured(None) {
+        if capture.step_source == StepSource::Marker && capture.timeline.origin.format != Format::Recording {
+            continue;
+        }
+        let Some(training) = hull(steps.iter().copied()) else { continue };
+        let hours = |time: Interval| time.len() as f64 / HOUR;
+        let warmup: f64 = capture.steps.iter().filter(|step| step.warmup).map(|step| hours(step.time)).sum();
+        steady.held += hours(training) - steps.iter().copied().map(hours).sum::<f64>();
+        once.held += hours(held(capture, training)) - hours(training) - warmup;
+    }
+    once.plus(steady.times(repeats))
+}
+
+/// The edges of a window hold parts of steps, which say nothing of waste.
+fn held(capture: &Capture, training: Interval) -> Interval {
+    let origin = &capture.timeline.origin;
+    let work = capture.steps.first().map_or(training, |first| first.time.hull(training));
+    let is_whole =
+        |is_cut: bool| !is_cut && origin.format == Format::Recording && !origin.recorded.is_empty();
+    Interval::new(
+        if is_whole(origin.starts_late) { origin.recorded.start.min(work.start) } else { work.start },
+        if is_whole(origin.ends_early) { origin.recorded.end.max(work.end) } else { work.end },
+    )
+}
