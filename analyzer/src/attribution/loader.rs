@@ -3,6 +3,7 @@
 use super::launcher::LONGEST_CHAIN;
 use crate::host::{Host, Spell, frames};
 use crate::owners::{Cause, LoaderCause, Segments, Wait};
+use crate::track::Track;
 use stepscope_traces::{Interval, Span, SpanKind, ThreadId, ThreadState};
 
 /// Covers `time`, in which `consumer` waits as `wait` says, inside `span` if the wait is marked.
@@ -82,23 +83,51 @@ impl Splitter<'_, '_> {
             match spell.change.state {
                 ThreadState::Runnable => self.blame(time, LoaderCause::CpuContention, None),
                 ThreadState::Running | ThreadState::Unknown => self.blame(time, LoaderCause::Transfer, None),
-                _ => self.behind_next_batch(worker, time),
+                _ => self.behind_next_batch(mover, worker, time),
             }
         }
     }
 
-    fn behind_next_batch(&mut self, worker: ThreadId, time: Interval) {
+    fn behind_next_batch(&mut self, consumer: ThreadId, worker: ThreadId, time: Interval) {
         for (time, producing) in self.host.view(worker).producing.pieces(time) {
             for (time, spell) in self.host.spells(worker, time) {
                 match (producing, spell.change.state) {
-                    (Some(()), ThreadState::Running) => {
-                        self.blame(time, LoaderCause::WorkerCpu, Some(worker))
+                    (Some(()), ThreadState::Running | ThreadState::Runnable) => {
+                        self.by_state(worker, time, 0)
                     }
-                    (Some(()), ThreadState::Runnable) => {
-                        self.blame(time, LoaderCause::CpuContention, Some(worker))
-                    }
-                    _ => self.blame(time, LoaderCause::Transfer, None),
+                    (_, state) => self.by_senders(consumer, worker, producing.map(|()| state), time),
                 }
+            }
+        }
+    }
+
+    /// By the threads that send and pin batches. If none of them can run, a worker that is `producing` from
+    /// storage holds them up: it keeps the GIL through a page fault.
+    fn by_senders(
+        &mut self,
+        consumer: ThreadId,
+        worker: ThreadId,
+        producing: Option<ThreadState>,
+        time: Interval,
+    ) {
+        let host = self.host;
+        let others = |thread| {
+            host.threads(host.timeline.thread(thread).process)
+                .map(|(id, _)| id)
+                .filter(move |&id| id != thread)
+        };
+        let senders = others(worker).chain(others(consumer).filter(|&id| !host.view(id).pinning.is_empty()));
+        let spells = senders
+            .flat_map(|sender| host.spells(sender, time))
+            .map(|(time, spell)| (time, spell.change.state));
+        let ready = spells.filter(|(_, state)| matches!(state, ThreadState::Running | ThreadState::Runnable));
+        for (time, state) in
+            Track::topmost(ready.collect(), |&state| state == ThreadState::Running).pieces(time)
+        {
+            match (state, producing) {
+                (Some(ThreadState::Runnable), _) => self.blame(time, LoaderCause::CpuContention, None),
+                (None, Some(ThreadState::Storage)) => self.by_state(worker, time, 0),
+                _ => self.blame(time, LoaderCause::Transfer, None),
             }
         }
     }

@@ -43,7 +43,8 @@ impl StepCounter {
             self.completed = self.named.count;
             return;
         }
-        if let Some(key) = (kind == SpanKind::Range).then(|| marker_key(name)).flatten() {
+        let key = (kind == SpanKind::Range).then(|| marker_key(name)).flatten();
+        if let Some(key) = key.filter(|key| !key.is_temporary() || self.cycles.completed() == 0) {
             self.markers.entry(key).or_default().observe(time);
         }
         self.cycles.observe(kind, name, id, time);

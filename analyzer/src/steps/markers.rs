@@ -34,6 +34,11 @@ impl MarkerKey {
         matches!(self.prefix, "profiler" | "stepscope")
     }
 
+    /// Whether it is `torch.profiler`'s, which marks steps only while that runs.
+    pub(super) fn is_temporary(self) -> bool {
+        self.prefix == "profiler"
+    }
+
     pub(super) fn makes_steps(self, occurrences: u64) -> bool {
         occurrences >= if self.is_explicit() { 1 } else { 2 }
     }

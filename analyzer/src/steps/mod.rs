@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::inference::infer_steps;
 use crate::owners::{Cause, Owner};
 use crate::rank::Step;
-use crate::track::{Track, median};
+use crate::track::{Track, hull, median};
 use crate::workers::Worker;
 use optimizer::starting_in;
 use stepscope_traces::{Format, Interval, Ns, ProcessId, SpanKind, ThreadId};
@@ -47,8 +47,10 @@ pub(crate) fn find(host: &Host, worker: &Worker, step_on: Option<&str>) -> Found
     let by_name = step_on
         .and_then(|name| marked(host, worker, |process| markers::named(host, process, worker.trainer, name)));
     let name_missing = step_on.is_some() && by_name.is_none();
-    let by_markers =
-        by_name.or_else(|| marked(host, worker, |process| markers::found(host, process, worker.trainer)));
+    let by_markers = by_name.or_else(|| {
+        marked(host, worker, |process| markers::found(host, process, worker.trainer))
+            .filter(|times| !marks_a_sample(host, worker, times))
+    });
     let (source, mut times) = match (by_markers, worker.trainer) {
         (Some(times), _) => (StepSource::Marker, times),
         (None, Some(trainer)) => (StepSource::Optimizer, optimizer::steps(host, worker.process, trainer)),
@@ -70,6 +72,18 @@ pub(crate) fn find(host: &Host, worker: &Worker, step_on: Option<&str>) -> Found
     }
     flag_warmup(host, worker, &mut found.steps);
     found
+}
+
+/// Whether most of a recording's cycles are before or after all its markers, as when the job runs
+/// `torch.profiler` on a few steps.
+fn marks_a_sample(host: &Host, worker: &Worker, markers: &[Interval]) -> bool {
+    let recording = host.timeline.origin.format == Format::Recording;
+    let (Some(trainer), Some(marked)) = (worker.trainer.filter(|_| recording), hull(markers.iter().copied()))
+    else {
+        return false;
+    };
+    let cycles = optimizer::steps(host, worker.process, trainer);
+    cycles.iter().filter(|cycle| cycle.intersection(marked).is_none()).count() > cycles.len() / 2
 }
 
 /// The process's own series of ranges. One that takes no steps of its own follows a controller: the only

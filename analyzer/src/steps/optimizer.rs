@@ -98,7 +98,10 @@ impl Landmarks<'_, '_> {
 
     /// After the last evaluation or checkpoint that comes before the step's own fetch.
     fn start(&self, lead_in: Interval) -> Ns {
-        let last_fetch = starting_in(self.fetches, lead_in).last();
+        let last_fetch = starting_in(self.fetches, lead_in).last().filter(|fetch| {
+            let interludes = starting_in(&self.interludes, lead_in);
+            !interludes.iter().any(|interlude| interlude.time.encloses(fetch.time))
+        });
         let before = Interval::new(lead_in.start, last_fetch.map_or(lead_in.end, |fetch| fetch.time.start));
         let ends = starting_in(&self.interludes, before).iter().map(|span| span.time.end);
         let Some(end) = ends.filter(|&end| end <= before.end).max() else { return lead_in.start };

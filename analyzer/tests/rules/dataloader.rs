@@ -50,6 +50,18 @@ fn a_worker_that_computes_its_next_batch_holds_up_the_last() {
 }
 
 #[test]
+fn a_batch_is_held_up_by_page_faults_of_the_next_and_by_a_sender_without_a_cpu() {
+    let (mut scene, worker) = starved();
+    scene.span(worker, Produce, 7, 500..1000);
+    scene.span(worker, Produce, 9, 1000..9000);
+    scene.state(worker, 1000, Storage);
+    let sender = scene.thread("feeder");
+    scene.edit(sender).process = scene.0.thread(worker).process;
+    scene.states(sender, &[(0, Lock), (4000, Runnable), (7000, Running)]);
+    assert_eq!(scene.dataloader(), json!({"storage": 3000, "cpu_contention": 3000, "transfer": 2000}));
+}
+
+#[test]
 fn a_batch_of_another_rank_with_the_same_id_is_not_ours() {
     let (mut scene, worker) = starved();
     scene.span(worker, Produce, 7, 500..9000);

@@ -186,6 +186,22 @@ fn phases_sum_to_the_recorded_time_and_steps_start_after_interludes() {
 }
 
 #[test]
+fn a_step_without_a_fetch_starts_after_an_evaluation_that_has_some() {
+    let mut scene = cycles(&[0, 100, 500, 600], &PLAIN[1..]);
+    scene.span(MAIN, Eval, 0, 200..500);
+    scene.span(MAIN, Fetch, 9, 300..310);
+    assert_eq!(scene.steps()[2], 500..600);
+}
+
+#[test]
+fn a_profiler_that_the_job_runs_on_a_few_steps_does_not_hide_the_others() {
+    let mut scene = cycles(&[0, 100, 200, 300, 400, 500], &PLAIN);
+    scene.range("ProfilerStep#1", 100..200);
+    scene.range("ProfilerStep#2", 200..300);
+    assert_eq!((scene.steps().len(), counted_live(&scene, None)), (6, 6));
+}
+
+#[test]
 fn a_teacher_evaluated_after_the_fetch_is_part_of_the_step() {
     let scene = cycles(&[0, 100], &[PLAIN.to_vec(), vec![(Eval, 0, 25..45)]].concat());
     assert_eq!(scene.steps(), [10..100, 100..200]);

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Gives its processes a fifth of a CPU, until dropped.
+/// Gives its processes a share of one CPU, until dropped.
 pub struct Throttle(PathBuf);
 
 impl Throttle {
-    pub fn new() -> Option<Self> {
+    pub fn to_percent(percent: u32) -> Option<Self> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         root()?;
         let name = format!("stepscope-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
@@ -18,7 +18,7 @@ impl Throttle {
             Path::new(top).join("cgroup.procs").exists().then_some(())?;
             let group = Self(Path::new(top).join(&name));
             fs::create_dir(&group.0).ok()?;
-            fs::write(group.0.join(quota), "20000").ok().map(|()| group)
+            fs::write(group.0.join(quota), (percent * 1000).to_string()).ok().map(|()| group)
         });
         if made.is_none() {
             skip("needs to make a cgroup with a CPU quota");

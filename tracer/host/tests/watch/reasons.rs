@@ -1,14 +1,14 @@
 //! What threads wait for.
 
 use stepscope_host::Method;
-use stepscope_testkit::{need, root};
+use stepscope_testkit::{Throttle, need, root};
 use stepscope_traces::ThreadState::{self, Blocked, Lock, Network, Pipe, Runnable, Running, Sleep, Storage};
 use stepscope_traces::recording::event::State;
 use stepscope_traces::{Ns, recording::TextId};
 
 use crate::harness::{Job, Mark, Seen};
 use crate::in_settings;
-use crate::settings::{Setting, Throttle};
+use crate::settings::Setting;
 
 /// The least share of a planted time that must be found.
 fn least_share(setting: Setting, mark: &Mark) -> f64 {
@@ -147,7 +147,7 @@ fn starvation(setting: Setting) {
 
 #[test]
 fn a_throttled_thread_is_runnable() {
-    let throttle = need!(Throttle::new());
+    let throttle = need!(Throttle::to_percent(20));
     for (method, setting) in [(Method::Ebpf, Setting::Ebpf), (Method::Perf, Setting::Perf)] {
         let job = need!(Job::held(method, &["spin"]));
         throttle.add(job.root.id());

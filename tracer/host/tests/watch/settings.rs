@@ -1,13 +1,11 @@
 //! Runs a test again in a process with fewer privileges or another view of the machine.
 
-use std::fs;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use stepscope_host::Method;
-use stepscope_testkit::{as_ordinary_user, root, skip};
+use stepscope_testkit::{as_ordinary_user, root};
 
 use crate::harness::{Job, Seen};
 
@@ -98,33 +96,3 @@ fn succeeded(result: i32) -> std::io::Result<()> {
     if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }
 
-/// A cgroup that gets a fifth of a CPU, until dropped.
-pub struct Throttle(PathBuf);
-
-impl Throttle {
-    pub fn new() -> Option<Self> {
-        root()?;
-        let versions = [("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us"), ("/sys/fs/cgroup", "cpu.max")];
-        let made = versions.into_iter().find_map(|(top, quota)| {
-            let name = format!("stepscope-test-{}-{}", std::process::id(), crate::harness::now());
-            Path::new(top).join("cgroup.procs").exists().then_some(())?;
-            let group = Self(Path::new(top).join(name));
-            fs::create_dir(&group.0).ok()?;
-            fs::write(group.0.join(quota), "20000").ok().map(|()| group)
-        });
-        if made.is_none() {
-            skip("needs to make a cgroup with a CPU quota");
-        }
-        made
-    }
-
-    pub fn add(&self, pid: u32) {
-        fs::write(self.0.join("cgroup.procs"), pid.to_string()).unwrap();
-    }
-}
-
-impl Drop for Throttle {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
