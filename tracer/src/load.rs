@@ -54,7 +54,10 @@ fn collect(
 ) -> Result<()> {
     let cannot_read = || format!("cannot read {}", path.display());
     let metadata = match fs::metadata(path).with_context(cannot_read) {
-        Err(dangling) if found => return Ok(notice(format_args!("{dangling:#}"))),
+        Err(dangling) if found => {
+            notice(format_args!("{dangling:#}"));
+            return Ok(());
+        }
         metadata => metadata?,
     };
     if !seen.insert((metadata.dev(), metadata.ino())) {

@@ -47,8 +47,7 @@ impl Standing {
             if self.container {
                 "eBPF needs CAP_BPF and CAP_PERFMON (start the container with --cap-add BPF --cap-add PERFMON)"
             } else {
-                "eBPF needs CAP_BPF and CAP_PERFMON (run as root, or `sudo setcap cap_bpf,cap_perfmon+ep` on \
-                 stepscope)"
+                "eBPF needs CAP_BPF and CAP_PERFMON (run as root)"
             }
         } else if self.lockdown {
             "kernel lockdown forbids eBPF to read the kernel (boot with lockdown=integrity)"
@@ -107,7 +106,7 @@ mod tests {
         assert_eq!(root().bars_ebpf(), None);
         assert_eq!(Standing { capabilities: 1 << CAP_BPF | 1 << CAP_PERFMON, ..root() }.bars_ebpf(), None);
         for (standing, words) in [
-            (Standing { capabilities: 1 << CAP_BPF, ..root() }, "setcap"),
+            (Standing { capabilities: 1 << CAP_BPF, ..root() }, "run as root"),
             (Standing { capabilities: 0, container: true, ..root() }, "--cap-add BPF"),
             (Standing { user_namespace: true, ..root() }, "user namespace"),
             (Standing { lockdown: true, ..root() }, "lockdown"),
