@@ -14,6 +14,8 @@ use stepscope_traces::{DeviceOp, Ns, SpanKind};
 const SMALL: Ns = 1 << 20;
 /// Fewer small ones than this in a step are not worth merging.
 const MANY: u64 = 16;
+/// This many in a step are worth merging even if their sizes are not known.
+const TOO_MANY: u64 = 200;
 
 struct Overlap;
 
@@ -42,7 +44,8 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let ops = member.ops().filter(|(capture, op)| capture.host.kinds.of(op) == KernelKind::Collective);
     let ops: Vec<&DeviceOp> = ops.map(|(_, op)| op).collect();
     let size = median(ops.iter().filter(|op| op.bytes > 0).map(|op| op.bytes.min(1 << 60) as Ns));
-    let are_small = size.is_some_and(|size| size < SMALL) && member.per_step(ops.len()) >= MANY;
+    let count = member.per_step(ops.len());
+    let are_small = size.map_or(count >= TOO_MANY, |size| size < SMALL && count >= MANY);
     let only_exchanges = !ops.is_empty() && ops.iter().all(|op| name(&member, op).contains("sendrecv"));
     let action = match (are_small, fills_the_link, only_exchanges) {
         (true, ..) => {

@@ -75,6 +75,9 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
             rounded(moved / time as f64, "GB/s")
         );
     }
+    if finding.weight() > exposed.saturating_add(exposed / 5) {
+        evidence += ". The host waits for them, which also keeps it from launching ahead";
+    }
     let pin = if pageable > 0 { "Pin the memory (pin_memory=True), and copy" } else { "Copy" };
     let overlap = format!("{pin} with non_blocking=True on a stream of its own, one batch ahead.");
     let less = "Move fewer bytes: keep on the GPU what is used again, and send smaller types. There is too little \

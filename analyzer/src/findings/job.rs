@@ -98,7 +98,7 @@ impl<'j, 'a> Job<'j, 'a> {
         if self.members.iter().any(|member| member.share(member.unseen()) > MOST_UNSEEN) {
             return finding;
         }
-        let saved = self.replay.saved(fix);
+        let Some(saved) = self.replay.saved(fix) else { return finding };
         let gainers = self.members.iter().filter(|member| fix.keeps_pace() != Some(member.rank.number));
         self.saving(finding, mean(gainers.map(|member| saved[member.place])).clamp(0, wall))
     }

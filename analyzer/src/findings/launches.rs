@@ -8,21 +8,39 @@ use crate::replay::Cut;
 use crate::telemetry::Readings;
 use crate::text::{bytes, counted, duration, percent};
 use crate::track::{Track, median};
-use stepscope_traces::{DeviceOp, Format, Interval, Ns};
+use stepscope_traces::{DeviceOp, Format, FrameKind, Interval, Ns, StackChange, ThreadState};
 
 /// Host time between two launches this close together is the cost of launching.
 const LONGEST_DISPATCH: Ns = 1_000_000;
-/// How many times slower the host can be under PyTorch's profiler, which records every operator.
-const PROFILER_SLOWDOWN: Ns = 5;
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
 const SHORT_KERNEL: Ns = 200_000;
 
-/// When the host does nothing but launch.
+/// When the host does nothing but dispatch: launches, and small operators where a profiler shows them.
 pub(super) fn bursts(capture: &Capture) -> Track {
     let calls = capture.ops().iter().filter_map(|op| op.launch).map(|call| capture.timeline.call(call));
     let launches = calls.filter(|call| call.kind.is_launch() && call.time.len() <= LONGEST_DISPATCH);
-    let slowdown = if capture.timeline.origin.format == Format::Kineto { PROFILER_SLOWDOWN } else { 1 };
-    Track::bridging(launches.map(|call| call.time), LONGEST_DISPATCH * slowdown)
+    let threads = capture
+        .host
+        .threads(capture.process)
+        .filter(|(_, thread)| !thread.stacks_sampled && !thread.calls.is_empty());
+    let in_operator = |change: &&StackChange| {
+        capture.timeline.stacks.pop(change.stack).is_some_and(|(_, top)| top.kind == FrameKind::Operator)
+    };
+    let operators = threads.flat_map(|(_, thread)| &thread.stacks).filter(in_operator);
+    let operators = operators.map(|change| Interval::new(change.at, change.at));
+    let close = Track::bridging(launches.map(|call| call.time).chain(operators), LONGEST_DISPATCH);
+    let pieces = close.pieces(capture.timeline.origin.recorded.hull(capture.activity));
+    Track::union(
+        pieces.filter(|&(time, burst)| burst.is_some() || is_preemption(capture, time)).map(|(time, _)| time),
+    )
+}
+
+/// Whether two launches are this far apart only because their thread lost its CPU.
+fn is_preemption(capture: &Capture, gap: Interval) -> bool {
+    let spells = capture.trainer.into_iter().flat_map(|trainer| capture.host.spells(trainer, gap));
+    let queued =
+        total(spells.filter(|(_, spell)| spell.change.state == ThreadState::Runnable).map(|(time, _)| time));
+    queued > 0 && gap.len() - queued <= LONGEST_DISPATCH
 }
 
 fn dispatching(capture: &Capture) -> Vec<Interval> {
@@ -76,8 +94,6 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
 }
 
 pub(super) fn small_batch(job: &Job) -> Option<Finding> {
-    // On the simulator, a kernel's time has nothing to do with its grid.
-    (!job.report.simulated).then_some(())?;
     let underfilled = |member: &Member| {
         let short =
             kernels(member).into_iter().filter(|op| op.time.len() <= SHORT_KERNEL && is_sparse(member, op));
@@ -93,10 +109,11 @@ pub(super) fn small_batch(job: &Job) -> Option<Finding> {
     })
 }
 
-/// Whether its grid leaves over half of the multiprocessors without a block.
+/// Whether its grid leaves over half of the multiprocessors without a block. On the simulator, a kernel's
+/// time has nothing to do with its grid.
 fn is_sparse(member: &Member, op: &DeviceOp) -> bool {
     let multiprocessors = member.first().device.and_then(|device| device.multiprocessors).unwrap_or(0);
-    op.blocks > 0 && op.blocks < multiprocessors / 2
+    op.blocks > 0 && op.blocks < multiprocessors / 2 && !member.first().timeline.origin.simulated
 }
 
 /// Sentences on what the device has to spare, each after a space.
@@ -111,8 +128,14 @@ fn room(member: &Member, kernels: &[&DeviceOp]) -> String {
         );
     }
     let capacity = member.first().device.and_then(|device| device.memory_bytes);
-    if let Some((peak, capacity)) = Readings::of(member.rank).peak_memory().zip(capacity) {
-        text += &format!(" At most {} of its {} of memory is used.", bytes(peak), bytes(capacity));
+    if let Some((peak, capacity)) =
+        Readings::of(member.rank).peak_memory().filter(|&peak| peak > 0).zip(capacity)
+    {
+        text += &format!(
+            " It uses at most {} of memory, {} of the card's.",
+            bytes(peak),
+            percent(peak as Ns, capacity as Ns)
+        );
     }
     text
 }

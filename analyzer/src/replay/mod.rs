@@ -89,8 +89,9 @@ impl<'r, 'a> Replay<'r, 'a> {
         })
     }
 
-    /// For each rank, how much shorter its measured time becomes.
-    pub fn saved(&self, fix: &dyn Fix) -> Vec<Ns> {
+    /// For each rank, how much shorter its measured time becomes. `None` for times that no job has.
+    pub fn saved(&self, fix: &dyn Fix) -> Option<Vec<Ns>> {
+        self.ranks.iter().flat_map(|rank| &rank.captures).all(is_plausible).then_some(())?;
         let mut runs = Vec::new();
         for (place, (rank, graphs)) in self.ranks.iter().zip(self.graphs()).enumerate() {
             let who = (place, fix.keeps_pace() == Some(rank.number));
@@ -109,6 +110,34 @@ impl<'r, 'a> Replay<'r, 'a> {
         }
         let mut saved = vec![0; self.ranks.len()];
         runs.iter().for_each(|(place, run)| crate::owners::accumulate(&mut saved[*place], run.saved()));
-        saved
+        Some(saved)
+    }
+}
+
+/// Whether it lasts, and its work adds up to, under two years, so that no time in a replay overflows.
+fn is_plausible(capture: &Capture) -> bool {
+    let length = capture.timeline.origin.recorded.hull(capture.activity).len();
+    capture.ops().iter().map(|op| op.time.len()).fold(length, Ns::saturating_add) < 1 << 56
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Options, analyze, stragglers};
+    use stepscope_testkit::{need, real_traces};
+    use stepscope_traces::import::read_file;
+
+    #[test]
+    fn with_nothing_removed_every_real_job_takes_its_recorded_time() {
+        let entries =
+            |folder: std::path::PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        for folder in entries(need!(real_traces())).filter(|path| path.is_dir()) {
+            let job: Vec<_> =
+                entries(folder.clone()).map(|file| read_file(&file, &|_| {}).unwrap()).collect();
+            let ranks = analyze(&job, &Options::default()).ranks;
+            let collectives = stragglers::compare(&ranks).collectives;
+            let saved = Replay::new(&ranks, &collectives).saved(&Cut(|_: &Capture| Vec::new()));
+            assert_eq!(saved, Some(vec![0; ranks.len()]), "{}", folder.display());
+        }
     }
 }

@@ -1,7 +1,12 @@
 //! The attribution rules, each on a timeline small enough to work out by hand.
 
+mod audit;
 mod dataloader;
+mod findings;
+mod diff;
 mod flame;
+mod large_page;
+mod looping;
 mod partition;
 mod ranks;
 mod scene;
