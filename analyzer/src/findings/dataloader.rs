@@ -32,6 +32,11 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
             are pickled through a pipe. Send small types, such as uint8, and convert them on the GPU."
                 .into()
         }
+        (LoaderCause::CpuContention, _) => {
+            // The profiler and the loop itself take a CPU from a worker now and then.
+            finding = job.gaining(SUBSTANTIAL, finding)?;
+            more_cpus(supply.as_ref(), job.wall() - finding.weight())
+        }
         (_, Some(supply)) => {
             let (workers, capped) = more_workers(job, supply, finding);
             finding = capped;
@@ -58,23 +63,38 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
 fn more_workers(job: &Job, supply: &Supply, finding: Finding) -> (String, Finding) {
     let (wall, floor) = (job.wall(), supply.floor());
     let target = wall - finding.weight();
-    let setting = |time: Ns| format!("num_workers={}", supply.workers_for(time));
+    let setting = format!("num_workers={}", supply.workers_for(target));
     if floor <= target {
-        return (format!("Try {}.", setting(target)), finding);
+        return (format!("Try {setting}."), finding);
     }
     let cpus = counted(supply.cpus_for(target), "CPU");
     if (wall - floor) as f64 >= SUBSTANTIAL * wall as f64 {
-        let advice =
-            format!("Try {}. The CPUs are then the limit: to keep up takes {cpus} a rank.", setting(floor));
+        let advice = format!(
+            "Try num_workers={}. The CPUs are then the limit: to keep up takes {cpus} a rank.",
+            supply.least_workers(floor).max(supply.workers.saturating_add(1))
+        );
         let capped = if finding.saved_ns.is_some() { job.saving(finding, wall - floor) } else { finding };
         return (advice, capped);
     }
     (
         format!(
-            "More workers alone will not help, as the CPUs are full. Give each rank {cpus}, with {}.",
-            setting(target)
+            "More workers alone will not help, as the CPUs are full. Give each rank {cpus}, with {setting}."
         ),
         finding,
+    )
+}
+
+fn more_cpus(supply: Option<&Supply>, target: Ns) -> String {
+    let needs = supply.map(|supply| {
+        let cpus = counted(supply.cpus_for(target).max(1), "CPU");
+        format!(
+            " To keep up takes {cpus} a rank, with num_workers={}.",
+            supply.least_workers(target).max(supply.workers)
+        )
+    });
+    format!(
+        "The workers are short of CPUs: raise the container's CPU limit, or move other programs away.{}",
+        needs.unwrap_or_default()
     )
 }
 
@@ -89,10 +109,6 @@ fn at_the_source(cause: LoaderCause) -> &'static str {
         }
         LoaderCause::Network => " Or cache the data on this machine, and ask for many samples at once.",
         LoaderCause::Sleep => " Or remove the sleep: look for a retry, a poll or a rate limit.",
-        LoaderCause::CpuContention => {
-            " First make sure that workers get their CPUs: raise the container's CPU limit, and move other \
-             programs away."
-        }
         _ => "",
     }
 }

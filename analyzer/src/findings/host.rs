@@ -71,7 +71,8 @@ const KINDS: [Kind; 9] = [
     },
     Kind {
         cause: Cause::CpuContention,
-        share: SUBSTANTIAL,
+        // The profiler takes a CPU now and then too.
+        share: 2.0 * SUBSTANTIAL,
         subject: "Waiting for a CPU",
         action: "Give the job more CPUs or a higher CPU limit, or run fewer workers and OpenMP threads.",
     },

@@ -74,12 +74,17 @@ pub(super) fn checkpoints(job: &Job) -> Option<Finding> {
     let largest =
         interruptions(&member, kind).iter().map(|(span, _)| span.amount).max().filter(|&size| size > 0);
     let size = largest.map(|size| format!(", for up to {}", bytes(size))).unwrap_or_default();
+    let action = if time > member.stretch() / 2 {
+        "Save far less often: a checkpoint takes longer than the training between two, so writing in the \
+         background alone would not keep up."
+    } else {
+        "Copy the state to the host and write it in the background, such as with \
+         torch.distributed.checkpoint.async_save, or save less often."
+    };
     Some(Finding {
         title: title("Checkpoints block", &member, time),
         evidence: format!("{}{size}.", rhythm(&member, kind, "checkpoint")),
-        action: "Copy the state to the host and write it in the background, such as with \
-            torch.distributed.checkpoint.async_save, or save less often."
-            .into(),
+        action: action.into(),
         ..finding
     })
 }

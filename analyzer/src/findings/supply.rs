@@ -73,11 +73,14 @@ impl Supply {
         fetches.len() as Ns
     }
 
-    /// The workers that make these batches in `time`. One alone would stall the loop with each slow batch.
+    /// The fewest workers that make these batches in `time`.
+    pub fn least_workers(&self, time: Ns) -> u64 {
+        (self.work as f64 / time.max(1) as f64).ceil() as u64
+    }
+
+    /// The same with headroom, and more than there are. One alone would stall the loop with each slow batch.
     pub fn workers_for(&self, time: Ns) -> u64 {
-        ((HEADROOM * self.work as f64 / time.max(1) as f64).ceil() as u64)
-            .max(self.workers.saturating_add(1))
-            .max(2)
+        self.least_workers((time as f64 / HEADROOM) as Ns).max(self.workers.saturating_add(1)).max(2)
     }
 
     /// The CPUs that the rank needs to be done in `time`.

@@ -95,6 +95,12 @@ fn the_cpus_cap_what_more_workers_gain() {
 }
 
 #[test]
+fn workers_without_a_cpu_are_given_one() {
+    let report = starved(Runnable, 90 * MS, 16);
+    assert_leads(&report, "dataloader", Some(20.0), &["short of CPUs", "num_workers=2"]);
+}
+
+#[test]
 fn restarted_workers_are_made_persistent() {
     let report = looped(|job| {
         job.span(SpanKind::LoaderStart, 0, 30 * MS);
@@ -145,6 +151,18 @@ fn tiny_kernels_are_launch_bound() {
     scene =
         monitored(scene, |_| DeviceSample { memory_used_bytes: Some(70_000_000_000), ..Default::default() });
     assert_leads(&scene.report(), "launch_bound", Some(20.4), &["100 kernels a step", "grids", "70.0 GB"]);
+}
+
+#[test]
+fn a_preempted_launch_is_still_a_launch() {
+    let report = looped(|job| {
+        for launch in 0..20 {
+            job.launch("kernel", 200);
+            job.host(600);
+            job.blocked(Runnable, if launch == 9 { 2 * MS } else { 1 });
+        }
+    });
+    assert_leads(&report, "launch_bound", Some(4.04), &[]);
 }
 
 #[test]
