@@ -35,6 +35,12 @@ fn the_text_report_names_the_stalled_line() {
 
 whole run 16.0 ms: startup 5.00 ms · steps 10.0 ms · teardown 1.00 ms
 
+verdict: Compute is 20% of a step, with 1 thing to fix.
+
+1. The dataloader starves the GPU for 7.00 ms a step (70%). It has 1 worker, and one batch takes 8.00 ms to
+  make. Of the wait, 100% is CPU work in decode (data.py:41). Try num_workers=4. Or do less for each sample:
+  preprocess once, or decode and augment on the GPU. About 3.00 ms a step, 3.33× faster.
+
 where it waits, per step
   7.00 ms  70%  dataloader, on CPU  main (train.py:4), worker in decode (data.py:41)
 
