@@ -4,7 +4,7 @@ use std::collections::BinaryHeap;
 use stepscope_traces::{Interval, Ns};
 
 /// Sorted, disjoint intervals, each with a value.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Track<T = ()>(Vec<(Interval, T)>);
 
 impl Track {

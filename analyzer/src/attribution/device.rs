@@ -53,7 +53,7 @@ pub(super) fn attribute(
         }
         Stretch::Idle { next } => idle.explain(time, next, &mut out.segments),
     });
-    out
+    Attribution { preempted, ..out }
 }
 
 struct Idle<'h, 'a> {

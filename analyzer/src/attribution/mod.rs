@@ -12,6 +12,7 @@ use crate::host::Host;
 use crate::owners::{Owner, Segments};
 use crate::rank::Step;
 use crate::sharing::Contention;
+use crate::track::Track;
 use crate::workers::Worker;
 use stepscope_traces::{Interval, Ns};
 
@@ -20,9 +21,17 @@ pub(crate) struct Attribution {
     pub segments: Segments,
     /// When communication runs hidden under compute; sorted and disjoint.
     pub overlap: Vec<Interval>,
+    /// When operations were under way, but another process had the device.
+    preempted: Track,
 }
 
 impl Attribution {
+    /// The parts of `windows` that an operation can own: neighbours' slices are waiting.
+    pub fn own_turns(&self, windows: &[Interval]) -> Vec<Interval> {
+        let pieces = windows.iter().flat_map(|&window| self.preempted.pieces(window));
+        pieces.filter(|(_, preempted)| preempted.is_none()).map(|(time, _)| time).collect()
+    }
+
     pub fn overlap_in(&self, time: Interval) -> Ns {
         let rest = &self.overlap[self.overlap.partition_point(|hidden| hidden.end <= time.start)..];
         rest.iter().map_while(|hidden| hidden.intersection(time)).map(Interval::len).sum()

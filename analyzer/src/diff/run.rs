@@ -107,7 +107,8 @@ impl<'a> Run<'a> {
         for (capture, windows) in rank.measured(None) {
             let (ops, kinds) = (capture.ops(), &capture.host.kinds);
             let mut totals = FxHashMap::<_, Ns>::default();
-            for (op, share) in ops.iter().zip(shares(ops, kinds, &windows)).filter(|&(_, share)| share > 0) {
+            let turns = capture.attribution.own_turns(&windows);
+            for (op, share) in ops.iter().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0) {
                 let step = earlier_steps + windows.partition_point(|window| window.end <= op.time.start);
                 let batch = edges[1..].partition_point(|&end| end <= step).min(self.batches - 1);
                 *totals.entry((op.name, kinds.of(op), batch)).or_default() += share;

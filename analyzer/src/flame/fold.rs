@@ -78,8 +78,8 @@ impl Folder<'_, '_> {
 
     fn device_work(&mut self, windows: &[Interval]) {
         let Capture { host, timeline, .. } = self.capture;
-        let ops = self.capture.ops();
-        for (op, width) in ops.iter().zip(shares(ops, &host.kinds, windows)).filter(|&(_, width)| width > 0) {
+        let (ops, turns) = (self.capture.ops(), self.capture.attribution.own_turns(windows));
+        for (op, width) in ops.iter().zip(shares(ops, &host.kinds, &turns)).filter(|&(_, width)| width > 0) {
             let mut key = Key { kernel: Some(op.name), ..Key::of(host.kinds.of(op).owner()) };
             if let Some(launch) = op.launch {
                 let call = timeline.call(launch);

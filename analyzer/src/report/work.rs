@@ -91,7 +91,8 @@ impl Work {
 fn on_device(capture: &Capture, windows: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
     let mut tallies = FxHashMap::<_, Tally>::default();
     let inside = Track::union(windows.iter().copied());
-    for (op, wall_ns) in capture.ops().iter().zip(shares(capture.ops(), &capture.host.kinds, windows)) {
+    let turns = capture.attribution.own_turns(windows);
+    for (op, wall_ns) in capture.ops().iter().zip(shares(capture.ops(), &capture.host.kinds, &turns)) {
         let count = inside.at(op.time.start).map_or(0, |()| u64::from(op.count));
         let stack = op.launch.map_or(StackId::EMPTY, |call| capture.timeline.call(call).stack);
         tallies.entry((op.name, capture.host.kinds.of(op), stack)).or_default().add(Tally { wall_ns, count });

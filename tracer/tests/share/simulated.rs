@@ -136,6 +136,12 @@ fn context_switches_are_exact_and_need_no_neighbours_timeline() {
     assert!(error < 0.1, "{error}");
     let solo = machine.json(&["report", "jobs/0"])["ranks"][0]["summary"]["solo_step_ns"].as_f64().unwrap();
     assert!((99e6..130e6).contains(&solo), "its kernels take 100 ms a step, not {solo} ns");
+
+    let rank = &machine.json(&["report", "jobs/0"])["ranks"][0];
+    assert_eq!(rank["top_kernels"][0]["wall_ns"], rank["summary"]["compute_ns"]);
+    let folded = text(&succeed(&mut machine.sandbox.stepscope(&["flamegraph", "jobs/0", "--folded"])).stdout);
+    let widths = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+    assert_eq!(widths.sum::<u64>(), rank["summary"]["wall_ns"]);
 }
 
 #[test]
