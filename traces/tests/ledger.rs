@@ -66,3 +66,11 @@ fn impossible_figures_are_damage_despite_their_checksum() {
         assert_eq!(read(&file).unwrap(), (Vec::new(), 1));
     }
 }
+
+#[test]
+fn zeroes_left_by_a_power_cut_cost_only_their_lines() {
+    assert_eq!(read(&[0; 4096]).unwrap(), (Vec::new(), 1));
+    let mut bytes = SAMPLE.to_vec();
+    bytes[..40].fill(0);
+    assert_eq!(read(&bytes).unwrap(), (read(SAMPLE).unwrap().0.split_off(1), 1));
+}

@@ -51,8 +51,11 @@ pub fn read(mut file: impl BufRead, mut each: impl FnMut(Record)) -> Result<u64,
         file.by_ref().take(LONGEST_LINE).read_until(b'\n', line).map(|bytes| bytes > 0)
     };
     next(&mut line)?;
-    check_header(&line)?;
-    let mut damaged = 0;
+    // A power cut can leave zeroes in place of what was not synced, the header too.
+    let mut damaged = u64::from(is_cut_header(&line));
+    if damaged == 0 {
+        check_header(&line)?;
+    }
     while next(&mut line)? {
         match decode(line.trim_ascii_end()) {
             Some(record) => each(record),
@@ -60,6 +63,11 @@ pub fn read(mut file: impl BufRead, mut each: impl FnMut(Record)) -> Result<u64,
         }
     }
     Ok(damaged)
+}
+
+/// Whether what comes before its first zero is the start of a header.
+fn is_cut_header(line: &[u8]) -> bool {
+    line.iter().position(|&byte| byte == 0).is_some_and(|end| HEADER.as_bytes().starts_with(&line[..end]))
 }
 
 fn check_header(line: &[u8]) -> Result<(), Error> {
