@@ -131,6 +131,7 @@ impl<'a> Card<'a> {
                 name: device.name.clone().unwrap_or_default(),
                 host: timeline.origin.host.clone().unwrap_or_default(),
                 memory_bytes: device.memory_bytes,
+                card: None,
                 fraction: None,
                 simulated: timeline.origin.simulated,
             },

@@ -68,7 +68,7 @@ impl Showback {
         writeln!(
             out,
             "host,uuid,device,simulated,line,tenant,method,hours,gpu_hours_held,hours_used,average_use,\
-             idle_gpu_hours,peak_memory_bytes,mig_profile,cost"
+             idle_gpu_hours,peak_memory_bytes,mig_profile,cost,from,to"
         )?;
         let hours = |time: Ns| format!("{:.6}", time as f64 / HOUR);
         let number = |value: Option<f64>| value.map(|value| format!("{value:.6}")).unwrap_or_default();
@@ -80,6 +80,7 @@ impl Showback {
                 csv(&device.name),
                 self.simulated
             );
+            let period = format!("{},{}", utc(device.start_ns), utc(device.end_ns));
             for tenant in &device.tenants {
                 let cells = [
                     csv(&tenant.name),
@@ -93,10 +94,10 @@ impl Showback {
                     blank_or(tenant.mig_profile.as_ref()),
                     blank_or(tenant.cost),
                 ];
-                writeln!(out, "{place},tenant,{}", cells.join(","))?;
+                writeln!(out, "{place},tenant,{},{period}", cells.join(","))?;
             }
             for (line, time, cost) in device.other_lines() {
-                writeln!(out, "{place},{line},,,{},,,,,,,{}", hours(time), blank_or(cost))?;
+                writeln!(out, "{place},{line},,,{},,,,,,,{},{period}", hours(time), blank_or(cost))?;
             }
         }
         Ok(())
@@ -168,7 +169,8 @@ impl DeviceLine {
                 if line == "unallocated" { (share.as_str(), "") } else { ("", share.as_str()) };
             rows.push(row([&format!("({line})"), "", holds, uses, "", "", "", &blank_or(cost), "", ""]));
         }
-        let parts = [&self.host, &self.name, &self.uuid, &duration(self.wall_ns)].map(String::clone);
+        let time = format!("{} from {} to {}", duration(self.wall_ns), utc(self.start_ns), utc(self.end_ns));
+        let parts = [&self.host, &self.name, &self.uuid, &time].map(String::clone);
         let cost = self.cost.map(|cost| format!("cost {cost}"));
         let parts: Vec<String> = parts.into_iter().filter(|part| !part.is_empty()).chain(cost).collect();
         let dropped = (self.dropped_samples > 0).then(|| {
@@ -211,6 +213,10 @@ impl Table {
 
 fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).into()
+}
+
+fn utc(time: Ns) -> String {
+    blank_or(jiff::Timestamp::from_second(time / 1_000_000_000).ok())
 }
 
 fn gpu_time(hours: Option<f64>) -> String {

@@ -14,6 +14,8 @@ pub struct Sample<'a> {
     pub per_process: bool,
     pub mps: bool,
     pub users: Vec<User<'a>>,
+    /// Whether it has processes that may be any holder's.
+    pub has_unknown_users: bool,
     /// `None` where no scheduler hands the device out.
     pub allocations: Option<Allocations<'a>>,
 }
@@ -65,7 +67,10 @@ pub fn apportion(sample: &Sample, record: &mut Record) {
     match &sample.allocations {
         Some(allocations) => {
             for &name in allocations.holders.iter().flat_map(|holder| &holder.tenants) {
-                tenants.entry(name).or_insert_with(|| Tenancy { peak_memory_bytes: Some(0), ..blank(name) });
+                tenants.entry(name).or_insert_with(|| match sample.has_unknown_users {
+                    true => Tenancy { method: Method::Holding, ..blank(name) },
+                    false => Tenancy { peak_memory_bytes: Some(0), ..blank(name) },
+                });
             }
             share_by_replicas(allocations, wall, &mut tenants);
         }

@@ -2,7 +2,7 @@
 
 use super::tally::{Billing, DeviceSum, HOUR, Tally, TenantSum};
 use crate::cards::Card;
-use crate::track::hull;
+use crate::track::{Track, hull};
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
 use stepscope_traces::{Interval, Ns};
@@ -30,6 +30,7 @@ pub(super) struct DeviceLine {
     pub name: String,
     pub host: String,
     pub start_ns: Ns,
+    pub end_ns: Ns,
     pub wall_ns: Ns,
     pub idle_ns: Ns,
     pub unobserved_ns: Ns,
@@ -70,8 +71,12 @@ pub(super) struct TenantTotal {
 
 impl Showback {
     pub(super) fn new(tally: &Tally) -> Self {
-        let mut devices: Vec<_> =
-            tally.devices.values().map(|sum| DeviceLine::new(sum, &tally.billing)).collect();
+        let mut cards = BTreeMap::<&str, Vec<Interval>>::new();
+        tally.devices.values().for_each(|sum| cards.entry(sum.card()).or_default().extend(sum.recorded()));
+        let cards: BTreeMap<_, _> =
+            cards.into_iter().map(|(card, times)| (card, Track::union(times))).collect();
+        let line = |sum: &DeviceSum| DeviceLine::new(sum, &cards[sum.card()], &tally.billing);
+        let mut devices: Vec<_> = tally.devices.values().filter_map(line).collect();
         devices.sort_by(|a, b| a.host.cmp(&b.host));
         let mut by_name = BTreeMap::<&str, Vec<_>>::new();
         for (device, line) in
@@ -82,7 +87,7 @@ impl Showback {
         }
         Self {
             schema: 1,
-            simulated: tally.devices.values().any(|sum| sum.gpu.simulated),
+            simulated: devices.iter().any(|device| tally.devices[&device.uuid].gpu.simulated),
             warnings: tally.warnings.clone(),
             tenants: by_name.into_iter().map(|(name, lines)| TenantTotal::new(name, &lines)).collect(),
             cost: total(devices.iter().map(|device| device.cost)).filter(|_| !devices.is_empty()),
@@ -92,12 +97,16 @@ impl Showback {
 }
 
 impl DeviceLine {
-    fn new(sum: &DeviceSum, billing: &Billing) -> Self {
-        let counted = || sum.counted.iter().map(|(&start, &end)| Interval::new(start, end));
-        let seen = hull(counted()).unwrap_or_default();
-        let wall = Interval::new(billing.since.unwrap_or(seen.start), billing.until.unwrap_or(seen.end));
-        let gaps = wall.len() - counted().map(Interval::len).sum::<Ns>();
-        let cents = (!sum.unpriced).then(|| to_cents(&costs(sum, gaps, billing.spread_idle)));
+    /// `watched` is when any device of its card has a record. `None` if it has no time in the period.
+    fn new(sum: &DeviceSum, watched: &Track, billing: &Billing) -> Option<Self> {
+        let in_period = |time: Interval| time.intersection(billing.period());
+        let recorded = || sum.recorded().filter_map(in_period);
+        let missed = || sum.recorded().filter_map(|time| gap_at(time.end, watched)).filter_map(in_period);
+        let span = hull(recorded().chain(missed()))?;
+        let gaps: Ns = missed().map(Interval::len).sum();
+        let wall_ns = gaps + recorded().map(Interval::len).sum::<Ns>();
+        let cents =
+            (!sum.unpriced && sum.price.is_some()).then(|| to_cents(&costs(sum, gaps, billing.spread_idle)));
         let cost = |line: usize| cents.as_ref().map(|cents| cents[line]);
         let card = Card::find(&sum.gpu.name, sum.gpu.memory_bytes);
         let fraction = sum.gpu.fraction.unwrap_or(1.0);
@@ -108,14 +117,15 @@ impl DeviceLine {
         if sum.unpriced && sum.price.is_some() {
             notes.push("part of the period has no price: give one with --price-per-hour".into());
         }
-        Self {
+        Some(Self {
             uuid: sum.gpu.uuid.clone(),
             name: sum.gpu.name.clone(),
             host: sum.gpu.host.clone(),
-            start_ns: wall.start,
-            wall_ns: wall.len(),
+            start_ns: span.start,
+            end_ns: span.end,
+            wall_ns,
             idle_ns: sum.idle_ns,
-            unobserved_ns: wall.len()
+            unobserved_ns: wall_ns
                 - sum.idle_ns
                 - sum.tenants.values().map(|tenant| tenant.total.busy_ns).sum::<Ns>(),
             unallocated_ns: sum.unallocated_ns,
@@ -126,8 +136,15 @@ impl DeviceLine {
             unobserved_cost: cost(2),
             notes,
             tenants: (3..).zip(&sum.tenants).map(tenant).collect(),
-        }
+        })
     }
+}
+
+/// A gap belongs to the devices that were there when it began, so that a card costs the same however often it
+/// is partitioned. There is none after the last record: the card may be gone.
+fn gap_at(start: Ns, watched: &Track) -> Option<Interval> {
+    let (time, recorded) = watched.pieces(Interval::new(start, Ns::MAX)).next()?;
+    (recorded.is_none() && time.end < Ns::MAX).then_some(time)
 }
 
 /// Idle, unallocated, unobserved, then each tenant.

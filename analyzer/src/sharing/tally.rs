@@ -51,14 +51,14 @@ pub struct Tally {
 #[derive(Default)]
 pub(super) struct DeviceSum {
     pub gpu: Gpu,
-    /// The end of each stretch that has been counted, by its start.
-    pub counted: BTreeMap<Ns, Ns>,
+    /// The end of each stretch that has a record, in the period or not, by its start.
+    counted: BTreeMap<Ns, Ns>,
     pub idle_ns: Ns,
     pub unallocated_ns: Ns,
     pub dropped_samples: u64,
     pub notes: BTreeSet<String>,
     pub tenants: BTreeMap<String, TenantSum>,
-    /// The latest price of an hour of this device, which gaps are charged at.
+    /// The price of an hour of this device as the period ends, which gaps are charged at.
     pub price: Option<f64>,
     pub unpriced: bool,
     pub idle_cost: f64,
@@ -88,10 +88,20 @@ impl Tally {
 
     /// Of records that overlap, the first counts. One that lies partly outside the period counts in proportion.
     pub fn add(&mut self, record: &Record) {
-        let Some(wanted) = record.time().intersection(self.billing.period()) else { return };
-        let device = self.devices.entry(record.gpu.uuid.clone()).or_default();
-        for time in device.claim(wanted) {
-            device.add(record, time, &self.billing);
+        let (device, period) =
+            (self.devices.entry(record.gpu.uuid.clone()).or_default(), self.billing.period());
+        let price = self.billing.price_per_hour.or(record.price_per_hour);
+        let price = price.map(|price| price * record.gpu.fraction.unwrap_or(1.0));
+        if device.gpu != record.gpu {
+            device.gpu = record.gpu.clone();
+        }
+        for fresh in device.claim(record.time()) {
+            if fresh.start < period.end {
+                device.price = price.or(device.price);
+            }
+            if let Some(time) = fresh.intersection(period) {
+                device.add(record, time, price, &self.billing);
+            }
         }
     }
 
@@ -105,6 +115,14 @@ impl Tally {
 }
 
 impl DeviceSum {
+    pub fn recorded(&self) -> impl Iterator<Item = Interval> {
+        self.counted.iter().map(|(&start, &end)| Interval::new(start, end))
+    }
+
+    pub fn card(&self) -> &str {
+        self.gpu.card.as_ref().unwrap_or(&self.gpu.uuid)
+    }
+
     /// Marks `time` as counted, and gives the parts of it that were not.
     fn claim(&mut self, time: Interval) -> Vec<Interval> {
         let (mut fresh, mut merged, mut until) = (Vec::new(), time, time.end);
@@ -121,16 +139,10 @@ impl DeviceSum {
         fresh.into_iter().rev().filter(|part| !part.is_empty()).collect()
     }
 
-    fn add(&mut self, record: &Record, time: Interval, billing: &Billing) {
+    fn add(&mut self, record: &Record, time: Interval, price: Option<f64>, billing: &Billing) {
         let part = |amount: Ns| scaled(amount, time.len(), record.time().len());
-        let price = billing.price_per_hour.or(record.price_per_hour);
-        let price = price.map(|price| price * record.gpu.fraction.unwrap_or(1.0));
         let rate = price.unwrap_or(0.0) / HOUR;
-        self.price = price.or(self.price);
         self.unpriced |= price.is_none();
-        if self.gpu != record.gpu {
-            self.gpu = record.gpu.clone();
-        }
         self.idle_ns += part(record.idle_ns);
         self.dropped_samples = self.dropped_samples.saturating_add(record.dropped_samples);
         self.notes.extend(record.notes.iter().cloned());

@@ -29,6 +29,7 @@ enum Part {
 
 pub(crate) struct Allocation {
     pub workload: Workload,
+    pub container: Option<String>,
     /// Whose it is while none of its processes has the device open.
     pub tenant: Rc<Tenant>,
     parts: BTreeSet<Part>,
@@ -76,10 +77,11 @@ fn gpu_parts(devices: Vec<Devices>) -> impl Iterator<Item = Part> {
 }
 
 impl Schedulers {
-    pub fn refresh(&mut self, node: &Node, options: &Options, now: Ns) {
-        if now.abs_diff(self.asked)
-            < crate::nanoseconds(options.interval).saturating_mul(INTERVALS).min(OFTEN) as u64
-        {
+    /// One of the `newcomers` that holds nothing yet may have taken over another's GPU, so it cannot wait.
+    pub fn refresh(&mut self, node: &Node, options: &Options, now: Ns, newcomers: &[Workload]) {
+        let wait = crate::nanoseconds(options.interval).saturating_mul(INTERVALS).min(OFTEN);
+        let holds = |workload: &Workload| self.all().any(|allocation| allocation.workload == *workload);
+        if now.abs_diff(self.asked) < wait as u64 && newcomers.iter().all(holds) {
             return;
         }
         self.asked = now;
@@ -115,7 +117,12 @@ impl Schedulers {
         processes: &[(u32, Cgroup)],
     ) -> Result<()> {
         let (list, allocatable) = kubelet::ask(socket)?;
-        (self.answered, self.offered) = (self.asked, gpu_parts(allocatable.devices).collect());
+        self.answered = self.asked;
+        // A kubelet that is busy, or whose device plugin is restarting, offers nothing.
+        let offered: BTreeSet<Part> = gpu_parts(allocatable.devices).collect();
+        if !offered.is_empty() {
+            self.offered = offered;
+        }
         let uids: Vec<_> = options.label.iter().flat_map(|_| node.pods()).collect();
         self.pods.clear();
         for resources in list.pods {
@@ -138,22 +145,27 @@ impl Schedulers {
                     .and_then(|name| members.find_map(|(pid, _)| node.label(*pid, name)));
                 let workload = Workload::Pod(pod.clone());
                 let identity = Identity {
-                    container: Some(container.name),
+                    container: Some(container.name.clone()),
                     workload: Some(workload.clone()),
                     label,
                     ..Identity::default()
                 };
-                self.pods.push(Allocation { workload, tenant: identity.tenant(options.by), parts });
+                let (container, tenant) = (Some(container.name), identity.tenant(options.by));
+                self.pods.push(Allocation { workload, container, tenant, parts });
             }
         }
         Ok(())
     }
 
+    fn all(&self) -> impl Iterator<Item = &Allocation> {
+        self.pods.iter().chain(self.jobs.iter().flatten())
+    }
+
     /// How many replicas the device has, and who holds how many. `None` if no scheduler hands it out.
     pub fn of(&self, device: &Reading) -> Option<(u32, Vec<(&Allocation, u32)>)> {
         let count = |parts: &BTreeSet<Part>| parts.iter().filter(|part| part.is_of(device)).count() as u32;
-        let all = self.pods.iter().chain(self.jobs.iter().flatten());
-        let holders: Vec<_> = all
+        let holders: Vec<_> = self
+            .all()
             .map(|allocation| (allocation, count(&allocation.parts)))
             .filter(|&(_, held)| held > 0)
             .collect();
@@ -169,6 +181,7 @@ fn job_allocation(job: slurm::Job, node: &Node, options: &Options) -> Allocation
         Identity { user: node.user(job.pid), workload: Some(workload.clone()), label, ..Identity::default() };
     Allocation {
         workload,
+        container: None,
         tenant: identity.tenant(options.by),
         parts: job.gpus.into_iter().map(Part::Slurm).collect(),
     }

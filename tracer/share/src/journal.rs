@@ -2,6 +2,8 @@
 //! `DATE-HOST.ledger`, and the journal starts again. A crash in between leaves both, and readers count one.
 
 use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -100,19 +102,45 @@ fn write<'a>(mut file: &File, mut records: impl Iterator<Item = &'a Record>) -> 
     file.write_all(&lines)
 }
 
-/// `path` if it is a ledger's file, or those in it and in its folders.
-pub fn ledger_files(path: &Path) -> Vec<PathBuf> {
-    let named_so =
-        |path: &Path| path.extension().is_some_and(|end| end == ledger::EXTENSION) || is_journal(path);
-    let Ok(entries) = fs::read_dir(path) else {
-        let mut start = Vec::new();
-        let peeked =
-            path.is_file() && File::open(path).and_then(|file| file.take(32).read_to_end(&mut start)).is_ok();
-        return Vec::from_iter((named_so(path) || peeked && ledger::is_ledger(&start)).then(|| path.into()));
-    };
-    let wanted =
-        |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir()) || named_so(&entry.path());
-    entries.flatten().filter(wanted).flat_map(|entry| ledger_files(&entry.path())).collect()
+/// `path` if it is a ledger's file, or those in it and in its folders. What may hold records but cannot be
+/// read is a warning in `tally`.
+pub fn ledger_files(path: &Path, tally: &mut Tally) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return Vec::from_iter(is_ledger(path).then(|| path.into()));
+    }
+    let (mut files, mut folders, mut seen) = (Vec::new(), vec![path.to_owned()], BTreeSet::new());
+    while let Some(folder) = folders.pop() {
+        // Links may lead in a circle.
+        if !seen.insert(folder.canonicalize().unwrap_or_else(|_| folder.clone())) {
+            continue;
+        }
+        let mut leave_out =
+            |path: &Path, why: &dyn Display| tally.warn(format!("{} is left out: {why}", path.display()));
+        let entries = fs::read_dir(&folder).inspect_err(|error| leave_out(&folder, error));
+        for path in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
+            match fs::metadata(&path) {
+                Ok(found) if found.is_dir() => folders.push(path),
+                Ok(_) if is_ledger(&path) => files.push(path),
+                Ok(_) if path.file_stem().is_some_and(|stem| is_named_so(stem.as_ref())) => {
+                    leave_out(&path, &"it is not a ledger; unpack it if it is compressed");
+                }
+                Ok(_) => {}
+                Err(error) => leave_out(&path, &error),
+            }
+        }
+    }
+    files.sort();
+    files
+}
+
+fn is_ledger(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let mut peek = || File::open(path).and_then(|file| file.take(32).read_to_end(&mut start));
+    is_named_so(path) || path.is_file() && peek().is_ok() && ledger::is_ledger(&start)
+}
+
+fn is_named_so(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == ledger::EXTENSION) || is_journal(path)
 }
 
 fn is_journal(path: &Path) -> bool {

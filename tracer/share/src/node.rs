@@ -1,10 +1,11 @@
 //! What the node's own files say of its processes, users, containers and pods.
 
 use crate::cgroup::Cgroup;
+use std::cell::Cell;
 use std::ffi::CStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// The kernel gives the first pid namespace a fixed number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -14,6 +15,8 @@ pub(crate) struct Node {
     root: PathBuf,
     /// Whether the pids in its `/proc` are the host's, as NVML's are.
     pub has_host_pids: bool,
+    /// Whether a process's environment was ever wanted and could not be read.
+    pub hides_environments: Cell<bool>,
 }
 
 /// With its pid, this tells a process from any other.
@@ -35,6 +38,7 @@ impl Node {
             ["1", "self"].iter().find_map(|pid| fs::read_link(root.join(format!("proc/{pid}/ns/pid"))).ok());
         Self {
             root: root.into(),
+            hides_environments: Cell::new(false),
             has_host_pids: namespace.is_none_or(|name| name == Path::new(HOST_PID_NAMESPACE)),
         }
     }
@@ -76,7 +80,12 @@ impl Node {
     }
 
     pub fn variable(&self, pid: u32, name: &str) -> Option<String> {
-        let environment = fs::read(self.path(&format!("proc/{pid}/environ"))).ok()?;
+        let environment = fs::read(self.path(&format!("proc/{pid}/environ")));
+        let has_ended = |error: &io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH));
+        if environment.as_ref().is_err_and(|error| !has_ended(error)) {
+            self.hides_environments.set(true);
+        }
+        let environment = environment.ok()?;
         let mut variables = environment.split(|&byte| byte == 0);
         let value =
             variables.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;

@@ -132,15 +132,21 @@ fn devices(nvml: &Nvml, index: u32) -> Result<Vec<(Device<'_>, Reading)>, NvmlEr
             instance => instance?,
         };
         let card = Card { mig_instance: Some(instance_id(nvml, &instance).unwrap_or(slot)), ..card.clone() };
-        let reading = Reading { gpu: describe(&instance)?, card, load: None };
+        let gpu = Gpu { card: Some(whole.uuid.clone()), ..describe(&instance)? };
+        let reading = Reading { gpu, card, load: None };
         instances.push((instance, reading));
     }
     // Compute instances of one GPU instance each report all of its memory.
     let ids: Vec<_> = instances.iter().map(|(_, reading)| reading.card.mig_instance).collect();
+    // Without privileges NVML does not give a partitioned card's own memory.
+    let by_id: BTreeMap<_, _> =
+        instances.iter().map(|(_, reading)| (reading.card.mig_instance, reading.gpu.memory_bytes)).collect();
+    let all = whole
+        .memory_bytes
+        .or_else(|| by_id.into_values().try_fold(0, |sum: u64, bytes| sum.checked_add(bytes?)));
     for (_, Reading { gpu, card, .. }) in &mut instances {
         let siblings = ids.iter().filter(|&&id| id == card.mig_instance).count() as f64;
-        let fraction =
-            gpu.memory_bytes.zip(whole.memory_bytes).map(|(part, all)| part as f64 / all.max(1) as f64);
+        let fraction = gpu.memory_bytes.zip(all).map(|(part, all)| part as f64 / all.max(1) as f64);
         gpu.fraction = Some(fraction.map_or(1.0 / ids.len() as f64, |fraction| fraction.min(1.0) / siblings));
     }
     Ok(instances)

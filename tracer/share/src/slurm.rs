@@ -2,7 +2,7 @@
 
 use crate::cgroup::Cgroup;
 use crate::node::Node;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Where slurmd keeps its state or its settings.
 const SIGNS: [&str; 5] =
@@ -13,7 +13,7 @@ pub(crate) struct Job {
     /// The oldest of its processes that name GPUs.
     pub pid: u32,
     /// The numbers of `/dev/nvidiaN`, or UUIDs.
-    pub gpus: Vec<String>,
+    pub gpus: BTreeSet<String>,
 }
 
 pub(crate) fn is_installed(node: &Node) -> bool {
@@ -30,13 +30,19 @@ pub(crate) fn jobs(node: &Node, processes: &[(u32, Cgroup)]) -> Vec<Job> {
     }
     let job = |(id, mut members): (&str, Vec<(u64, u32)>)| {
         members.sort_unstable();
-        members.into_iter().find_map(|(_, pid)| Some(Job { id: id.into(), pid, gpus: gpus(node, pid)? }))
+        let naming =
+            |variable| members.iter().filter_map(move |&(_, pid)| Some((pid, gpus(node, pid, variable)?)));
+        // Away from its first node a job has only steps, each of which may have other GPUs.
+        let (pid, gpus) = naming("SLURM_JOB_GPUS").next().or_else(|| {
+            naming("SLURM_STEP_GPUS").reduce(|(oldest, gpus), (_, more)| (oldest, &gpus | &more))
+        })?;
+        Some(Job { id: id.into(), pid, gpus })
     };
     members.into_iter().filter_map(job).collect()
 }
 
-fn gpus(node: &Node, pid: u32) -> Option<Vec<String>> {
-    let numbers = node.variable(pid, "SLURM_JOB_GPUS").or_else(|| node.variable(pid, "SLURM_STEP_GPUS"))?;
+fn gpus(node: &Node, pid: u32, variable: &str) -> Option<BTreeSet<String>> {
+    let numbers = node.variable(pid, variable)?;
     let instances = node.variable(pid, "CUDA_VISIBLE_DEVICES").filter(|visible| visible.starts_with("MIG-"));
     Some(instances.unwrap_or(numbers).split(',').map(String::from).collect())
 }

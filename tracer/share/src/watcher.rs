@@ -1,6 +1,6 @@
 //! Makes a record of each device from NVML's readings and what the node knows of its processes.
 
-use crate::allocations::Schedulers;
+use crate::allocations::{Allocation, Schedulers};
 use crate::node::{Node, Stat};
 use crate::nvml::{Card, Load, Reading};
 use crate::tenant::{Identity, Tenant, Workload};
@@ -16,6 +16,12 @@ use stepscope_traces::{Interval, Ns};
 const MPS_SERVER: &str = "nvidia-cuda-mps";
 const FOREIGN_PIDS: &str = "NVML's pids are the host's, and this process is in a pid namespace: use the host's \
     (hostPID, --pid=host), or name a mount of its /proc with --host-root";
+const HIDDEN_ENVIRONMENTS: &str = "other users' environments cannot be read, so teams and Slurm's allocations \
+    are missing: run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+const CLOCK_WENT_BACK: &str =
+    "the clock was set back, and the time that it repeated counts only as first recorded";
+const UNKNOWN_REPLICAS: &str =
+    "the kubelet did not say how many replicas there are, so the holders pay for all";
 
 pub(crate) struct Entry {
     pub record: Record,
@@ -27,6 +33,7 @@ struct Process {
     started: u64,
     tenant: Rc<Tenant>,
     workload: Option<Workload>,
+    container: Option<String>,
     is_mps_server: bool,
     /// Whether another process had its pid in this interval, so that a sample may be either's.
     ambiguous: bool,
@@ -41,6 +48,17 @@ pub(crate) struct Watcher {
     processes: BTreeMap<u32, Process>,
     /// Each whole card, and when it was last seen.
     cards: BTreeMap<String, (Reading, Ns)>,
+    /// The furthest that the wall clock has come.
+    latest: Ns,
+}
+
+impl Process {
+    /// Where a pod has several of a device's `holdings`, a container is under its own alone.
+    fn is_under(&self, allocation: &Allocation, holdings: &[(&Allocation, u32)]) -> bool {
+        let of_workload = |held: &Allocation| self.workload.as_ref() == Some(&held.workload);
+        let is_own = |held: &Allocation| of_workload(held) && held.container == self.container;
+        is_own(allocation) || of_workload(allocation) && !holdings.iter().any(|(held, _)| is_own(held))
+    }
 }
 
 impl Watcher {
@@ -48,7 +66,14 @@ impl Watcher {
         let node = Node::new(&options.root);
         ensure!(node.path("proc").is_dir(), "{} is not a folder", node.path("proc").display());
         let (processes, cards) = Default::default();
-        Ok(Self { options: options.clone(), node, schedulers: Schedulers::default(), processes, cards })
+        Ok(Self {
+            options: options.clone(),
+            node,
+            schedulers: Schedulers::default(),
+            processes,
+            cards,
+            latest: 0,
+        })
     }
 
     pub fn account(
@@ -57,11 +82,23 @@ impl Watcher {
         mut readings: Vec<Reading>,
         problems: &mut Vec<String>,
     ) -> Vec<Entry> {
-        self.schedulers.refresh(&self.node, &self.options, time.end);
-        problems.extend(self.schedulers.problem.clone());
+        let known: BTreeSet<Workload> = self.workloads().cloned().collect();
         self.identify(&readings);
+        let newcomers: Vec<_> =
+            self.workloads().filter(|workload| !known.contains(workload)).cloned().collect();
+        self.schedulers.refresh(&self.node, &self.options, time.end, &newcomers);
         self.add_vanished(&mut readings, time.end);
-        readings.into_iter().map(|reading| self.entry(time, reading)).collect()
+
+        let mut notes = Vec::from_iter(self.schedulers.problem.clone());
+        notes.extend(self.node.hides_environments.get().then(|| HIDDEN_ENVIRONMENTS.into()));
+        notes.extend((time.start < self.latest).then(|| CLOCK_WENT_BACK.into()));
+        self.latest = self.latest.max(time.end);
+        problems.extend(notes.iter().cloned());
+        readings.into_iter().map(|reading| self.entry(time, reading, &notes)).collect()
+    }
+
+    fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.processes.values().filter_map(|process| process.workload.as_ref())
     }
 
     fn identify(&mut self, readings: &[Reading]) {
@@ -92,6 +129,7 @@ impl Watcher {
                 started: 0,
                 tenant,
                 workload: None,
+                container: None,
                 is_mps_server: false,
                 ambiguous: true,
                 listed: false,
@@ -105,6 +143,7 @@ impl Watcher {
             started: stat.started,
             tenant: identity.tenant(self.options.by),
             workload: identity.workload,
+            container: identity.container,
             is_mps_server: stat.command.starts_with(MPS_SERVER),
             ambiguous: reused,
             listed: true,
@@ -127,13 +166,13 @@ impl Watcher {
             .extend(self.cards.values().filter(|(_, seen)| *seen != now).map(|(reading, _)| reading.clone()));
     }
 
-    fn entry(&self, time: Interval, reading: Reading) -> Entry {
+    fn entry(&self, time: Interval, reading: Reading, notes: &[String]) -> Entry {
         let mut record = Record {
             gpu: Gpu { host: self.options.host.clone(), ..reading.gpu.clone() },
             start_ns: time.start,
             end_ns: time.end,
             price_per_hour: self.options.price_per_hour,
-            notes: self.schedulers.problem.iter().cloned().collect(),
+            notes: notes.to_vec(),
             ..Record::default()
         };
         let tenants = match &reading.load {
@@ -162,13 +201,16 @@ impl Watcher {
             }
         }
         record.dropped_samples = load.dropped_samples + strangers;
-        record.notes.extend((strangers > 0 && !self.node.has_host_pids).then(|| FOREIGN_PIDS.into()));
+        sample.has_unknown_users = strangers > 0 && !self.node.has_host_pids;
+        record.notes.extend(sample.has_unknown_users.then(|| FOREIGN_PIDS.into()));
 
         let mut tenants: Vec<Rc<Tenant>> = present.iter().map(|process| process.tenant.clone()).collect();
         sample.allocations = self.schedulers.of(reading).map(|(replicas, holdings)| {
-            let holders = holdings.into_iter().map(|(allocation, replicas)| {
-                let members =
-                    present.iter().filter(|process| process.workload.as_ref() == Some(&allocation.workload));
+            let of_pods =
+                holdings.iter().any(|(allocation, _)| matches!(allocation.workload, Workload::Pod(_)));
+            record.notes.extend((replicas == 0 && of_pods).then(|| UNKNOWN_REPLICAS.into()));
+            let holders = holdings.iter().map(|&(allocation, replicas)| {
+                let members = present.iter().filter(|process| process.is_under(allocation, &holdings));
                 let mut names: BTreeSet<&str> = members.map(|process| process.tenant.name.as_str()).collect();
                 if names.is_empty() || names.contains(allocation.tenant.name.as_str()) {
                     names = [allocation.tenant.name.as_str()].into();
@@ -180,5 +222,70 @@ impl Watcher {
         });
         apportion(&sample, record);
         tenants
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+    use tempfile::TempDir;
+
+    const SECOND: Ns = 1_000_000_000;
+
+    fn write(root: &TempDir, name: &str, contents: impl AsRef<[u8]>) {
+        let path = root.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+    }
+
+    fn watcher(root: &TempDir) -> Watcher {
+        write(root, "proc/version", "");
+        write(root, "etc/slurm/slurm.conf", "");
+        let options = Options {
+            by: crate::By::Job,
+            label: None,
+            root: root.path().into(),
+            kubelet: None,
+            host: "n1".into(),
+            price_per_hour: None,
+            ledger: None,
+            listen: None,
+            interval: Duration::from_secs(1),
+            expire_after: Duration::ZERO,
+        };
+        Watcher::new(&options).unwrap()
+    }
+
+    fn record(watcher: &mut Watcher, second: Ns, pid: u32) -> Record {
+        let mut load = Load::default();
+        load.processes.entry(pid).or_default().listed = true;
+        let time = Interval::new(second * SECOND, (second + 1) * SECOND);
+        let readings = vec![Reading { load: Some(load), ..Reading::default() }];
+        watcher.account(time, readings, &mut Vec::new()).remove(0).record
+    }
+
+    #[test]
+    fn a_job_that_takes_over_a_gpu_pays_from_its_first_interval() {
+        let root = TempDir::new().unwrap();
+        let mut watcher = watcher(&root);
+        for job in [7, 8] {
+            write(&root, &format!("proc/{job}/stat"), format!("{job} (python) S{}", " 0".repeat(20)));
+            write(&root, &format!("proc/{job}/cgroup"), format!("0::/slurm/job_{job}"));
+            write(&root, &format!("proc/{job}/environ"), "SLURM_JOB_GPUS=0");
+            let tenants = record(&mut watcher, 100 + Ns::from(job), job).tenants;
+            let shares: Vec<_> = tenants.into_iter().map(|tenant| (tenant.name, tenant.share_ns)).collect();
+            assert_eq!(shares, [(format!("job {job}"), SECOND)]);
+            std::fs::remove_dir_all(root.path().join(format!("proc/{job}"))).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_clock_that_is_set_back_is_said_until_it_has_caught_up() {
+        let root = TempDir::new().unwrap();
+        let mut watcher = watcher(&root);
+        let said = [100, 99, 100, 101]
+            .map(|second| record(&mut watcher, second, 1).notes.contains(&CLOCK_WENT_BACK.into()));
+        assert_eq!(said, [false, true, true, false]);
     }
 }

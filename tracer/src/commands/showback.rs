@@ -61,14 +61,14 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
         idle_below: f64::from(options.idle_below) / 100.0,
         idle_after: options.idle_after.as_nanos().try_into().unwrap_or(Ns::MAX),
     };
+    let (period, mut tally) = (billing.period(), Tally::new(billing));
     let (mut ledgers, mut traces) = (Vec::new(), Vec::new());
     for input in &options.inputs {
-        match ledger_files(input) {
+        match ledger_files(input, &mut tally) {
             files if files.is_empty() => traces.push(input.clone()),
             files => ledgers.extend(files),
         }
     }
-    let (period, mut tally) = (billing.period(), Tally::new(billing));
     read_ledgers(&ledgers, &mut tally)?;
     if !traces.is_empty() {
         add_timelines(&load::job(&traces)?, period, &mut tally);

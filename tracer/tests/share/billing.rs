@@ -2,7 +2,7 @@
 
 use crate::node::{devices, sandbox};
 use serde_json::{Value, json};
-use stepscope_testkit::{Sandbox, text};
+use stepscope_testkit::{Sandbox, succeed, text};
 use stepscope_traces::ledger::{self, Gpu, Method, Record, Tenancy};
 
 const HOUR: i64 = 3_600_000_000_000;
@@ -11,6 +11,10 @@ const START: i64 = 1_767_225_600_000_000_000;
 
 /// In each of `hours`, `zed` uses 60% and `amy` 2%.
 fn write_ledger(sandbox: &Sandbox, host: &str, hours: &[i64]) {
+    write_device(sandbox, host, Gpu { uuid: format!("GPU-{host}"), ..Gpu::default() }, hours);
+}
+
+fn write_device(sandbox: &Sandbox, host: &str, gpu: Gpu, hours: &[i64]) {
     let tenant = |name: &str, percent: i64, gibibytes: u64| Tenancy {
         name: name.into(),
         pids: vec![1],
@@ -23,12 +27,7 @@ fn write_ledger(sandbox: &Sandbox, host: &str, hours: &[i64]) {
     let mut file = ledger::HEADER.as_bytes().to_vec();
     for hour in hours {
         let record = Record {
-            gpu: Gpu {
-                uuid: format!("GPU-{host}"),
-                name: "NVIDIA A100-SXM4-80GB".into(),
-                host: host.into(),
-                ..Gpu::default()
-            },
+            gpu: Gpu { name: "NVIDIA A100-SXM4-80GB".into(), host: host.into(), ..gpu.clone() },
             start_ns: START + hour * HOUR,
             end_ns: START + (hour + 1) * HOUR,
             idle_ns: HOUR / 100 * 38,
@@ -38,7 +37,7 @@ fn write_ledger(sandbox: &Sandbox, host: &str, hours: &[i64]) {
         };
         ledger::encode(&record, &mut file).unwrap();
     }
-    sandbox.write(&format!("all/{host}/2026-01-01-{host}.ledger"), file);
+    sandbox.write(&format!("all/{host}/2026-01-01-{}.ledger", gpu.uuid), file);
 }
 
 fn showback(sandbox: &Sandbox, flags: &[&str]) -> Vec<Value> {
@@ -76,6 +75,54 @@ fn holding_use_idleness_and_cost_of_several_nodes() {
 
     let part = showback(&sandbox, &["--since", "2026-01-01T02:30+01:00", "--until", "2026-01-01T03:30"]);
     assert_eq!(part.iter().map(costs).collect::<Vec<_>>(), [json!([0.06, 1.8, 1.14, 1.0, 4.0])]);
+}
+
+fn totals(sandbox: &Sandbox, flags: &[&str]) -> Value {
+    showback(sandbox, flags).iter().map(|device| json!([device["uuid"], device["cost"]])).collect()
+}
+
+#[test]
+fn a_node_costs_nothing_before_it_came_or_after_it_went() {
+    let sandbox = sandbox();
+    write_ledger(&sandbox, "down", &[0, 72]);
+    write_ledger(&sandbox, "spot", &[30, 31]);
+    let day = ["--since", "2026-01-02", "--until", "2026-01-03"];
+    assert_eq!(totals(&sandbox, &day), json!([["GPU-down", 48.0], ["GPU-spot", 4.0]]));
+    let shown = text(&succeed(sandbox.stepscope(&["showback", "all"]).args(day)).stdout);
+    assert!(shown.contains("from 2026-01-02T06:00:00Z to 2026-01-02T08:00:00Z"), "{shown}");
+}
+
+#[test]
+fn a_card_that_is_partitioned_for_a_while_is_paid_for_once() {
+    let sandbox = sandbox();
+    write_ledger(&sandbox, "n1", &[0, 4]);
+    for uuid in ["MIG-1", "MIG-2"] {
+        let half =
+            Gpu { uuid: uuid.into(), card: Some("GPU-n1".into()), fraction: Some(0.5), ..Gpu::default() };
+        write_device(&sandbox, "n1", half, &[1, 2, 5]);
+    }
+    assert_eq!(totals(&sandbox, &[]), json!([["GPU-n1", 4.0], ["MIG-1", 4.0], ["MIG-2", 4.0]]));
+}
+
+#[test]
+fn no_ledger_in_a_folder_is_left_out_unsaid() {
+    let sandbox = sandbox();
+    for host in ["linked", "rotated"] {
+        write_ledger(&sandbox, host, &[0]);
+    }
+    let rename = |from: &str, to: &str| std::fs::rename(sandbox.path(from), sandbox.path(to)).unwrap();
+    rename("all/linked", "elsewhere");
+    rename("all/rotated/2026-01-01-GPU-rotated.ledger", "all/rotated/a.ledger.1");
+    for (target, link) in [("elsewhere", "all/linked"), ("all", "all/circle"), ("unmounted", "all/n3")] {
+        std::os::unix::fs::symlink(sandbox.path(target), sandbox.path(link)).unwrap();
+    }
+    sandbox.write("all/old.ledger.gz", [0x1f, 0x8b]);
+    sandbox.write("all/cut.journal", [0; 512]);
+    assert_eq!(totals(&sandbox, &[]), json!([["GPU-linked", 2.0], ["GPU-rotated", 2.0]]));
+    let shown = text(&succeed(&mut sandbox.stepscope(&["showback", "all"])).stdout);
+    for words in ["all/n3 is left out", "all/old.ledger.gz is left out", "all/cut.journal: damaged"] {
+        assert!(shown.contains(words), "{shown}");
+    }
 }
 
 #[test]

@@ -13,9 +13,12 @@ fn devices(resource: &str, id: &str) -> Vec<u8> {
 }
 
 fn pod(namespace: &str, name: &str, resource: &str, ids: &[&str]) -> Vec<u8> {
+    field(1, [field(1, name), field(2, namespace), container("main", resource, ids)].concat())
+}
+
+fn container(name: &str, resource: &str, ids: &[&str]) -> Vec<u8> {
     let held = ids.iter().flat_map(|id| field(2, devices(resource, id)));
-    let container: Vec<u8> = field(1, "main").into_iter().chain(held).collect();
-    field(1, [field(1, name), field(2, namespace), field(3, container)].concat())
+    field(3, field(1, name).into_iter().chain(held).collect::<Vec<_>>())
 }
 
 fn answer(path: &str) -> Vec<u8> {
@@ -33,7 +36,7 @@ fn answer(path: &str) -> Vec<u8> {
     }
 }
 
-async fn serve(listener: UnixListener) {
+async fn serve(listener: UnixListener, mut answer: impl FnMut(&str) -> Vec<u8>) {
     let listener = tokio::net::UnixListener::from_std(listener).unwrap();
     while let Ok((stream, _)) = listener.accept().await {
         let mut connection = h2::server::handshake(stream).await.unwrap();
@@ -62,16 +65,19 @@ fn node() -> Node {
     node
 }
 
-#[test]
-fn cost_follows_replicas_and_a_pod_that_never_opens_cuda_is_seen() {
-    let node = node();
+fn start_kubelet(node: &Node, answer: impl FnMut(&str) -> Vec<u8> + Send + 'static) {
     let socket = node.0.path("root/var/lib/kubelet/pod-resources/kubelet.sock");
     std::fs::create_dir_all(socket.parent().unwrap()).unwrap();
     let listener = UnixListener::bind(socket).unwrap();
     listener.set_nonblocking(true).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-    std::thread::spawn(move || runtime.block_on(serve(listener)));
+    std::thread::spawn(move || runtime.block_on(serve(listener, answer)));
+}
 
+#[test]
+fn cost_follows_replicas_and_a_pod_that_never_opens_cuda_is_seen() {
+    let node = node();
+    start_kubelet(&node, answer);
     let device = &node.watch(&["--by", "pod", "--price-per-hour", "3600000"])[0];
     assert_eq!(shares(device), ["lab/asleep 50/0", "ml/train 25/70"], "{device}");
     assert_eq!(percent(device, &device["unallocated_ns"]), 25);
@@ -90,4 +96,40 @@ fn a_kubelet_that_is_silent_is_named_and_stops_nothing() {
     let device = &node.watch(&["--by", "pod", "--kubelet", "silent.sock"])[0];
     assert_eq!(shares(device), ["ml/train 100/70"]);
     assert!(device["notes"][0].as_str().unwrap().contains("does not answer"));
+}
+
+#[test]
+fn replicas_stay_the_same_size_while_the_device_plugin_restarts() {
+    let (node, mut calls) = (node(), 0);
+    start_kubelet(&node, move |path| {
+        calls += 1;
+        if path.ends_with("List") || calls == 2 { answer(path) } else { Vec::new() }
+    });
+    let mut watch = node.share(&["--by", "pod", "--duration", "1s", "--json"]);
+    assert_eq!(shares(&crate::node::devices(&mut watch)[0]), ["lab/asleep 50/0", "ml/train 25/70"]);
+    assert!(node.watch(&["--by", "pod"])[0]["notes"].to_string().contains("how many replicas"));
+}
+
+#[test]
+fn a_container_does_not_pay_for_another_of_its_pod() {
+    let node = node();
+    start_kubelet(&node, |path| {
+        let [main, spare] = [("main", "GPU-a::0"), ("spare", "GPU-a::1")]
+            .map(|(name, id)| container(name, "nvidia.com/gpu", &[id]));
+        let pods = field(1, [field(1, "train"), field(2, "ml"), main, spare].concat());
+        if path.ends_with("List") { pods } else { answer(path) }
+    });
+    assert_eq!(
+        shares(&node.watch(&["--by", "container"])[0]),
+        ["ml/train/main 25/70", "ml/train/spare 25/0"]
+    );
+}
+
+#[test]
+fn a_pod_whose_pids_cannot_be_seen_is_not_called_idle() {
+    let node = node();
+    start_kubelet(&node, answer);
+    std::fs::create_dir_all(node.0.path("root/proc/1/ns")).unwrap();
+    std::os::unix::fs::symlink("pid:[4026532999]", node.0.path("root/proc/1/ns/pid")).unwrap();
+    assert_eq!(shares(&node.watch(&["--by", "pod"])[0]), ["lab/asleep 50/?", "ml/train 25/?"]);
 }

@@ -1,12 +1,13 @@
 // An NVML that says what the file in SCRIPTED_NVML says, however absurd. Its lines:
-//   gpu UUID PERCENT MODE      MODE: plain, lost, split (into the instances that follow), instance
+//   gpu UUID PERCENT MODE      MODE: plain, lost, split (into the instances that follow),
+//                              guarded (split, and its own memory is refused), instance (MIG-small has 10 GiB)
 //   process PID BYTES PERCENT  has the last device open; a negative PERCENT is no sample
 //   sample PID 0 PERCENT       only a sample names it
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, LOST = 15 };
+enum { NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, LOST = 15 };
 typedef unsigned long long u64;
 typedef struct { unsigned pid; u64 bytes; unsigned instances[2]; } Listed;
 typedef struct { unsigned pid; u64 time; unsigned percent[4]; } Sample;
@@ -59,10 +60,12 @@ int nvmlDeviceGetName(Device *device, char *text, unsigned room) {
     return strcpy(text, is(device, "instance") ? "NVIDIA H100 80GB HBM3 MIG 3g.40gb" : "NVIDIA H100 80GB HBM3"), 0;
 }
 int nvmlDeviceGetMemoryInfo_v2(Device *device, u64 *memory) {
+    if (is(device, "guarded")) return NO_PERMISSION;
+    if (strcmp(device->uuid, "MIG-small") == 0) return memory[1] = 10ull << 30, 0;
     return memory[1] = (is(device, "instance") ? 40ull : 80ull) << 30, 0;
 }
 int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
-    return *current = *pending = is(device, "split"), 0;
+    return *current = *pending = is(device, "split") || is(device, "guarded"), 0;
 }
 int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *count) { return *count = 7, 0; }
 int nvmlDeviceGetMigDeviceHandleByIndex(Device *card, unsigned index, Device **instance) {

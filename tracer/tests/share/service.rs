@@ -80,7 +80,7 @@ fn a_name_stays_text_in_every_format() {
     let (plain, csv) = (show(&["--html", "page.html"]), show(&["--csv"]));
     assert!(plain.contains(r#"=a;<b>&"c"\</script>\n\u{1b}[31m"#), "{plain}");
     assert!(csv.contains(r#","'=a;<b>&""c""\</script>\n\u{1b}[31m","#), "{csv}");
-    assert!(csv.lines().all(|row| row.matches(',').count() == 14), "{csv}");
+    assert!(csv.lines().all(|row| row.matches(',').count() == 16), "{csv}");
     let page = node.0.read("page.html");
     assert!(
         page.contains("<td>=a;&lt;b&gt;&amp;&quot;c&quot;\\&lt;/script&gt;") && !page.contains('\x1b'),

@@ -138,6 +138,33 @@ fn a_slurm_job_holds_a_gpu_that_it_never_opens() {
 }
 
 #[test]
+fn a_slurm_job_holds_the_gpus_of_all_its_steps() {
+    let node = Node::new("gpu GPU-a 0 plain\ngpu GPU-b 0 plain\n");
+    node.0.write("root/etc/slurm/slurm.conf", "");
+    node.process(10, "python", 1001, "/slurm/uid_1001/job_7/step_0", &["SLURM_STEP_GPUS=0"]);
+    node.process(11, "python", 1001, "/slurm/uid_1001/job_7/step_1", &["SLURM_STEP_GPUS=1"]);
+    assert_eq!(node.watch(&["--by", "job"]).iter().map(shares).collect::<Vec<_>>(), [["job 7 100/0"]; 2]);
+}
+
+#[test]
+fn an_environment_that_cannot_be_read_is_said() {
+    let node = two_users(TWO);
+    let notes = || node.watch(&["--label-from-env", "TEAM"])[0]["notes"].to_string();
+    std::fs::remove_file(node.0.path("root/proc/10/environ")).unwrap();
+    assert_eq!(notes(), "[]", "it may just have ended");
+    std::fs::create_dir(node.0.path("root/proc/10/environ")).unwrap();
+    assert!(notes().contains("CAP_SYS_PTRACE"));
+}
+
+#[test]
+fn instances_of_a_card_of_unknown_size_pay_by_their_memory() {
+    let node = two_users("gpu GPU-a 0 guarded\ngpu MIG-1 0 instance\ngpu MIG-small 0 instance\n");
+    let devices = node.watch(&["--price-per-hour", "3600000"]);
+    let costs = [0, 1].map(|index| devices[index]["cost"].as_f64().unwrap());
+    assert_eq!((costs[0] / costs[1]).round(), 4.0);
+}
+
+#[test]
 fn bad_options_are_refused_by_name() {
     let node = Node::new(TWO);
     for flag in

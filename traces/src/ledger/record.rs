@@ -13,6 +13,9 @@ pub struct Gpu {
     pub name: String,
     pub host: String,
     pub memory_bytes: Option<u64>,
+    /// The UUID of the card that a MIG instance is part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub card: Option<String>,
     /// How much of its card a MIG instance is, by memory.
     pub fraction: Option<f64>,
     pub simulated: bool,
