@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use stepscope_testkit::tools_folder;
+use stepscope_testkit::{is_root, tools_folder};
 
 #[derive(Debug)]
 enum Recipe {
@@ -21,6 +21,8 @@ enum Recipe {
     /// One Debian package's own files, unpacked, so that no service of it starts.
     DebianFiles(&'static str),
     BpfLinker(&'static str),
+    /// A link to the program of a Debian package of the same name.
+    Debian(&'static str),
 }
 
 const TOOLS: &[(&str, Recipe)] = &[
@@ -60,6 +62,20 @@ const TOOLS: &[(&str, Recipe)] = &[
             "nvidia-cuda-runtime-cu12==12.9.79",
         ]),
     ),
+    // Independent readers of what stepscope writes, and a driver for Chromium.
+    (
+        "readers",
+        Recipe::Venv(&[
+            "cmarkgfm==2025.10.22",
+            "perfetto==0.59.1",
+            "playwright==1.66.1",
+            "protobuf==7.37.1",
+            "pyarrow==27.0.0",
+        ]),
+    ),
+    // Google's own Python code for pprof's profile.proto.
+    ("pprof-proto", Recipe::WheelFiles(&["google-cloud-profiler==4.1.0"])),
+    ("chromium", Recipe::Debian("chromium")),
     ("driver-12", Recipe::CondaFiles("cuda-compat-impl=575.57.08")),
     ("driver-13", Recipe::CondaFiles("cuda-compat-impl=595.45.04")),
     ("prometheus", Recipe::DebianFiles("prometheus")),
@@ -119,6 +135,7 @@ impl Recipe {
                 .args(*packages)),
             Self::DebianFiles(package) => unpack_debian(package, folder),
             Self::BpfLinker(version) => install_bpf_linker(version, folder),
+            Self::Debian(package) => link_debian_program(package, folder),
         }
     }
 }
@@ -161,6 +178,24 @@ fn pip_install(environment: &Path) -> Command {
         "--root-user-action=ignore",
     ]);
     command
+}
+
+/// Without root it only says what to do. The link works from then on, and the tests skip until then.
+fn link_debian_program(package: &str, folder: &Path) -> Result<()> {
+    let program = Path::new("/usr/bin").join(package);
+    if !program.exists() && is_root() {
+        run(Command::new("apt-get").args(["update", "--quiet"]))?;
+        run(Command::new("apt-get")
+            .args(["install", "--quiet", "--yes", "--no-install-recommends", package])
+            .env("DEBIAN_FRONTEND", "noninteractive"))?;
+    } else if !program.exists() {
+        eprintln!("some tests need {}: sudo apt-get install {package}", program.display());
+    }
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::create_dir(folder)?;
+    Ok(symlink(program, folder.join(package))?)
 }
 
 /// Links bpf-linker against the compiler's own LLVM, so that the two agree on bitcode.

@@ -3,7 +3,7 @@
 use super::setup::Setup;
 use super::{Change, Diff, Verdict, svg};
 use crate::html::page::{self as html, Figure};
-use crate::owners::{Cause, Label, Owner};
+use crate::owners::{Cause, Label, LoaderCause, Owner};
 use crate::report::phases::Phase;
 use crate::report::terminal::page::{Cell, Page, Section, Style, cell, figure, plain};
 use crate::text::{capitalised, duration, rounded, shortened};
@@ -56,6 +56,7 @@ impl Diff {
             ("Change", relative(change), range(change).unwrap_or_default()),
         ];
         page.figures(figures.map(|(label, value, note)| Figure { label: label.into(), value, note }));
+        self.bars(&mut page);
         self.notes().for_each(|(lead, note)| page.remark(&lead, note));
         for section in self.sections().iter().filter(|section| !section.rows.is_empty()) {
             page.section(&capitalised(&section.title), "");
@@ -69,6 +70,31 @@ impl Diff {
     pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
         let title = format!("What changed{}", if self.is_simulated() { " (simulated GPU)" } else { "" });
         svg::write(&self.flame, &title, &self.flame_key(), out)
+    }
+
+    /// Each run's mean as one stacked bar.
+    fn bars(&self, page: &mut html::Page) {
+        let owners = || {
+            self.owners.iter().filter_map(|change| {
+                Some((Owner::ALL.iter().map(|owner| owner.key()).find(|&key| key == change.name)?, change))
+            })
+        };
+        let longest = self.mean.before_ns.max(self.mean.after_ns);
+        page.markup("<div class=compared>");
+        for (side, label) in ["Mean before", "Mean after"].into_iter().enumerate() {
+            let of = |change: &Change| [change.before_ns, change.after_ns][side];
+            let part = |(class, change)| {
+                let (width, time) = (100.0 * of(change) / longest, time(of(change)));
+                format!("<i class={class} style=width:{width:.2}% data-tip='{class} {time}'></i>")
+            };
+            let parts: String = owners().filter(|(_, change)| of(change) > 0.0).map(part).collect();
+            page.markup(format!(
+                "<span>{label}</span><div class=phases>{parts}</div><b>{}</b>",
+                time(of(&self.mean))
+            ));
+        }
+        page.markup("</div>");
+        page.legend(owners().map(|(class, change)| (class, change.words.as_str())));
     }
 
     fn flame_key(&self) -> String {
@@ -94,8 +120,8 @@ impl Diff {
         let matters = |change: &&Change| {
             change.significant || change.before_ns.max(change.after_ns) >= self.mean.before_ns / 200.0
         };
-        let mut parts = vec![row(&self.mean, 0)];
-        parts.extend((self.unit != "run").then(|| row(&self.median, 0)));
+        let mut parts = Vec::from_iter((self.unit != "run").then(|| row(&self.median, 0)));
+        parts.push(row(&self.mean, 0));
         parts.extend(self.owners.iter().map(|owner| row(owner, 2)));
         for cause in self.causes.iter().filter(matters) {
             parts.push(row(cause, 4));
@@ -163,7 +189,7 @@ fn phases(before: &Setup, after: &Setup) -> Section {
 
 pub(super) fn summary(diff: &Diff) -> String {
     let change = diff.deciding();
-    let which = if std::ptr::eq(change, &diff.median) { " in the median step" } else { "" };
+    let which = if std::ptr::eq(change, &diff.median) { " in the median" } else { "" };
     let times = format!("{} to {} a {}{which}", time(change.before_ns), time(change.after_ns), diff.unit);
     let range = range(change).map(|range| format!(" ({range})")).unwrap_or_default();
     let size = 100.0 * change.change.unwrap_or(0.0).abs();
@@ -196,7 +222,8 @@ fn explanation(diff: &Diff) -> String {
     let describe = |part: &&Change| {
         let is_inside = |change: &&Change| change.part_of == Some(part.name.as_str());
         let mut inner = diff.dataloader.iter().chain(&diff.kernels).filter(is_inside);
-        let main = inner.find(|inner| moved(inner) > moved(part) / 2.0);
+        let main =
+            inner.find(|inner| moved(inner) > moved(part) / 2.0 && inner.name != LoaderCause::Other.key());
         let mostly =
             main.map(|inner| format!(" (mostly {})", shortened(&inner.words, 64))).unwrap_or_default();
         format!("{} {}{mostly}", part.words, signed(part.change_ns))

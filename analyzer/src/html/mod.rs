@@ -17,7 +17,7 @@ use crate::{Analysis, FlameGraph};
 use page::Page;
 use std::io::{self, Write};
 
-const ROOM: Room = Room { rows: 10, name_width: 160 };
+const ROOM: Room = Room { rows: 10, name_width: 120 };
 
 impl Analysis<'_> {
     /// `graph` is this job's flame graph, which a caller often needs as well.

@@ -104,12 +104,11 @@ impl Page {
         ));
         for row in &section.rows {
             let cells = columns.iter().map(|&(index, ..)| row.get(index).map_or_else(|| "<td>".into(), cell));
-            let is_part = row.first().is_some_and(|first| first.text.starts_with(' '));
-            self.markup(format!(
-                "<tr{}>{}",
-                if is_part { " class=part" } else { "" },
-                cells.collect::<String>()
-            ));
+            let indent =
+                row.first().map_or(0, |first| first.text.len() - first.text.trim_start_matches(' ').len());
+            let part =
+                if indent > 0 { format!(" class=part style=--indent:{indent}") } else { String::new() };
+            self.markup(format!("<tr{part}>{}", cells.collect::<String>()));
         }
         self.markup("</table></div>");
     }

@@ -2,6 +2,7 @@
 
 use super::page::{Figure, Page, text};
 use crate::findings::{Finding, Health};
+use crate::host::frames::file_name;
 use crate::owners::{Label, Owner};
 use crate::report::Report;
 use crate::report::phases::Phase;
@@ -12,8 +13,10 @@ use stepscope_traces::{Ns, Origin};
 
 pub(super) fn header(page: &mut Page, report: &Report, rank: Option<&RankReport>, origin: Option<&Origin>) {
     let job = origin.map(|origin| {
-        let command = Some(origin.command.join(" ")).filter(|command| !command.is_empty());
-        let file = || origin.label.rsplit('/').next().map(String::from);
+        let command = origin.command.split_first().map(|(program, arguments)| {
+            arguments.iter().fold(file_name(program).to_owned(), |line, word| line + " " + word)
+        });
+        let file = || Some(file_name(&origin.label).to_owned());
         let parts = [origin.job_type.clone(), command.or_else(file).map(|words| shortened(&words, 160))];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     });
@@ -34,7 +37,7 @@ pub(super) fn verdict(page: &mut Page, report: &Report, rank: Option<&RankReport
     }
     if let Some(rank) = rank {
         page.figures(
-            [step(rank), share(rank, Owner::Compute), share(rank, Owner::Waiting)]
+            [step(rank), share(rank, Owner::Compute), share(rank, largest_loss(rank))]
                 .into_iter()
                 .chain(pace(rank)),
         );
@@ -64,10 +67,20 @@ fn step(rank: &RankReport) -> Figure {
     }
 }
 
+fn largest_loss(rank: &RankReport) -> Owner {
+    let losses = [Owner::Communication, Owner::Copy, Owner::Waiting];
+    losses.into_iter().max_by_key(|&owner| rank.owned(owner)).unwrap_or(Owner::Waiting)
+}
+
 fn share(rank: &RankReport, owner: Owner) -> Figure {
     let (owned, unknown, wall) = (rank.owned(owner), rank.owned(Owner::Unknown), rank.summary.wall_ns);
     let device = if rank.is_on_cpu() { "CPU" } else { "GPU" };
-    let label = format!("{device} {}", if owner == Owner::Compute { "computing" } else { "waiting" });
+    let label = match owner {
+        Owner::Compute => format!("{device} computing"),
+        Owner::Communication => format!("{device} communicating"),
+        Owner::Copy => format!("{device} copying"),
+        Owner::Waiting | Owner::Unknown => format!("{device} waiting"),
+    };
     let note = match unknown {
         _ if unknown > wall / 100 => format!("{} of the time was not seen", percent(unknown, wall)),
         _ => format!("{}{}", duration(rank.per_step(owned)), terminal::each(rank)),

@@ -3,7 +3,7 @@
 use super::names::Names;
 use super::page::{Page, text};
 use crate::lanes::{self, Lane, LaneKind, Slice};
-use crate::owners::Usage;
+use crate::owners::{Cause, Label, Usage};
 use crate::rank::{Capture, Rank};
 use crate::report::rank::{RankReport, StepReport};
 use crate::text::{counted, duration, grouped};
@@ -196,7 +196,7 @@ fn encode(run: &[&Slice], window: Interval, names: &mut Names) -> Value {
 
 fn class(slice: &Slice) -> &'static str {
     match slice.category {
-        "waiting" if slice.name.starts_with("dataloader") => "waiting",
+        "waiting" if slice.name == Cause::Dataloader.key() => "waiting",
         "fetch" | "produce" | "pin" | "loader_start" => "waiting",
         "waiting" | "sync" | "alloc" | "gc" | "compile" | "checkpoint" | "runnable" | "storage"
         | "network" => "stalled",

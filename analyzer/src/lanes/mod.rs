@@ -4,7 +4,7 @@ mod thread;
 
 pub(crate) use thread::of_thread;
 
-use crate::owners::{Cause, Label, Usage, labels};
+use crate::owners::{Label, Usage, labels};
 use crate::rank::Capture;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -89,11 +89,8 @@ pub(crate) fn of_device<'a>(capture: &Capture<'a>, window: Interval) -> Vec<Lane
     let mut owners = Vec::new();
     for segment in capture.attribution.segments.within(window) {
         let name = match segment.usage {
-            Usage::Owned(owner) => Cow::from(owner.key()),
-            Usage::Waiting(wait) => match wait.loader {
-                Some(inside) => format!("{}: {}", Cause::Dataloader.key(), inside.key()).into(),
-                None => wait.cause.key().into(),
-            },
+            Usage::Owned(owner) => owner.key(),
+            Usage::Waiting(wait) => wait.cause.key(),
         };
         extend(&mut owners, Slice::new(segment.time, name, segment.usage.owner().key()));
     }

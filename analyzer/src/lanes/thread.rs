@@ -10,13 +10,12 @@ use stepscope_traces::{
 
 pub(crate) fn of_thread<'a>(host: &Host<'a>, id: ThreadId, window: Interval) -> Vec<Lane<'a>> {
     let (timeline, thread) = (host.timeline, host.timeline.thread(id));
-    let spans = thread.spans.iter().map(|each| span(timeline, each));
     let calls = (0..).zip(&thread.calls).filter(|(_, each)| clipped(each.time, window).is_some());
     let calls = calls.map(|(index, each)| call(timeline, CallRef { thread: id, index }, each));
     let code =
         if thread.stacks_sampled { sampled_code(host, id, window) } else { exact_code(host, id, window) };
     let lanes = [
-        Lane::new(LaneKind::Spans, window, spans),
+        Lane::new(LaneKind::Spans, window, spans(host, id)),
         Lane::new(LaneKind::Frames, window, code),
         Lane::new(LaneKind::Calls, window, calls),
         Lane::new(LaneKind::States, window, states(host, id, window)),
@@ -24,8 +23,25 @@ pub(crate) fn of_thread<'a>(host: &Host<'a>, id: ThreadId, window: Interval) -> 
     lanes.into_iter().flatten().collect()
 }
 
-fn span<'a>(timeline: &'a Timeline, span: &Span) -> Slice<'a> {
-    let (category, words) = match span.kind {
+/// A range that was recognised, such as an optimizer's, comes once and as what it was taken for.
+fn spans<'a>(host: &Host<'a>, id: ThreadId) -> impl Iterator<Item = Slice<'a>> {
+    let (timeline, fetches) = (host.timeline, &host.view(id).fetches);
+    let twins = timeline.thread(id).spans.chunk_by(|a, b| a.time == b.time);
+    twins.flat_map(move |twins| {
+        let is_recognised = move |range: &Span| {
+            range.kind == SpanKind::Range
+                && twins.iter().any(|twin| twin.kind != range.kind && twin.name == range.name)
+        };
+        twins.iter().filter(move |each| !is_recognised(each)).map(move |each| {
+            let fetch = fetches.get(fetches.partition_point(|fetch| fetch.time.start < each.time.start));
+            let is_fetch = fetch.is_some_and(|&fetch| std::ptr::eq(fetch, each));
+            span(timeline, each, if is_fetch { SpanKind::Fetch } else { each.kind })
+        })
+    })
+}
+
+fn span<'a>(timeline: &'a Timeline, span: &Span, kind: SpanKind) -> Slice<'a> {
+    let (category, words) = match kind {
         SpanKind::Range => ("range", "range"),
         SpanKind::Fetch => ("fetch", "fetch a batch"),
         SpanKind::Produce => ("produce", "make a batch"),
