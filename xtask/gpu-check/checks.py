@@ -208,7 +208,6 @@ def time_slicing(runner: Runner, figures: Json) -> None:
     for tenant in shared:
         tenant["slowdown"] = round(tenant["stopwatch_ms"] / solo["stopwatch_ms"], 3)
         tenant["compute_stretch"] = round(tenant["compute_ms"] / solo["compute_ms"], 3)
-    needs_real_gpu(runner, "the simulator does not slice time between processes")
     for each in (solo, *shared):
         require(abs(each["wall_ms"] / each["stopwatch_ms"] - 1) <= 0.03, f"the step time is wrong: {each}")
     require(all(tenant["slowdown"] > 1.3 for tenant in shared), "the two jobs did not share one GPU's time")

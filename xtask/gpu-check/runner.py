@@ -153,6 +153,10 @@ class Runner:
         }
         if job == "train":
             environment["STEPSCOPE_CUPTI_DUMP"] = str(folder)
+        if job == "tenant" and self.simulate:
+            shared = self._caches / "simulator"
+            shared.mkdir(parents=True, exist_ok=True)
+            environment.update(STEPSCOPE_SIM_DIR=str(shared), STEPSCOPE_SIM_SLICE_US="2000")
         command = [*self._wrapper(mode, folder), sys.executable, str(BUNDLE / "job.py"), job, str(folder)]
         with (folder / "printed.txt").open("wb") as printed:
             process = subprocess.Popen(
