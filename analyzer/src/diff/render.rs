@@ -49,7 +49,7 @@ impl Diff {
             Verdict::NoChange | Verdict::Unknown => "neutral",
         };
         page.verdict(tone, &self.summary);
-        let (change, per) = (self.deciding(), format!("a {}, as the {}", self.unit, self.deciding().words));
+        let (change, per) = (self.deciding(), format!("{} time a {}", self.deciding().words, self.unit));
         let figures = [
             ("Before", time(change.before_ns), per.clone()),
             ("After", time(change.after_ns), per),

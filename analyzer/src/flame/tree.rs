@@ -3,6 +3,7 @@
 use super::FlameGraph;
 use crate::owners::{Label, Owner};
 use rustc_hash::FxHashMap;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone)]
@@ -46,13 +47,14 @@ impl Tree {
     /// Lays one or two graphs, each multiplied by its factor, over each other. A stack is as wide as in the
     /// graph in which it is wider, so that one that vanished still shows.
     pub fn new(graphs: &[(&FlameGraph, f64)]) -> Self {
-        let mut stacks = BTreeMap::<(Owner, &str), [f64; 2]>::new();
+        let mut stacks = BTreeMap::<(Owner, Cow<str>), [f64; 2]>::new();
         for (side, (graph, factor)) in graphs.iter().enumerate() {
             for ((owner, frames), &time) in &graph.stacks {
-                stacks.entry((*owner, frames)).or_default()[side] = time as f64 * factor;
+                let frames = if graphs.len() > 1 { without_lines(frames).into() } else { frames.into() };
+                stacks.entry((*owner, frames)).or_default()[side] += time as f64 * factor;
             }
         }
-        let nodes = merge(stacks);
+        let nodes = merge(&stacks);
         let mut widths: Vec<f64> = nodes.iter().map(|node| node.width).collect();
         widths.sort_unstable_by(|a, b| b.total_cmp(a));
         let too_narrow = widths.get(Self::MOST_BLOCKS).copied();
@@ -84,12 +86,21 @@ impl Tree {
     }
 }
 
+/// An edit between two runs moves every line below it, and the same code must still be the same frame.
+fn without_lines(frames: &str) -> String {
+    let strip = |frame: &str| match frame.strip_suffix(')').and_then(|rest| rest.rsplit_once(':')) {
+        Some((place, line)) if line.parse::<u32>().is_ok() => format!("{place})"),
+        _ => frame.into(),
+    };
+    frames.split(';').map(strip).collect::<Vec<_>>().join(";")
+}
+
 /// The first nodes are the owners.
-fn merge(stacks: BTreeMap<(Owner, &str), [f64; 2]>) -> Vec<Node<'_>> {
+fn merge<'s>(stacks: &'s BTreeMap<(Owner, Cow<str>), [f64; 2]>) -> Vec<Node<'s>> {
     let mut nodes: Vec<Node> =
         Owner::ALL.iter().map(|owner| Node { name: owner.key(), ..Node::default() }).collect();
     let mut known = FxHashMap::default();
-    for ((owner, frames), [before, after]) in stacks {
+    for ((owner, frames), &[before, after]) in stacks {
         let mut path = vec![owner.index()];
         for name in frames.split(';').filter(|name| !name.is_empty()) {
             let parent = path[path.len() - 1];

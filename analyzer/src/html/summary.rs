@@ -16,7 +16,7 @@ pub(super) fn header(page: &mut Page, report: &Report, rank: Option<&RankReport>
         let command = origin.command.split_first().map(|(program, arguments)| {
             arguments.iter().fold(file_name(program).to_owned(), |line, word| line + " " + word)
         });
-        let file = || Some(file_name(&origin.label).to_owned());
+        let file = || Some(file_name(&origin.label).to_owned()).filter(|_| report.ranks.len() == 1);
         let parts = [origin.job_type.clone(), command.or_else(file).map(|words| shortened(&words, 160))];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
     });
@@ -42,6 +42,9 @@ pub(super) fn verdict(page: &mut Page, report: &Report, rank: Option<&RankReport
                 .chain(pace(rank)),
         );
     }
+    if let Some(rank) = rank.filter(|_| report.ranks.len() > 1) {
+        page.caption(&format!("These figures are rank {}'s, one of {}.", rank.rank, report.ranks.len()));
+    }
     if !report.findings.is_empty() {
         page.section("What to fix, worst first", "");
         page.markup(format!(
@@ -57,7 +60,11 @@ fn step(rank: &RankReport) -> Figure {
         Some(median) => Figure {
             label: "Typical step".into(),
             value: duration(median),
-            note: format!("the median of {}", counted(summary.steps, "step")),
+            note: if summary.steps == 1 {
+                "the only one".into()
+            } else {
+                format!("the median of {}", counted(summary.steps, "step"))
+            },
         },
         None => Figure {
             label: "Activity".into(),

@@ -49,6 +49,12 @@ fn compare(before: &Scene, after: &Scene) -> Value {
     written(&try_compare(before, after, &DiffOptions::default()).unwrap())
 }
 
+fn svg(before: &Scene, after: &Scene) -> String {
+    let mut svg = Vec::new();
+    try_compare(before, after, &DiffOptions::default()).unwrap().write_svg(&mut svg).unwrap();
+    String::from_utf8(svg).unwrap()
+}
+
 fn changed(diff: &Value, parts: &str) -> Vec<Value> {
     list(&diff[parts])
         .iter()
@@ -153,13 +159,21 @@ fn a_run_without_steps_is_not_compared_with_one_that_has_them() {
 
 #[test]
 fn the_flame_graph_keeps_a_stack_that_vanished() {
-    let diff =
-        try_compare(&run(0, [[4001, 3000, 5000]; 5]), &run(0, [[1, 3000, 6000]; 5]), &DiffOptions::default());
-    let mut svg = Vec::new();
-    diff.unwrap().write_svg(&mut svg).unwrap();
-    let svg = String::from_utf8(svg).unwrap();
+    let svg = svg(&run(0, [[4001, 3000, 5000]; 5]), &run(0, [[1, 3000, 6000]; 5]));
     let frame =
         |title: &str| svg.lines().find(|line| line.contains(title)).unwrap_or_else(|| panic!("{svg}"));
     assert!(frame("<title>dataloader: 4.00 ms before, 0 after").contains("#56b4e9"));
     assert!(frame("<title>gemm: 5.00 ms before, 6.00 ms after").contains("#f2c4a3"));
+}
+
+#[test]
+fn code_that_moved_to_another_line_is_the_same_frame() {
+    let from_line = |line| {
+        let mut scene = run(0, [[2000, 3000, 5000]; 5]);
+        let stack = scene.stack(&[("forward", "model.py", line)]);
+        scene.edit(MAIN).calls.iter_mut().for_each(|call| call.stack = stack);
+        scene
+    };
+    let svg = svg(&from_line(10), &from_line(12));
+    assert!(svg.contains("<title>forward (model.py): 8.00 ms before, 8.00 ms after"), "{svg}");
 }
