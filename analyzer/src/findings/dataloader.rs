@@ -173,8 +173,9 @@ fn cuts(capture: &Capture, cause: LoaderCause) -> Vec<Interval> {
     let mut passes = 0;
     for fetch in fetches {
         // No number of workers has the first batch of a pass ready, or spares the fetch that ends one.
+        // The job's very first batch is the exception: beside the shorter steps, its step is warm-up.
         let begun = starts.partition_point(|start| start.start <= fetch.time.start);
-        let is_first = std::mem::replace(&mut passes, begun) < begun;
+        let is_first = (1..begun).contains(&std::mem::replace(&mut passes, begun));
         match host.producer(trainer, fetch) {
             _ if is_first || (fetch.id == 0 && !starts.is_empty()) => {}
             Some((maker, _)) if maker != trainer && cause != LoaderCause::Transfer => {

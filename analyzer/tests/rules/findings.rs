@@ -231,7 +231,7 @@ fn stalls_of_the_host_are_named_by_their_cause() {
         ("gc", |job| job.span(SpanKind::Gc, 0, 30 * MS).id = 0),
         ("host_io", |job| job.blocked(Storage, 30 * MS)),
         ("sleep", |job| job.blocked(Sleep, 30 * MS)),
-        ("host_cpu", |job| drop(job.host(30 * MS))),
+        ("host_cpu", |job| job.now += 30 * MS),
     ];
     for (id, stall) in stalls {
         let report = looped(|job| {
