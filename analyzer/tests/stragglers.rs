@@ -18,6 +18,8 @@ struct Plan {
     group: usize,
     /// The ranks that stall in each step, and for how long.
     stalls: Vec<(usize, Ns)>,
+    /// Whether a stall is spread over the step's rounds, as that of a slow GPU is.
+    spread: bool,
     on_cpu: bool,
     /// Whether each rank's clock has an offset and a drift of its own.
     unaligned: bool,
@@ -25,18 +27,20 @@ struct Plan {
     ragged: bool,
 }
 
-const HEALTHY: Plan =
-    Plan { ranks: 8, group: 8, stalls: Vec::new(), on_cpu: false, unaligned: false, ragged: false };
+const HEALTHY: Plan = Plan {
+    ranks: 8,
+    group: 8,
+    stalls: Vec::new(),
+    spread: false,
+    on_cpu: false,
+    unaligned: false,
+    ragged: false,
+};
 
 impl Plan {
-    /// How much of a stall must be found. Lost records hide some, and so do groups that end together by chance.
+    /// How much of a stall must be found. Lost records hide some.
     fn least_share(&self) -> f64 {
-        match (self.ragged, self.group < self.ranks) {
-            (_, true) if self.unaligned => 0.4,
-            (true, _) => 0.55,
-            (false, true) => 0.7,
-            (false, false) => 0.85,
-        }
+        if self.ragged { 0.72 } else { 0.9 }
     }
 }
 
@@ -69,8 +73,11 @@ impl Simulation {
 
     fn step(&mut self, plan: &Plan) {
         let starts = self.now.clone();
-        plan.stalls.iter().for_each(|&(rank, stall)| self.now[rank] += stall);
-        for _ in 0..4 {
+        let pieces = if plan.spread { 4 } else { 1 };
+        for round in 0..4 {
+            if round < pieces {
+                plan.stalls.iter().for_each(|&(rank, stall)| self.now[rank] += stall / pieces);
+            }
             for rank in 0..plan.ranks {
                 let until = self.now[rank] + self.random.random_range(19 * MS..21 * MS);
                 self.spend(rank, Event::Compute, until);
@@ -202,6 +209,22 @@ fn the_planted_straggler_is_named_alone_with_its_cost() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_rank_that_is_late_in_every_round_is_blamed_in_other_groups_too() {
+    const STALL: Ns = 32 * MS;
+    for seed in 0..SEEDS {
+        let (slow, unaligned) = (2 * seed as usize, seed % 2 == 1);
+        let plan =
+            Plan { ranks: 16, group: 4, stalls: vec![(slow, STALL)], spread: true, unaligned, ..HEALTHY };
+        let found = stragglers(&run(&plan, seed));
+        let is_right = |cost: Ns| (0.85..1.1).contains(&(cost as f64 / (STEPS * STALL) as f64));
+        assert!(
+            matches!(found[..], [(rank, cost)] if rank == slow && is_right(cost)),
+            "seed {seed}: {found:?}"
+        );
+    }
 }
 
 #[test]

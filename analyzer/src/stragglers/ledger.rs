@@ -3,8 +3,7 @@
 use super::matching::{Collective, Member};
 use super::parts::{Part, Participant};
 use super::{Attendance, CollectiveSplit};
-use rustc_hash::{FxBuildHasher, FxHashSet};
-use std::hash::BuildHasher;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::{Interval, Ns};
 
 /// A rank that holds the others up for less than this share of their time is not worth naming.
@@ -13,6 +12,8 @@ const NOTABLE_SHARE: f64 = 0.02;
 const GLARING_SHARE: f64 = 0.10;
 /// Between the two, its lateness must be this many standard errors from none.
 const STANDARD_ERRORS: f64 = 4.0;
+/// How many of a late rank's collectives are searched for what held it up. It keeps the work linear.
+const LOOK_BACK: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Account {
@@ -26,8 +27,8 @@ pub(super) struct Account {
     lateness: Vec<f64>,
     /// Collectives on two streams may wait at once; an instant counts once.
     counted_until: Option<Ns>,
-    /// Its longest stall since it last met another group.
-    held_up: Option<HoldUp>,
+    /// One for each of its collectives so far.
+    hold_ups: Vec<HoldUp>,
 }
 
 /// A rank that is held up in one group arrives late in the next, through no fault of its own.
@@ -35,8 +36,11 @@ pub(super) struct Account {
 struct HoldUp {
     by: usize,
     ns: Ns,
+    /// The sum of `ns` over those before it.
+    earlier_ns: Ns,
     collective: usize,
-    group: u64,
+    /// The class and stream of its part.
+    lane: (u64, u32),
 }
 
 pub(super) fn accounts(participants: &[Participant], collectives: &[Collective]) -> Vec<Account> {
@@ -71,28 +75,23 @@ fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[
     let members = &collectives[index].members;
     let part = |member: &Member| participants[member.rank].parts[member.part];
     let Some(last) = members.iter().max_by_key(|member| member.arrival) else { return };
-    let group = FxBuildHasher.hash_one(members.iter().map(|member| member.rank).collect::<Vec<_>>());
-    let excuse = accounts[last.rank].held_up;
+    let lane = |member: &Member| (part(member).class, part(member).stream);
+    let mut hold_ups = Vec::with_capacity(members.len());
     for member in members {
         let waiting = waiting(participants, member, last);
-        let account = &mut accounts[member.rank];
-        let stalled = account.take_part(&participants[member.rank], part(member), waiting);
-
-        let was_elsewhere = |excuse: &HoldUp| {
-            collectives[excuse.collective]
-                .members
-                .binary_search_by_key(&member.rank, |other| other.rank)
-                .is_err()
-        };
-        let own_hold_up = account.held_up.map_or(0, |held_up| held_up.ns);
-        let passed_on = excuse
-            .filter(was_elsewhere)
-            .map(|excuse| (excuse.by, (excuse.ns - own_hold_up).clamp(0, stalled)));
-        let (origin, inherited) = passed_on.unwrap_or((last.rank, 0));
-        if account.held_up.is_none_or(|held_up| held_up.group != group || held_up.ns <= stalled) {
-            let by = if inherited * 2 > stalled { origin } else { last.rank };
-            account.held_up = Some(HoldUp { by, ns: stalled, collective: index, group });
-        }
+        let stalled = accounts[member.rank].take_part(&participants[member.rank], part(member), waiting);
+        let excuse = (stalled > 0)
+            .then(|| excuse(accounts, collectives, last.rank, lane(last), member.rank))
+            .flatten();
+        let (origin, inherited) =
+            excuse.map_or((last.rank, 0), |(origin, ns)| (origin, ns.clamp(0, stalled)));
+        hold_ups.push(HoldUp {
+            by: if inherited * 2 > stalled { origin } else { last.rank },
+            ns: stalled,
+            earlier_ns: accounts[member.rank].stalled_since(0),
+            collective: index,
+            lane: lane(member),
+        });
         if inherited > 0 {
             accounts[origin].charge(member.rank, inherited);
         }
@@ -103,9 +102,44 @@ fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[
             accounts[last.rank].lateness[step] += (stalled - inherited) as f64 / (members.len() - 1) as f64;
         }
     }
+    members.iter().zip(hold_ups).for_each(|(member, hold_up)| accounts[member.rank].hold_ups.push(hold_up));
+}
+
+/// Who held `late` up most since it last met `waiter`, and by how much more than `waiter` was held up.
+/// Only a meeting on the same lane counts: elsewhere, two groups may have ended together by chance.
+fn excuse(
+    accounts: &[Account],
+    collectives: &[Collective],
+    late: usize,
+    lane: (u64, u32),
+    waiter: usize,
+) -> Option<(usize, Ns)> {
+    let (mut causes, mut since) = (FxHashMap::<usize, Ns>::default(), 0);
+    for hold_up in accounts[late].hold_ups.iter().rev().take(LOOK_BACK) {
+        let members = &collectives[hold_up.collective].members;
+        let met = members.binary_search_by_key(&waiter, |member| member.rank).is_ok();
+        since = hold_up.collective + usize::from(met && hold_up.lane == lane);
+        if since > hold_up.collective {
+            break;
+        }
+        if !met && hold_up.by != waiter && hold_up.by != late {
+            let ns = causes.entry(hold_up.by).or_default();
+            *ns = ns.saturating_add(hold_up.ns);
+        }
+    }
+    let (origin, ns) = causes.into_iter().max_by_key(|&(by, ns)| (ns, by))?;
+    Some((origin, ns.min(accounts[late].stalled_since(since) - accounts[waiter].stalled_since(since))))
 }
 
 impl Account {
+    /// The time that it stalled in the collectives from this index on.
+    fn stalled_since(&self, collective: usize) -> Ns {
+        let later =
+            &self.hold_ups[self.hold_ups.partition_point(|hold_up| hold_up.collective < collective)..];
+        let ends = later.first().zip(later.last());
+        ends.map_or(0, |(first, last)| (last.earlier_ns - first.earlier_ns).saturating_add(last.ns))
+    }
+
     /// Enters its own part, of which the start was `waiting`. Returns how much of that it stalled.
     fn take_part(&mut self, participant: &Participant, part: Part, waiting: Ns) -> Ns {
         let split = self.split.get_or_insert_default();
