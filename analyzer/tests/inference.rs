@@ -245,6 +245,30 @@ fn one_or_two_passes_give_no_steps() {
 }
 
 #[test]
+fn a_capture_of_nothing_but_layers_gives_no_steps() {
+    let block = ["cudnn_conv_fprop", "batch_norm_forward", "relu"];
+    let per_parameter = ["at::native::add", "at::native::mul", "at::native::add", "at::native::add"];
+    let layer = [&["flash_fwd"][..], &["gemm"; 30]].concat();
+    let transformer = layer.repeat(6);
+    let cases = [
+        (&block[..], false, false),
+        (&per_parameter, false, false),
+        (&layer, true, false),
+        (&block, true, true),
+        (&transformer, true, true),
+    ];
+    for (kernels, loads, are_steps) in cases {
+        let (mut job, _) = Job::new(3);
+        (job.timeline.origin.starts_late, job.timeline.origin.ends_early) = (true, true);
+        job.steps(20, |job, _| {
+            loads.then(|| job.load());
+            job.launch(kernels);
+        });
+        assert_eq!(job.inferred(), if are_steps { job.step_ends.clone() } else { Vec::new() }, "{kernels:?}");
+    }
+}
+
+#[test]
 fn launches_in_no_order_give_no_steps() {
     for seed in 0..SEEDS {
         let (mut job, _) = Job::new(seed);

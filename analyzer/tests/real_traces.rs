@@ -203,7 +203,7 @@ fn the_layers_of_one_pass_are_not_steps() {
             assert_eq!(rank["step_source"], "none", "{set}: {:?}", of_steps(rank, "/wall_ns"));
         }
     }
-    for set in ["h100-qwen", "b200-vllm", "dlrm-8rank", "mi250-toy"] {
+    for set in ["h100-qwen", "b200-vllm", "dlrm-8rank", "mi250-toy", "nsys-mfu-2gpu"] {
         for (level, job) in stripped(read_folder(&traces.join(set))).iter().enumerate() {
             for rank in list(&report(job)["ranks"]) {
                 assert_eq!(

@@ -2,11 +2,16 @@
 
 use super::cycles::{Bag, Cycle, is_near};
 use super::launches::{Launches, Token};
+use crate::kernels::KernelKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::{Device, Name, SpanKind, Timeline};
 
 /// A cycle that is likely a step gives way only to one that adds this many launches to it.
 const MANY_LAUNCHES: usize = 6;
+/// A whole network launches at least this much, or attends this often. One of its layers does less.
+const LAUNCHES_OF_A_NETWORK: usize = 64;
+const ATTENTIONS_OF_A_NETWORK: usize = 3;
+const LAUNCHES_OF_A_BUSY_LAYER: usize = 24;
 
 struct Candidate {
     cycle: Cycle,
@@ -34,7 +39,9 @@ pub(super) fn step_cycle(
         _ if inner.cycle.explained() * 3 < outer.cycle.explained() * 2 => outer,
         _ => inner,
     })?;
-    best.is_step(launches).then_some(best.cycle)
+    let may_lie_inside_a_step = timeline.origin.starts_late && timeline.origin.ends_early;
+    (best.is_step(launches) && !(may_lie_inside_a_step && best.could_be_a_layer(launches)))
+        .then_some(best.cycle)
 }
 
 impl Candidate {
@@ -99,6 +106,24 @@ impl Candidate {
         Bag(added.filter(|&(_, count)| count > 0).collect())
     }
 
+    /// Whether a turn is a small piece of a network, and nothing shows that the program's loop turns with it.
+    fn could_be_a_layer(&self, launches: &Launches) -> bool {
+        let turn = || self.cycle.typical.clone().map(|index| (&launches.all[index], launches.tokens[index]));
+        let attentions = turn().filter(|(launch, _)| launch.kind == KernelKind::Attention);
+        let attentions = attentions.map(|(_, token)| self.cycle.bag.count(token)).max();
+        let length = self.cycle.length();
+        let is_small =
+            attentions.map_or(length < LAUNCHES_OF_A_NETWORK, |count| count < ATTENTIONS_OF_A_NETWORK);
+        // A transformer's layer may meet the host too: for its positions, its experts or its weights.
+        let is_of_a_transformer = attentions.is_some()
+            && length >= LAUNCHES_OF_A_BUSY_LAYER
+            && turn().all(|(launch, _)| launch.kind != KernelKind::Convolution);
+        is_small
+            && (is_of_a_transformer || !self.meets_host)
+            && !(self.optimizes || self.has_backward)
+            && turn().any(|(launch, _)| launch.is_from_a_network)
+    }
+
     fn is_step(&self, launches: &Launches) -> bool {
         let (cycle, total) = (&self.cycle, launches.tokens.len());
         let first = cycle.turns[0].start;
@@ -106,7 +131,8 @@ impl Candidate {
             // Warm-up may launch more than the steps do.
             return cycle.explained() * 2 >= total - first;
         }
-        let attends = launches.all[cycle.typical.clone()].iter().any(|launch| launch.is_attention);
+        let attends =
+            launches.all[cycle.typical.clone()].iter().any(|launch| launch.kind == KernelKind::Attention);
         let is_one_layer = attends && !self.has_layers && !self.optimizes;
         if self.is_part || is_one_layer || cycle.bag.0.len() == 1 {
             return false;

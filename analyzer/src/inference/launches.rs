@@ -24,7 +24,9 @@ pub(super) struct Launch {
     pub at: Ns,
     pub ran: Interval,
     pub is_kernel: bool,
-    pub is_attention: bool,
+    pub kind: KernelKind,
+    /// Whether it is a kernel of a neural network's layer, or any of PyTorch's own.
+    pub is_from_a_network: bool,
     /// Whether it crosses between host and device, follows a synchronisation or replays a graph.
     pub meets_host: bool,
     /// Whether it is the first of a backward pass.
@@ -56,10 +58,12 @@ impl Launches {
             Self { all: Vec::new(), tokens: Vec::new(), optimizes: Vec::new(), after_sync: Vec::new() };
         let kinds = Kinds::new(&timeline.names, device.ops.iter(), &[]);
         let mut known: FxHashMap<u64, Token> = FxHashMap::default();
+        let mut from_a_network = Vec::new();
         for work in ops.chunk_by(|one, next| one.launch.is_some() && one.launch == next.launch) {
             // A graph's kernels may start in any order.
             let content = work.iter().fold(0_u64, |sum, op| sum.wrapping_add(scramble(op.name)));
             launches.tokens.push(*known.entry(content).or_insert_with(|| {
+                from_a_network.push(is_from_a_network(kinds.of(work[0]), timeline.names.text(work[0].name)));
                 launches.optimizes.push(work.iter().any(|op| is_optimizer(timeline.names.text(op.name))));
                 launches.optimizes.len() as Token - 1
             }));
@@ -67,7 +71,8 @@ impl Launches {
                 at: if mostly_linked { at(work[0]) } else { work[0].time.start },
                 ran: work.iter().fold(work[0].time, |all, op| all.hull(op.time)),
                 is_kernel: work.iter().any(|op| op.kind == OpKind::Kernel),
-                is_attention: kinds.of(work[0]) == KernelKind::Attention,
+                kind: kinds.of(work[0]),
+                is_from_a_network: from_a_network[launches.tokens[launches.all.len()] as usize],
                 meets_host: meets_host(timeline, work[0]),
                 starts_backward: false,
             });
@@ -131,6 +136,12 @@ fn scramble(name: Name) -> u64 {
 fn is_optimizer(kernel: &str) -> bool {
     let kernel = kernel.to_ascii_lowercase();
     OPTIMIZER_WORDS.iter().any(|word| kernel.contains(word))
+}
+
+fn is_from_a_network(kind: KernelKind, kernel: &str) -> bool {
+    matches!(kind, KernelKind::Attention | KernelKind::Convolution | KernelKind::Normalisation)
+        || kernel.contains("at::native::")
+        || kernel.starts_with("triton_")
 }
 
 fn meets_host(timeline: &Timeline, op: &DeviceOp) -> bool {
