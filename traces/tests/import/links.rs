@@ -113,3 +113,52 @@ fn a_call_that_the_profiler_could_not_name_is_known_by_its_work() {
     let timeline = import(&[call("INVALID", 10, 5, 1), kernel("new", 30, 5, 1), call("INVALID", 20, 5, 2)]);
     assert_eq!(call_kinds(&timeline), [CallKind::Launch, CallKind::Other]);
 }
+
+#[test]
+fn calls_under_another_thread_id_join_their_operators() {
+    let aliased = |event: Value| match event["cat"] == "cuda_runtime" {
+        true => with(event.clone(), json!({"tid": -7000 * event["tid"].as_i64().unwrap()})),
+        false => event,
+    };
+    let mut events = training();
+    events.extend([1000, 2000].map(|at| slice("cpu_op", "aten::copy_", at + 295, 45)));
+    let (plain, joined) = (import(&events), import(&events.into_iter().map(aliased).collect::<Vec<_>>()));
+    assert_well_formed(&joined);
+    assert_eq!(launched(&joined)[1], "aten::linear > aten::addmm | cudaLaunchKernel | gemm");
+    assert_eq!(launched(&joined), launched(&plain));
+}
+
+#[test]
+fn a_thread_that_only_launches_takes_no_other_threads_operators() {
+    let helper = [with(call("cudaLaunchKernel", 20, 5, 1), json!({"tid": 7})), kernel("own", 30, 5, 1)];
+    let operator = |tid: i64, start| with(slice("cpu_op", "aten::mm", start, 50), json!({"tid": tid}));
+    let launches_itself = vec![operator(PID, 0), call("cudaGetDevice", 1, 1, 2)];
+    for others in [launches_itself, vec![operator(PID, 40)], vec![operator(PID, 0), operator(AUTOGRAD, 0)]] {
+        assert_eq!(launched(&import(&[&helper, &others[..]].concat())), [" | cudaLaunchKernel | own"]);
+    }
+}
+
+#[test]
+fn a_gpu_numbered_beyond_the_header_is_of_the_machines_only_model() {
+    let timeline = import(&[with(kernel("gemm", 30, 5, 1), json!({"args": {"device": 2}}))]);
+    assert_eq!((timeline.devices[0].ordinal, timeline.devices[0].name.as_deref()), (2, Some("Card")));
+}
+
+#[test]
+fn work_whose_start_was_left_at_zero_is_lost_not_long() {
+    const LATE: i64 = 5_000_000;
+    for length in [5, LATE + 40] {
+        let timeline = import(&[
+            call("cudaLaunchKernel", LATE, 5, 1),
+            kernel("untimed", 0, length, 1),
+            call("cudaLaunchKernel", LATE + 10, 5, 2),
+            kernel("timed", LATE + 50, 5, 2),
+        ]);
+        assert_well_formed(&timeline);
+        assert_eq!(launched(&timeline), [" | cudaLaunchKernel | timed"]);
+        assert_eq!(timeline.devices[0].gaps, [micros(LATE, LATE + 50)]);
+        assert_warns(&timeline, "leave out 1 GPU operation");
+    }
+    let from_zero = import(&[kernel("first", 0, 5, 1), kernel("second", 10, 5, 2)]);
+    assert_eq!((op_times(&from_zero).len(), from_zero.origin.recorded), (2, micros(0, 15)));
+}

@@ -114,6 +114,23 @@ fn old_exports_lack_columns_and_repeat_calls_for_their_stacks() {
 }
 
 #[test]
+fn stacks_that_are_numbered_one_late_find_their_calls() {
+    let timeline = sample_and(
+        "INSERT INTO StringIds VALUES (9, 'cudaMemcpyAsync');
+         UPDATE CUPTI_ACTIVITY_KIND_RUNTIME SET callchainId = correlationId - 1;
+         CREATE TABLE CUDA_CALLCHAINS (id, symbol, module, unresolved, stackDepth);
+         INSERT INTO CUDA_CALLCHAINS VALUES (1, 9, 7, NULL, 0), (2, 8, 7, NULL, 0), (2, 7, 7, NULL, 1);",
+    );
+    assert_eq!(launched(&timeline)[2], "main > cudaLaunchKernel | cudaLaunchKernel | void gemm<float>()");
+}
+
+#[test]
+fn a_row_with_both_stamps_at_zero_is_lost() {
+    let timeline = sample_and("UPDATE CUPTI_ACTIVITY_KIND_MEMCPY SET start = 0, end = 0");
+    assert_eq!((op_times(&timeline).len(), timeline.origin.incomplete), (2, true));
+}
+
+#[test]
 fn a_missing_table_is_named() {
     for (table, ops) in [
         ("StringIds", 3),

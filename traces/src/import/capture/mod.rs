@@ -1,10 +1,12 @@
 //! What the importers share: events come in any order, and leave as a sorted and linked timeline.
 
+mod aliases;
 mod derived;
 mod labels;
 mod links;
 mod losses;
 mod nesting;
+mod unstamped;
 
 pub(super) use labels::{Category, Label};
 
@@ -152,7 +154,9 @@ impl Capture {
         op: DeviceOp,
         correlation: Correlation,
     ) -> Handle {
-        self.watch(op.time);
+        if op.time.start != 0 {
+            self.watch(op.time);
+        }
         let lane = *self.lane_ids.entry((process, ordinal)).or_insert_with(|| {
             self.lanes.push(Lane { process, ordinal, ..Lane::default() });
             self.lanes.len() - 1
@@ -181,6 +185,7 @@ impl Capture {
 
     /// `gpu_method` names what timed the device.
     pub fn finish(mut self, format: Format, gpu_method: &str) -> Timeline {
+        self.drop_unstamped_work();
         let origin = &mut self.timeline.origin;
         (origin.format, origin.recorded) = (format, self.watched.unwrap_or_default());
         (origin.starts_late, origin.ends_early) = (true, true);
@@ -222,11 +227,15 @@ impl Capture {
 }
 
 fn describe_devices(devices: &mut [Device], cards: &[Device]) {
+    let model = |card: &Device| (card.name.clone(), card.multiprocessors);
+    // ROCm numbers GPUs after the CPUs in events, and from zero in the header.
+    let only_model = cards.first().filter(|first| cards.iter().all(|card| model(card) == model(first)));
     let cards: FxHashMap<u32, &Device> = cards.iter().map(|card| (card.ordinal, card)).collect();
     for device in devices {
-        if let Some(card) = cards.get(&device.ordinal) {
-            (device.name, device.uuid) = (card.name.clone(), card.uuid.clone());
-            (device.multiprocessors, device.memory_bytes) = (card.multiprocessors, card.memory_bytes);
+        let own = cards.get(&device.ordinal).copied();
+        if let Some(card) = own.or(only_model) {
+            (device.name, device.multiprocessors) = model(card);
+            (device.uuid, device.memory_bytes) = (own.and_then(|card| card.uuid.clone()), card.memory_bytes);
         }
     }
 }

@@ -98,6 +98,7 @@ fn check_start(text: &mut Text) -> Result<(), Cause> {
 
 fn finish(mut capture: Capture, header: Header, gpu_method: &str) -> Timeline {
     capture.cards = header.cards;
+    capture.join_aliased_threads();
     let mut timeline = capture.finish(Format::Kineto, gpu_method);
     let base_time = header.base_time.filter(|base| (0..=Interval::LIMIT).contains(base));
     timeline.origin.epoch_offset =

@@ -5,6 +5,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -12,7 +13,7 @@ pub(super) struct Database {
     connection: Connection,
     tables: Vec<String>,
     /// The tables that could not be read to their end.
-    pub damaged: RefCell<Vec<&'static str>>,
+    pub damaged: RefCell<BTreeSet<&'static str>>,
 }
 
 /// A cell of a row. One whose column is missing is null.
@@ -74,7 +75,7 @@ impl Database {
             return Ok(());
         }
         read().unwrap_or_else(|_| {
-            self.damaged.borrow_mut().push(table);
+            self.damaged.borrow_mut().insert(table);
             Ok(())
         })
     }

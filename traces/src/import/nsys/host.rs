@@ -1,5 +1,6 @@
 //! Calls, NVTX ranges, and who made them.
 
+use super::database::Cell;
 use super::{CALLS, COPIES, Export, KERNELS, MEMSETS, RANGES, pid_and_tid};
 use crate::import::capture::{Category, Detail};
 use crate::import::error::Limit;
@@ -27,6 +28,7 @@ pub(super) struct SessionRank {
 impl Export<'_> {
     pub(super) fn read_calls(&mut self) -> Result<(), Limit> {
         let chains = self.read_call_chains()?;
+        let shift = self.chain_shift(&chains)?;
         let mut functions = FxHashMap::default();
         let columns = ["start", "end", "globalTid", "correlationId", "nameId", "callchainId"];
         self.database.scan(CALLS, columns, |[start, end, thread, correlation, name, chain]| {
@@ -39,13 +41,29 @@ impl Export<'_> {
                 CallKind::Memset => Some(MEMSETS),
                 _ => None,
             });
-            let stack = chain.number().and_then(|chain| chains.get(&chain)).copied().unwrap_or_default();
+            let stack = chain_of(&chains, chain, shift);
             let call = Call { time, kind, name: self.capture.name(function)?, stack, ..Call::default() };
             let (pid, tid) = pid_and_tid(thread);
             let thread = self.capture.thread(pid, tid);
             self.capture.add_call(thread, call, correlation.number().unwrap_or(0));
             Ok(())
         })
+    }
+
+    /// Some exports of 2022 give each call the id before its own chain's. A chain ends in its call's function.
+    fn chain_shift(&self, chains: &FxHashMap<i64, StackId>) -> Result<i64, Limit> {
+        let (timeline, mut fits) = (&self.capture.timeline, [0_u64; 2]);
+        if !chains.is_empty() {
+            self.database.scan(CALLS, ["nameId", "callchainId"], |[name, chain]| {
+                let function = without_version(self.string(name).unwrap_or(""));
+                for (shift, fit) in (0..).zip(&mut fits) {
+                    let mut frames = timeline.stacks.innermost_first(chain_of(chains, chain, shift));
+                    *fit += u64::from(frames.any(|frame| timeline.names.text(frame.function) == function));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(i64::from(fits[1] > fits[0]))
     }
 
     /// The native stacks of calls, without the frames that have no symbol.
@@ -154,6 +172,10 @@ impl Export<'_> {
         });
         Ok(rank.unwrap_or_default())
     }
+}
+
+fn chain_of(chains: &FxHashMap<i64, StackId>, id: Cell, shift: i64) -> StackId {
+    id.number::<i64>().and_then(|id| chains.get(&id.checked_add(shift)?)).copied().unwrap_or_default()
 }
 
 /// `cudaLaunchKernel` for `cudaLaunchKernel_v7000`.
