@@ -31,6 +31,9 @@ pub fn job(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
     let (mut timelines, mut skipped) = (Vec::new(), Vec::new());
     for (file, loaded) in files.iter().zip(read_in_parallel(&files)) {
         match loaded? {
+            Loaded::Trace(timeline) if is_packed_copy(&timeline, &timelines) => {
+                notice(format_args!("skipped {}: it is also there unpacked", file.path.display()))
+            }
             Loaded::Trace(timeline) => timelines.push(*timeline),
             Loaded::SomethingElse(error) if file.found => skipped.push(error),
             Loaded::SomethingElse(error) => return Err(error),
@@ -43,6 +46,14 @@ pub fn job(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
     }
     skipped.iter().for_each(|error| notice(format_args!("skipped {error:#}")));
     Ok(timelines)
+}
+
+/// Whether this is `NAME.gz`, and `NAME` holds the same capture. It would count as one more rank.
+fn is_packed_copy(packed: &Timeline, others: &[Timeline]) -> bool {
+    let name = packed.origin.label.strip_suffix(".gz");
+    others
+        .iter()
+        .any(|other| Some(&*other.origin.label) == name && other.origin.recorded == packed.origin.recorded)
 }
 
 /// `seen` keeps a file that is named twice from becoming two ranks, and a link from leading in a circle.
@@ -71,6 +82,13 @@ fn collect(
     }
     let own_recording = path.join(recording::FILE_NAME);
     if own_recording.exists() {
+        if path.join("run-2").join(recording::FILE_NAME).exists() {
+            let (folder, later) = (path.display(), path.join("run-*"));
+            let later = later.display();
+            notice(format_args!(
+                "{folder} is the first of several recordings: later runs or tasks are in {later}"
+            ));
+        }
         return collect(&own_recording, false, seen, files);
     }
     let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

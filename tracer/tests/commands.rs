@@ -81,6 +81,13 @@ fn a_folder_is_one_job_and_other_files_in_it_are_skipped() {
 }
 
 #[test]
+fn a_trace_beside_its_gzipped_copy_counts_once() {
+    let sandbox = sandbox();
+    succeed(sandbox.command("gzip").arg("--keep").arg(sandbox.write("job/trace.json", trace(0))));
+    assert_eq!(folded_total(&stdout(&sandbox, &["flamegraph", "job", "--folded"])), 2_000_000);
+}
+
+#[test]
 fn bad_input_ends_with_status_2_and_names_the_file_and_the_cause() {
     let sandbox = sandbox();
     sandbox.write("trace.json", trace(0));
