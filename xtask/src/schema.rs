@@ -11,7 +11,9 @@ const GENERATED: &str = "recording_generated.rs";
 pub fn run(check: bool) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let mut flatc = Command::new(tools::install("flatc")?.join("bin/flatc"));
-    shell::run(flatc.args(["--rust", "-o"]).arg(scratch.path()).arg(repository().join("traces/recording.fbs")))?;
+    shell::run(
+        flatc.args(["--rust", "-o"]).arg(scratch.path()).arg(repository().join("traces/recording.fbs")),
+    )?;
     let code = fs::read(scratch.path().join(GENERATED))?;
     let committed = repository().join("traces/src/recording").join(GENERATED);
     if check {

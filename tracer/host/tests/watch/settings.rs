@@ -95,4 +95,3 @@ pub fn without_tracing(command: &mut Command) -> &mut Command {
 fn succeeded(result: i32) -> std::io::Result<()> {
     if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
 }
-
