@@ -1,5 +1,6 @@
 //! The layout of the shared memory, and how the tracer makes it and the job finds it.
 
+use crate::door::{self, Door};
 use crate::record::Slot;
 use std::cell::UnsafeCell;
 use std::ffi::CString;
@@ -7,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -68,6 +70,8 @@ pub(crate) struct RingHeader {
     pub ready: AtomicU32,
     pub pid: AtomicU32,
     pub tid: AtomicU32,
+    /// The pid namespace that those two belong to; zero if unknown.
+    pub namespace: AtomicU64,
     pub dropped: AtomicU64,
     pub dropped_from: AtomicU64,
     pub dropped_to: AtomicU64,
@@ -129,7 +133,7 @@ impl Area {
     /// gives its address.
     ///
     /// It is a memfd, so it takes nothing from `/dev/shm`, which loaders need, and leaves no file behind.
-    pub(crate) fn create(settings: Settings) -> io::Result<(Self, File, String)> {
+    pub(crate) fn create(settings: Settings) -> io::Result<(Self, File, Option<Door>, String)> {
         let name = format!("stepscope-{}", crate::now());
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         let c_name = CString::new(name.as_str())?;
@@ -153,21 +157,31 @@ impl Area {
         area.set_recording(true);
         // Asked of /proc itself, whose numbers are another namespace's after `unshare --pid`.
         let pid = std::fs::read_link("/proc/self")?;
-        Ok((area, file, format!("/proc/{}/fd/{descriptor} {name}", pid.display())))
+        let door = Door::open(&name).ok();
+        let (inode, key) = (file.metadata()?.ino(), door.as_ref().map_or("-", |door| &door.key));
+        let address = format!("/proc/{}/fd/{descriptor} {name} {inode} {key}", pid.display());
+        Ok((area, file, door, address))
     }
 
     /// Maps the area at `address`, the value of [`crate::AREA_VARIABLE`]. It leaves no descriptor open.
     pub fn attach(address: &str) -> io::Result<Self> {
-        let (path, name) = address.split_once(' ').ok_or(io::ErrorKind::InvalidInput)?;
+        let [path, name, inode, key] = address.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        let file = Self::open(path, name).or_else(|_| door::knock(name, key))?;
+        let metadata = file.metadata()?;
+        if metadata.len() != AREA_BYTES as u64 || inode.parse() != Ok(metadata.ino()) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Self::map(&file).inspect_err(|error| door::complain(name, key, error))
+    }
+
+    fn open(path: &str, name: &str) -> io::Result<File> {
         // The tracer may be gone and its pid reused: open nothing that is not the area.
         if !std::fs::read_link(path)?.to_string_lossy().starts_with(&format!("/memfd:{name} ")) {
             return Err(io::ErrorKind::NotFound.into());
         }
-        let file = File::options().read(true).write(true).open(path)?;
-        if file.metadata()?.len() != AREA_BYTES as u64 {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        Self::map(&file)
+        File::options().read(true).write(true).open(path)
     }
 
     fn map(file: &File) -> io::Result<Self> {

@@ -4,6 +4,7 @@
 //! say claims a ring through a [`Writer`]; a [`Reader`] drains them all. A full ring drops and counts.
 
 mod area;
+mod door;
 mod reader;
 pub mod record;
 mod writer;

@@ -1,6 +1,7 @@
 //! The tracer's end of the rings. It trusts nothing in them.
 
 use crate::area::{Area, RINGS, Settings};
+use crate::door::Door;
 use crate::record::{Record, Slot, TextPart};
 use crate::writer::LONGEST_TEXT;
 use std::fs::File;
@@ -12,6 +13,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub struct Source {
     pub pid: u32,
     pub tid: u32,
+    /// The inode of its pid namespace.
+    pub namespace: Option<u64>,
 }
 
 /// Records that a ring dropped or that were overwritten, and the time that they were about.
@@ -39,7 +42,9 @@ pub struct Reader {
     cursors: Vec<Cursor>,
     last_drain: u64,
     /// Held open, since the job finds the area through it.
-    _file: File,
+    file: File,
+    door: Option<Door>,
+    mapping_failure: Option<io::Error>,
 }
 
 #[derive(Default, Clone)]
@@ -53,13 +58,15 @@ struct Cursor {
 impl Reader {
     /// Makes a new area. The job takes the tracer for dead once the calling thread has ended.
     pub fn create(settings: Settings) -> io::Result<Self> {
-        let (area, file, address) = Area::create(settings)?;
+        let (area, file, door, address) = Area::create(settings)?;
         Ok(Self {
             area,
             address,
             cursors: vec![Cursor::default(); RINGS],
             last_drain: crate::now(),
-            _file: file,
+            file,
+            door,
+            mapping_failure: None,
         })
     }
 
@@ -77,9 +84,17 @@ impl Reader {
         self.area.header().shared.homeless.load(Relaxed)
     }
 
+    /// Why some process could not map the area, and so records nothing.
+    pub fn mapping_failure(&self) -> Option<&io::Error> {
+        self.mapping_failure.as_ref()
+    }
+
     /// Hands over all that has been written, in order within each ring, and frees the rings of threads that
     /// are gone.
     pub fn drain(&mut self, mut take: impl FnMut(Source, Drained)) {
+        if let Some(door) = &self.door {
+            door.answer(&self.file, |error| self.mapping_failure = Some(error));
+        }
         let started = crate::now();
         for (word_index, word) in self.area.header().shared.taken.iter().enumerate() {
             let taken = word.load(Acquire);
@@ -103,7 +118,8 @@ impl Reader {
         // Read before the head, so that a thread's last records are not missed.
         let abandoned = !header.consumer.owner.is_held();
         let head = header.head.load(Acquire);
-        let source = Source { pid: header.pid.load(Relaxed), tid: header.tid.load(Relaxed) };
+        let namespace = Some(header.namespace.load(Relaxed)).filter(|&inode| inode != 0);
+        let source = Source { pid: header.pid.load(Relaxed), tid: header.tid.load(Relaxed), namespace };
         let slots = self.area.slots(ring);
         let cursor = &mut self.cursors[ring];
 

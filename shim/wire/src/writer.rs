@@ -4,6 +4,7 @@ use crate::area::{Area, LARGE_RINGS, RingHeader, SMALL_RINGS};
 use crate::record::{Frame, Payload, Slot, TextPart};
 use bytemuck::Zeroable;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -136,6 +137,8 @@ impl Ring {
         header.pid.store(std::process::id(), Relaxed);
         // SAFETY: `gettid` takes no arguments. Old glibc has no function for it.
         header.tid.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, Relaxed);
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
+        header.namespace.store(namespace, Relaxed);
         header.ready.store(1, Release);
         Some(Self { index, header, slots: area.slots(index), head: 0, check_at: 0 })
     }

@@ -2,6 +2,7 @@
 
 mod background_file;
 mod gpm;
+mod namespaces;
 mod nvml;
 mod rings;
 mod window;

@@ -1,5 +1,6 @@
 //! Turns the shim's records into the recording's events.
 
+use super::namespaces::{Namespaces, descends_from_us};
 use super::window::Window;
 use super::{RecordingWriter, Watching};
 use crate::cli::{GpuTiming, RunOptions};
@@ -10,7 +11,10 @@ use stepscope_traces::{CallKind, CopyDirection, FrameKind, Ns, OpKind, SourceKin
 use stepscope_wire::record::{self, Record};
 use stepscope_wire::{Drained, Loss, Reader, Settings, Source};
 
-pub struct Rings(Reader);
+pub struct Rings {
+    reader: Reader,
+    namespaces: Namespaces,
+}
 
 impl Rings {
     pub fn create(options: &RunOptions) -> Result<Self> {
@@ -21,35 +25,56 @@ impl Rings {
             GpuTiming::Off => stepscope_wire::GpuTiming::Off,
         };
         let reader = Reader::create(Settings { gpu_timing, call_sites: !options.no_stacks });
-        reader.map(Self).context("cannot share memory with the job")
+        Ok(Self {
+            reader: reader.context("cannot share memory with the job")?,
+            namespaces: Namespaces::new(),
+        })
     }
 
     pub fn address(&self) -> &str {
-        self.0.address()
+        self.reader.address()
     }
 
     pub(super) fn set_recording(&self, on: bool) {
-        self.0.area().set_recording(on);
+        self.reader.area().set_recording(on);
     }
 
     pub(super) fn drain(&mut self, sink: &mut Watching, window: &mut Window) {
-        self.0.drain(|source, drained| match drained {
+        self.reader.drain(|mut source, drained| match drained {
             Drained::Text { id, bytes } => {
                 let text = String::from_utf8_lossy(bytes);
                 window.learn_name(shim_id(id), &text);
                 sink.writer.define_text(shim_id(id), &text);
             }
-            Drained::Loss(loss) => lose(source, loss, sink),
-            Drained::Record(record) => match translate(source, record, sink) {
-                Some(Event::Span(span)) if !window.admit(&span) => {}
-                Some(event) => sink.event(event),
-                None => {}
-            },
+            Drained::Loss(loss) => {
+                self.namespaces.translate(&mut source, None);
+                lose(source, loss, sink);
+            }
+            Drained::Record(mut record) => {
+                self.namespaces.translate(&mut source, Some(&mut record));
+                match translate(source, record, sink) {
+                    Some(Event::Span(span)) if !window.admit(&span) => {}
+                    // The job may have fewer privileges than we do, and must not choose whose stacks we read.
+                    Some(Event::Process(process)) if !descends_from_us(process.pid) => {
+                        sink.writer.event(process.into());
+                    }
+                    Some(event) => sink.event(event),
+                    None => {}
+                }
+            }
         });
     }
 
     pub(super) fn finish(self, sink: &mut dyn Sink) {
-        let lost = self.0.homeless_records();
+        if let Some(error) = self.reader.mapping_failure() {
+            let cause = format!("a process of the job could not map stepscope's shared memory: {error}");
+            let fix = "If `ulimit -v` limits it, allow 2 GiB more";
+            sink.warning(&format!("GPU work and steps are missing, since {cause}. {fix}"));
+            for source in [SourceKind::Gpu, SourceKind::Python] {
+                sink.status(source, &SourceStatus::off(&cause));
+            }
+        }
+        let lost = self.reader.homeless_records();
         if lost > 0 {
             sink.warning(&format!(
                 "{lost} records are lost: too many threads wrote at once for each to get a ring"
@@ -92,13 +117,13 @@ fn known(value: u32) -> Option<u32> {
 }
 
 /// A ring does not say what it dropped, so both the thread and the devices are unknown meanwhile.
-fn lose(Source { pid, tid }: Source, loss: Loss, sink: &mut dyn Sink) {
+fn lose(Source { pid, tid, .. }: Source, loss: Loss, sink: &mut dyn Sink) {
     let (start, duration) = (loss.start as Ns, loss.end.saturating_sub(loss.start));
     sink.event(event::ThreadGap { pid, tid, start, duration, lost: loss.records }.into());
     sink.event(event::DeviceGap { pid, device: None, start, duration: Some(duration), lost: 0 }.into());
 }
 
-fn translate(Source { pid, tid }: Source, record: Record, sink: &mut Watching) -> Option<Event> {
+fn translate(Source { pid, tid, .. }: Source, record: Record, sink: &mut Watching) -> Option<Event> {
     Some(match record {
         Record::TextPart(_) => return None,
         Record::Frame(frame) => Event::Frame(event::Frame {
