@@ -33,8 +33,9 @@ pub(crate) fn find<'a>(host: &Host<'a>, step_on: Option<&str>) -> Vec<Worker<'a>
     let rest = candidates.iter().copied().filter(|process| !on_gpu.contains(process));
 
     let optimises = |&process: &ProcessId| host.has_span(process, &[SpanKind::Optimizer]);
-    let marks_steps =
-        |&process: &ProcessId| on_gpu.is_empty() && marking_thread(host, process, step_on).is_some();
+    // A tool that a rank runs may have ranges that look like steps, and it inherits the rank's number.
+    let marks_count = on_gpu.is_empty() && (step_on.is_some() || !candidates.iter().any(optimises));
+    let marks_steps = |&process: &ProcessId| marks_count && marking_thread(host, process, step_on).is_some();
     let mut on_cpu: Vec<ProcessId> =
         rest.clone().filter(|process| optimises(process) || marks_steps(process)).collect();
     if on_gpu.is_empty() && on_cpu.is_empty() {

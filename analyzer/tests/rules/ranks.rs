@@ -28,6 +28,15 @@ fn launchers_and_loader_workers_are_not_ranks() {
 }
 
 #[test]
+fn a_tool_with_ranges_like_steps_is_no_rank_beside_an_optimizer() {
+    let mut scene = Scene::new(1000);
+    (0..4).for_each(|step| scene.step(step * 10..step * 10 + 10));
+    let trainer = scene.process(None);
+    scene.span(trainer, SpanKind::Optimizer, 1, 100..200);
+    assert_eq!(identities(&scene.report()), json!([[0, "cpu", 200]]));
+}
+
+#[test]
 fn devices_without_rank_numbers_get_distinct_ones_and_their_own_launches() {
     let mut scene = Scene::new(1000);
     for (at, ordinal) in [(10, 3), (20, 1), (30, 3)] {
