@@ -37,9 +37,7 @@ fn a_command_that_cannot_run_ends_as_in_a_shell_and_leaves_nothing() {
 
 #[test]
 fn the_status_is_the_commands_even_if_no_report_can_be_written() {
-    for sabotage in
-        ["rm -r out", "mkdir out/report.json out/flamegraph.svg", "rm out/recording.stepscope"]
-    {
+    for sabotage in ["rm -r out", "mkdir out/report.json out/flamegraph.svg", "rm out/recording.stepscope"] {
         let output = sandbox().run(&[]).args(["sh", "-c", &format!("{sabotage}; exit 3")]).output().unwrap();
         assert_eq!(output.status.code(), Some(3));
         assert!(text(&output.stderr).contains("stepscope: cannot"), "{}", text(&output.stderr));
@@ -50,6 +48,18 @@ fn the_status_is_the_commands_even_if_no_report_can_be_written() {
         sandbox().run(&[]).args(["sh", "-c", "exit 3"]).stderr(closed).status().unwrap().code(),
         Some(3)
     );
+}
+
+#[test]
+fn work_that_is_left_in_the_background_is_pointed_out() {
+    let sandbox = sandbox();
+    let waiting = "(touch started; while [ ! -e done -a -e started ]; do sleep 0.1; done) >/dev/null 2>&1 &
+        until [ -e started ]; do sleep 0.1; done; sleep 0.3";
+    let left = succeed(sandbox.run(&[]).args(["sh", "-c", waiting]));
+    sandbox.write("done", "");
+    assert!(text(&left.stderr).contains("have the script `wait`"), "{}", text(&left.stderr));
+    let waited = succeed(sandbox.run(&[]).args(["sh", "-c", "sleep 0.1 & wait"]));
+    assert!(!text(&waited.stderr).contains("runs on"));
 }
 
 #[test]
@@ -152,6 +162,7 @@ fn an_earlier_recording_is_never_overwritten() {
     assert!(text(&again.stderr).contains("out/run-2"));
     assert_eq!(files(), before);
     assert!(sandbox.path("out/run-2/report.json").exists());
+    assert!(text(&succeed(&mut sandbox.stepscope(&["report", "out"])).stderr).contains("out/run-*"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod reports;
 mod secrets;
 mod signals;
 mod supervisor;
+mod survivors;
 mod witness;
 
 pub use child::Ending;

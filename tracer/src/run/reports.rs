@@ -1,7 +1,7 @@
 //! What `run` prints and writes once the job has ended.
 
-use super::handoff;
 use super::output::Output;
+use super::{handoff, survivors};
 use crate::cli::AnalysisOptions;
 use crate::commands::write_to;
 use crate::load;
@@ -43,4 +43,5 @@ pub fn write(output: &Output, options: &AnalysisOptions, command: &[String]) {
     if let Some(client) = analysis.handed_to() {
         notice(handoff::advice(client, command));
     }
+    survivors::tell_of(&job[0]);
 }

@@ -1,0 +1,36 @@
+//! Processes that outlive the command, as when a script starts the training with `&` and does not wait.
+
+use crate::terminal::notice;
+use std::time::{Duration, Instant};
+use stepscope_traces::Timeline;
+use stepscope_wire::AREA_VARIABLE;
+
+/// Helpers such as Python's resource tracker end a moment after their parent.
+const GRACE: Duration = Duration::from_millis(500);
+
+pub fn tell_of(timeline: &Timeline) {
+    let deadline = Instant::now() + GRACE;
+    let mut alive: Vec<_> = timeline.processes.iter().collect();
+    loop {
+        alive.retain(|process| is_of_our_job(process.pid));
+        match alive.first() {
+            None => return,
+            Some(first) if Instant::now() > deadline => {
+                return notice(format_args!(
+                    "the recording ended with the command, but {} (pid {}) runs on. If that does the work, \
+                     have the script `wait` for it",
+                    timeline.names.text(first.name),
+                    first.pid
+                ));
+            }
+            Some(_) => std::thread::sleep(Duration::from_millis(10)),
+        }
+    }
+}
+
+/// The pid alone could be another's by now.
+fn is_of_our_job(pid: impl std::fmt::Display) -> bool {
+    let ours = format!("{AREA_VARIABLE}=/proc/{}/", std::process::id());
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(ours.as_bytes()))
+}
