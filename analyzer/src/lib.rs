@@ -6,10 +6,10 @@
 mod attribution;
 pub mod audit;
 mod cards;
-mod findings;
 mod diff;
 mod escape;
 mod export;
+mod findings;
 mod flame;
 mod host;
 mod html;

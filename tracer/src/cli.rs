@@ -55,8 +55,10 @@ pub enum Command {
         options: FlamegraphOptions,
     },
     /// Say what a job costs, what it wastes, and what each fix is worth
-    #[command(after_help = "Examples:\n  stepscope audit profile --price-per-hour 3 --total-steps 100000\n  \
-        stepscope audit pretrain finetune serve --price-per-hour 3")]
+    #[command(
+        after_help = "Examples:\n  stepscope audit profile --price-per-hour 3 --total-steps 100000\n  \
+        stepscope audit pretrain finetune serve --price-per-hour 3"
+    )]
     Audit(AuditOptions),
     /// Show who holds and who uses each GPU of this node
     #[command(after_help = "Examples:\n  stepscope share --by user\n  \

@@ -149,6 +149,19 @@ fn sandbox_doctor(path: &str, unprivileged: bool) -> Vec<String> {
 }
 
 #[test]
+fn a_cpu_job_that_nothing_watches_is_unknown_and_one_without_steps_is_not_called_healthy() {
+    let python = need!(python());
+    let job = "import time, torch; torch.optim.SGD([torch.zeros(1)], lr=1).zero_grad(); list(torch.utils.data.DataLoader([1])); time.sleep(0.2)";
+    for host in ["off", "auto"] {
+        let sandbox = sandbox();
+        succeed(sandbox.run(&["--host", host]).arg(&python).args(["-c", job]));
+        let report = sandbox.report();
+        assert_eq!(report["ranks"][0]["summary"]["compute_ns"] == 0, host == "off", "{report}");
+        assert_ne!(report["verdict"]["state"], "healthy");
+    }
+}
+
+#[test]
 fn without_privileges_there_is_one_notice_and_a_report() {
     let sandbox = sandbox();
     let output = succeed(as_ordinary_user(&mut sandbox.run(&[])).args(["sh", "-c", "sleep 0.1"]));

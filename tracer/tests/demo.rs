@@ -26,7 +26,7 @@ fn the_demo_is_starved_by_its_loader_and_cleans_up() {
     let report = sandbox.report();
     let [rank] = &report["ranks"].as_array().unwrap()[..] else { panic!("{report:#}") };
     let steps = rank["steps"].as_array().unwrap();
-    assert_eq!((steps.len(), rank["step_source"].as_str()), (80, Some("marker")));
+    assert_eq!((steps.len(), rank["step_source"].as_str()), (40, Some("marker")));
     let log = sandbox.read(&format!("out/simulator/{}.jsonl", rank["pid"]));
     assert_eq!(rank["counts"]["kernels"], log.matches(r#""kind":"kernel""#).count());
     let total = |pointer| steps.iter().filter_map(|step| step.pointer(pointer)?.as_u64()).sum::<u64>();

@@ -64,9 +64,12 @@ impl<'h, 'a> Cpu<'h, 'a> {
     }
 
     fn unmarked(&self, time: Interval, out: &mut Segments) {
-        if self.host.timeline.thread(self.trainer).states.is_empty() {
+        let thread = self.host.timeline.thread(self.trainer);
+        if thread.states.is_empty() {
+            // A profiler's operators show that the thread computes; samples of its stack do not.
+            let owner = if thread.stacks_sampled { Owner::Unknown } else { Owner::Compute };
             for (time, collective) in self.host.view(self.trainer).collectives.pieces(time) {
-                out.own(time, collective.map_or(Owner::Compute, |()| Owner::Communication));
+                out.own(time, collective.map_or(owner, |()| Owner::Communication));
             }
             return;
         }

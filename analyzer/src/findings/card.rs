@@ -11,6 +11,8 @@ use crate::text::bytes;
 use serde::Serialize;
 use stepscope_traces::Ns;
 
+const OVERSIZED: &str = "oversized_card";
+
 /// The smallest MIG profile for a job on one GPU.
 #[derive(Debug, Serialize)]
 pub(crate) struct Slice {
@@ -28,7 +30,7 @@ impl Slice {
         let device = rank.captures[0].device?;
         let card = Card::find(device.name.as_deref()?, device.memory_bytes)?;
         let readings = Readings::of(rank);
-        let peak_memory_bytes = readings.peak_memory()?;
+        let peak_memory_bytes = readings.peak_memory().filter(|&bytes| bytes > 0)?;
         // Time that was not seen may have been compute.
         let unseen =
             report.owned(Owner::Unknown).saturating_add(report.summary.time.waiting[Cause::Unexplained]);
@@ -62,8 +64,18 @@ pub(super) fn oversized(job: &Job) -> Option<Finding> {
              Kernels take longer on a slice, so measure it there.",
             slice.profile
         ),
-        ..job.unpredicted("oversized_card", 0)
+        ..job.unpredicted(OVERSIZED, 0)
     })
+}
+
+/// How little of the card a job uses says nothing while a fix would make it a quarter faster.
+pub(super) fn withdraw_if_held_back(findings: &mut Vec<Finding>) {
+    let speeds_up = |finding: &Finding| {
+        finding.step_ns.zip(finding.predicted_step_ns).is_some_and(|(now, fixed)| fixed <= now / 5 * 4)
+    };
+    if findings.iter().any(speeds_up) {
+        findings.retain(|finding| finding.id != OVERSIZED);
+    }
 }
 
 pub(super) fn shared(job: &Job) -> Option<Finding> {

@@ -36,6 +36,9 @@ pub(super) fn of(job: &Job, findings: &[Finding]) -> Verdict {
     match doubt {
         Some(doubt) => unknown(&doubt),
         None if is_guessed => unknown("without scheduler states, waiting cannot be told from compute"),
+        None if job.steps() == 0 && job.members.iter().all(|member| member.report.is_on_cpu()) => {
+            unknown("no steps were found, so its time on the CPU may all be start-up")
+        }
         None if (compute as f64) < HEALTHY * wall as f64 => Verdict {
             state: Health::Unknown,
             text: format!("{computes}, but no single fix would gain much."),

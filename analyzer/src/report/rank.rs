@@ -17,6 +17,7 @@ pub(crate) struct RankReport {
     pub rank: u32,
     pub device: String,
     pub device_name: Option<String>,
+    pub device_uuid: Option<String>,
     pub host: Option<String>,
     pub pid: i64,
     pub step_source: StepSource,
@@ -101,6 +102,7 @@ impl RankReport {
         Self {
             rank: rank.number,
             device: first.ordinal.map_or_else(|| "cpu".into(), |ordinal| format!("cuda:{ordinal}")),
+            device_uuid: first.device.and_then(|device| device.uuid.clone()),
             device_name: first
                 .device
                 .and_then(|device| device.name.clone())

@@ -81,7 +81,13 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
         }),
         match first.trainer {
             None => Some("there are no host events, so why the GPU waits is unknown".into()),
-            Some(_) => (report.is_on_cpu() && !report.has_scheduler_states).then(|| "without scheduler states, all time outside marked spans counts as compute, blocked or not".into()),
+            Some(trainer) => (report.is_on_cpu() && !report.has_scheduler_states).then(|| {
+                let counted_as = match first.timeline.thread(trainer).stacks_sampled {
+                    true => "is unknown",
+                    false => "counts as compute, blocked or not",
+                };
+                format!("without scheduler states, all time outside marked spans {counted_as}")
+            }),
         },
     ]
 }

@@ -25,7 +25,8 @@ pub struct Sample<'a> {
 pub struct User<'a> {
     pub tenant: &'a str,
     pub pid: u32,
-    pub busy_percent: f64,
+    /// `None` where all its samples were impossible.
+    pub busy_percent: Option<f64>,
     pub memory_bytes: Option<u64>,
 }
 
@@ -58,11 +59,18 @@ pub fn apportion(sample: &Sample, record: &mut Record) {
     for user in &sample.users {
         let tenant = tenants.entry(user.tenant).or_insert_with(|| blank(user.tenant));
         tenant.add_pid(user.pid);
-        tenant.busy_ns += if measured { part(user.busy_percent) } else { 0 };
+        match user.busy_percent {
+            Some(percent) if measured => tenant.busy_ns += part(percent),
+            _ => tenant.method = Method::Holding,
+        }
         if let Some(bytes) = user.memory_bytes {
             tenant.peak_memory_bytes = Some(bytes.saturating_add(tenant.peak_memory_bytes.unwrap_or(0)));
         }
     }
+    tenants
+        .values_mut()
+        .filter(|tenant| tenant.method == Method::Holding)
+        .for_each(|tenant| tenant.busy_ns = 0);
     fit_within(busy.unwrap_or(0), tenants.values_mut().map(|tenant| &mut tenant.busy_ns));
     match &sample.allocations {
         Some(allocations) => {

@@ -2,8 +2,8 @@
 
 mod audit;
 mod dataloader;
-mod findings;
 mod diff;
+mod findings;
 mod flame;
 mod large_page;
 mod looping;

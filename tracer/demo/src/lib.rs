@@ -22,7 +22,7 @@ use loader::{BATCH_BYTES, Loader};
 use model::Model;
 use nvtx::Nvtx;
 
-const STEPS: usize = 80;
+const STEPS: usize = 40;
 /// Reading the loss waits for the GPU, after which all batch buffers are free again.
 const STEPS_PER_LOSS: usize = 20;
 const PROBE: &str = "probe";

@@ -49,6 +49,8 @@ pub struct ProcessLoad {
     /// Whether it has the device open now. If not, only a sample names it.
     pub listed: bool,
     pub busy_percent: f64,
+    /// Whether it had samples, all of them impossible.
+    pub unreadable: bool,
     pub memory_bytes: Option<u64>,
 }
 
@@ -201,8 +203,8 @@ impl Load {
             };
             self.processes.entry(process.pid).or_insert(ProcessLoad {
                 listed: true,
-                busy_percent: 0.0,
                 memory_bytes,
+                ..ProcessLoad::default()
             });
         }
         Ok(())
@@ -218,7 +220,8 @@ impl Load {
     /// For an interval in which the driver made no sample.
     fn carrying_on(mut self, last: &Self) -> Self {
         for (pid, process) in &mut self.processes {
-            process.busy_percent = last.processes.get(pid).map_or(0.0, |last| last.busy_percent);
+            let last = last.processes.get(pid).copied().unwrap_or_default();
+            (process.busy_percent, process.unreadable) = (last.busy_percent, last.unreadable);
         }
         Self {
             busy_percent: last.busy_percent,
@@ -246,6 +249,9 @@ impl Load {
                 }
                 _ => self.dropped_samples += 1,
             }
+        }
+        for (pid, process) in self.processes.iter_mut().filter(|(pid, _)| counts.contains_key(pid)) {
+            process.unreadable = samples.iter().all(|sample| sample.pid != *pid || sample.sm_util > 100);
         }
         let periods = f64::from(counts.into_values().max().unwrap_or(1));
         self.processes.values_mut().for_each(|process| process.busy_percent /= periods);

@@ -193,7 +193,8 @@ impl Watcher {
             match self.processes.get(&pid) {
                 Some(process) if process.is_mps_server => sample.mps = true,
                 Some(process) if !process.ambiguous => {
-                    let (busy_percent, memory_bytes) = (usage.busy_percent, usage.memory_bytes);
+                    let busy_percent = (!usage.unreadable).then_some(usage.busy_percent);
+                    let memory_bytes = usage.memory_bytes;
                     sample.users.push(User { tenant: &process.tenant.name, pid, busy_percent, memory_bytes });
                     present.push(process);
                 }

@@ -53,7 +53,7 @@ fn impossible_values_are_dropped_and_counted() {
     for value in [101, 150_000, u32::MAX] {
         node.script(&format!("gpu GPU-a 80 plain\nprocess 10 1 30\nprocess 11 1 {value}\ngpu GPU-b {value} plain\nprocess 10 1 30\n"));
         let devices = node.watch(&["--by", "user"]);
-        assert_eq!(shares(&devices[0]), ["ada 50/30", "bob 50/0"]);
+        assert_eq!(shares(&devices[0]), ["ada 50/30", "bob 50/?"]);
         assert_eq!(shares(&devices[1]), ["ada 100/?"]);
         for (device, unobserved) in devices.iter().zip([50, 100]) {
             assert_eq!(percent(device, &device["unobserved_ns"]), unobserved);

@@ -86,7 +86,7 @@ impl Coverage {
         let closed = self.windows.last().filter(|window| !window.open).map(|window| window.at);
         origin.recorded = Interval::new(opened.unwrap_or(start), closed.unwrap_or(end));
         origin.starts_late = opened.is_some() || lost_its_start;
-        origin.ends_early = closed.is_some() || self.end.is_none();
+        origin.ends_early = closed.is_some() || self.end.is_none_or(|end| end.killed);
         origin.incomplete = self.damaged_bytes > 0 || self.end.is_none_or(|end| end.killed);
     }
 

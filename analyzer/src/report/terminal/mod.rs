@@ -13,7 +13,7 @@ use crate::owners::{Cause, Label, Owner};
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
 use page::{Cell, Page, Section, Style, bar, cell, figure, plain};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::Ns;
 
 pub(crate) const SIMULATED: &str = "the GPU's figures come from the simulator, not from a real card";
@@ -62,7 +62,10 @@ pub(crate) fn featured(report: &Report) -> Option<&RankReport> {
 
 pub(crate) fn headline(report: &Report, rank: &RankReport) -> String {
     let mut devices = BTreeMap::<&str, usize>::new();
-    for rank in &report.ranks {
+    let mut cards = BTreeSet::new();
+    for rank in
+        report.ranks.iter().filter(|rank| rank.device_uuid.as_ref().is_none_or(|uuid| cards.insert(uuid)))
+    {
         let unnamed = if rank.is_on_cpu() { "CPU" } else { "GPU" };
         *devices
             .entry(rank.device_name.as_deref().unwrap_or(unnamed).trim_start_matches("NVIDIA "))
