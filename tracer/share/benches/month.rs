@@ -63,6 +63,7 @@ fn reading(gpu: i64, second: i64) -> Reading {
     (load.busy_percent, load.per_process) = (Some(80.0), true);
     for seat in gpu * 8..gpu * 8 + 8 {
         let process = ProcessLoad {
+            unreadable: false,
             listed: true,
             busy_percent: ((seat + second) % 17) as f64,
             memory_bytes: Some(5 << 30),
