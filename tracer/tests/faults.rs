@@ -45,7 +45,7 @@ fn serve(answer: impl Fn(&TcpStream) + Send + Sync + 'static) -> u16 {
 }
 
 fn slow_server() -> u16 {
-    serve(|_| std::thread::sleep(Duration::from_millis(100)))
+    serve(|_| std::thread::sleep(Duration::from_millis(250)))
 }
 
 fn run(script: &str, job: &str, user: As, port: u16) -> Option<Sandbox> {
@@ -142,10 +142,11 @@ fn jax(user: As) {
     let sandbox = need!(run(include_str!("jobs/faults/jax_job.py"), "", user, 0));
     let (report, stopwatch) = (sandbox.json("out/report.json"), sandbox.json("stopwatch.json"));
     let waiting = &report["ranks"][0]["summary"]["waiting"];
-    for cause in ["dataloader", "compile"] {
+    // The stopwatch of a compilation takes in the first run of what was compiled.
+    for (cause, least) in [("dataloader", 0.85), ("compile", 0.65)] {
         let share = waiting[cause].as_f64().unwrap_or(0.0) / number(&stopwatch[cause]) as f64;
         println!("| jax | {user:?} | {cause} | {:.0}% |", share * 100.0);
-        assert!((0.85..1.15).contains(&share), "{waiting} against {stopwatch}");
+        assert!((least..1.15).contains(&share), "{waiting} against {stopwatch}");
     }
     assert!(waiting["lock"].as_i64().unwrap_or(0) < number(&stopwatch["dataloader"]) / 20, "{waiting}");
 }

@@ -50,8 +50,8 @@ const TOOLS: &[(&str, Recipe)] = &[
             "nvidia-ml-py",
             "nvidia-nvml-dev==13.2.*",
             "nvtx",
-            "mypy",
-            "ruff",
+            "mypy==2.5.0",
+            "ruff==0.17.8",
         ]),
     ),
     (

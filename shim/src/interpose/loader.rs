@@ -151,6 +151,8 @@ fn visit_objects(mut visitor: Visitor) {
         let [start, end] = [start, end].map(|offset| object.dlpi_addr.wrapping_add(offset) as Address);
         visitor(name, start..end).into()
     }
-    // SAFETY: the visitor outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
+    super::fork_gate::without_forks(|| {
+        // SAFETY: the visitor outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut visitor).cast()) };
+    });
 }

@@ -6,6 +6,7 @@
 mod arch;
 mod dlsym;
 mod export;
+mod fork_gate;
 pub(crate) mod loader;
 
 pub(crate) use arch::{enter_export, export_stub};

@@ -221,6 +221,11 @@ fn forking_while_threads_launch_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_child_forked_during_a_lookup_can_use_the_loader() {
+    assert_eq!(need!(Run::of("forks_during_lookups", Cupti)).recorded.stdout, "no child hung");
+}
+
+#[test]
 fn a_rank_forked_before_cuda_starts_is_timed_to_its_end() {
     for timing in [Cupti, Events] {
         let run = need!(Run::of("forked_rank", timing));

@@ -27,6 +27,9 @@ CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
 CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     int is_wanted = kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL || kind == CUPTI_ACTIVITY_KIND_MEMCPY ||
                     kind == CUPTI_ACTIVITY_KIND_MEMCPY2 || kind == CUPTI_ACTIVITY_KIND_MEMSET;
+#if CUDA_VERSION >= 13010
+    if (kind == CUPTI_ACTIVITY_KIND_COMPUTE_ENGINE_CTX_SWITCH) return puts("context switches") < 0;
+#endif
     puts(is_wanted ? "device kind" : "other kind");
     return 0;
 }

@@ -1,6 +1,7 @@
 // Jobs for the simulated GPU, chosen by the first argument.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -155,6 +156,29 @@ static void forks(void) {
     printf("%d", launches);
 }
 
+static void *look_up_while_forking(void *driver) {
+    while (forking) dlsym(driver, "cuLaunchKernel");
+    return NULL;
+}
+
+static int stop(struct dl_phdr_info *object, size_t size, void *unused) { return 1; }
+
+// Each child takes the loader's lock, as `dlopen` does.
+static void forks_during_lookups(void) {
+    pthread_t thread;
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    dlsym(driver, "cuLaunchKernel");
+    pthread_create(&thread, NULL, look_up_while_forking, driver);
+    for (int i = 0, status; i < 500; i++) {
+        if (!fork()) _exit(alarm(30) + dl_iterate_phdr(stop, NULL) != 1);
+        wait(&status);
+        OK(status);
+    }
+    forking = 0;
+    pthread_join(thread, NULL);
+    printf("no child hung");
+}
+
 // A rank of Python's multiprocessing: forked before CUDA starts, and gone without exit handlers.
 static void forked_rank(void) {
     int status;
@@ -264,6 +288,7 @@ int main(int count, char **arguments) {
     JOB(graph_with_collective);
     JOB(graph_with_large_copy);
     JOB(forks);
+    JOB(forks_during_lookups);
     JOB(unfinished);
     JOB(flood);
     JOB(window);

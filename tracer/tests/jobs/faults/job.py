@@ -20,7 +20,7 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-STEPS = 24
+STEPS = 14
 MEGABYTE = 1 << 20
 delays = []
 
@@ -47,11 +47,11 @@ def burn(milliseconds):
 
 
 def decode():
-    burn(60)
+    burn(150)
 
 
 def nap():
-    time.sleep(0.06)
+    time.sleep(0.15)
 
 
 def make_shard(megabytes):
@@ -64,7 +64,7 @@ def make_shard(megabytes):
 def read_shard():
     descriptor = os.open("shard.bin", os.O_RDONLY | os.O_DIRECT)
     with mmap.mmap(-1, 4 * MEGABYTE) as buffer:
-        for _ in range(40):
+        for _ in range(100):
             os.preadv(descriptor, [buffer], 0)
     os.close(descriptor)
 
@@ -171,7 +171,7 @@ def storage_reads():
 
 def major_faults():
     make_shard(64)
-    load(Samples(touch_mapped_shard, length=12))
+    load(Samples(lambda: [touch_mapped_shard() for _ in range(12)]))
 
 
 def network():
@@ -192,7 +192,7 @@ def crowded_worker():
     hog = subprocess.Popen(["sh", "-c", "while :; do :; done"])
     os.sched_setaffinity(hog.pid, cpu)
     try:
-        load(Samples(lambda: burn(4)), worker_init_fn=yield_to_the_hog)
+        load(Samples(lambda: burn(15), length=10), worker_init_fn=yield_to_the_hog)
     finally:
         hog.kill()
 
@@ -203,17 +203,20 @@ def throttled_worker():
             test.sendall(b"%d\n" % os.getpid())
             test.recv(1)
 
-    load(Samples(lambda: burn(4)), worker_init_fn=wait_to_be_throttled)
+    load(Samples(lambda: burn(15), length=10), worker_init_fn=wait_to_be_throttled)
 
 
 def worker_startup():
     load(Samples(nothing, length=3), epochs=8, worker_init_fn=lambda _: burn(200))
 
 
+class SlowToUnpickle:
+    def __reduce__(self):
+        return decode, ()
+
+
 def heavy_batches():
-    tokens = [[str(word) for word in range(20)] for _ in range(12_000)]
-    gc.disable()
-    load(Samples(nothing, extra=tokens), collate_fn=list)
+    load(Samples(nothing, extra=SlowToUnpickle()), collate_fn=list)
 
 
 def own_loader():
@@ -266,10 +269,10 @@ def synchronisation():
     gpu = Gpu()
 
     def read_the_loss():
-        gpu.launch(40)
+        gpu.launch(90)
         gpu.synchronize()
         with stopwatch():
-            burn(20)
+            burn(70)
         gpu.launch(1)
 
     train(work=read_the_loss)
@@ -291,17 +294,17 @@ def gil_holder():
 
 def healthy_workers():
     Trainer().run(
-        DataLoader(Samples(lambda: time.sleep(0.005)), num_workers=2), timed=False, work=lambda: burn(50)
+        DataLoader(Samples(lambda: time.sleep(0.005)), num_workers=2), timed=False, work=lambda: burn(150)
     )
 
 
 def healthy_in_process():
-    train(work=lambda: burn(50))
+    train(work=lambda: burn(150))
 
 
 def healthy_gpu():
     gpu = Gpu()
-    Trainer().run(DataLoader(Samples(lambda: time.sleep(0.02))), timed=False, work=lambda: gpu.launch(80))
+    Trainer().run(DataLoader(Samples(lambda: time.sleep(0.02))), timed=False, work=lambda: gpu.launch(150))
     gpu.synchronize()
 
 
