@@ -32,6 +32,8 @@ fn the_demo_is_starved_by_its_loader_and_cleans_up() {
     let total = |pointer| steps.iter().filter_map(|step| step.pointer(pointer)?.as_u64()).sum::<u64>();
     assert!(total("/waiting/dataloader") > total("/waiting_ns") / 2, "{rank:#}");
     assert!(total("/waiting/dataloader") > total("/wall_ns") / 5, "{rank:#}");
+    assert_eq!(report["findings"][0]["id"], "dataloader");
+    assert!(!report["findings"].to_string().contains("oversized_card"));
 }
 
 #[test]

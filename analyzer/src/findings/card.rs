@@ -68,12 +68,12 @@ pub(super) fn oversized(job: &Job) -> Option<Finding> {
     })
 }
 
-/// How little of the card a job uses says nothing while a fix would make it a quarter faster.
-pub(super) fn withdraw_if_held_back(findings: &mut Vec<Finding>) {
+/// How little of the card a job uses says nothing while feeding it would make it a quarter faster.
+pub(super) fn withdraw_if_starved(findings: &mut Vec<Finding>) {
     let speeds_up = |finding: &Finding| {
         finding.step_ns.zip(finding.predicted_step_ns).is_some_and(|(now, fixed)| fixed <= now / 5 * 4)
     };
-    if findings.iter().any(speeds_up) {
+    if findings.iter().filter(|finding| finding.id == "dataloader").any(speeds_up) {
         findings.retain(|finding| finding.id != OVERSIZED);
     }
 }

@@ -53,7 +53,7 @@ pub(crate) fn find(
     let Some(job) = Job::new(report, ranks, collectives) else { return (verdict::of_nothing(), Vec::new()) };
     let mut findings: Vec<Finding> =
         KINDS.iter().filter_map(|find| find(&job)).chain(host::find(&job)).collect();
-    card::withdraw_if_held_back(&mut findings);
+    card::withdraw_if_starved(&mut findings);
     findings.sort_by_key(|finding| Reverse(finding.weight()));
     (verdict::of(&job, &findings), findings)
 }
