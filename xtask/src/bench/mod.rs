@@ -11,9 +11,10 @@ use anyhow::{Result, bail};
 type Benchmark = fn() -> Result<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    // First, since a child's peak memory starts at that of this process, which the others raise.
+    ("import", import::run),
     ("hook", hook::run),
     ("host", host::run),
-    ("import", import::run),
     ("recording", recording::run),
     ("share", share::run),
 ];
