@@ -1,6 +1,7 @@
 //! Which time a recording covers, and where in it something is missing.
 
 use super::event::{End, Window};
+use crate::timeline::disjoint;
 use crate::{Device, Interval, Ns, ProcessId, StateChange, ThreadState, Timeline};
 
 #[derive(Default)]
@@ -145,16 +146,4 @@ fn untimed_tail(device: &Device, timeline: &Timeline) -> Option<Interval> {
         later.iter().find(|call| call.kind.is_launch() && call.device.is_none_or(here))
     });
     untimed.map(|call| Interval::new(call.time.start, OPEN)).min()
-}
-
-fn disjoint(mut intervals: Vec<Interval>) -> Vec<Interval> {
-    intervals.sort_unstable();
-    intervals.dedup_by(|next, merged| {
-        let touches = next.start <= merged.end;
-        if touches {
-            *merged = merged.hull(*next);
-        }
-        touches
-    });
-    intervals
 }

@@ -13,6 +13,7 @@ pub use host::{
 };
 pub use names::{Frame, FrameKind, Name, Names, StackId, Stacks};
 pub use origin::{Format, Origin, SourceKind, SourceStatus};
+pub(crate) use time::disjoint;
 pub use time::{Interval, Ns};
 
 use std::collections::BTreeMap;

@@ -44,3 +44,16 @@ impl Interval {
         Self::new(self.start.min(other.start), self.end.max(other.end))
     }
 }
+
+/// Sorted, with those that overlap or touch joined.
+pub(crate) fn disjoint(mut intervals: Vec<Interval>) -> Vec<Interval> {
+    intervals.sort_unstable();
+    intervals.dedup_by(|next, merged| {
+        let touches = next.start <= merged.end;
+        if touches {
+            *merged = merged.hull(*next);
+        }
+        touches
+    });
+    intervals
+}

@@ -1,6 +1,7 @@
 //! What a trace lacks: each gap is named in a warning, and untimed work is never passed off as idle time.
 
 use crate::import::counted;
+use crate::timeline::disjoint;
 use crate::{CallKind, Device, Interval, Ns, ProcessId, Thread, Timeline};
 use rustc_hash::FxHashMap;
 
@@ -143,18 +144,7 @@ fn add_gaps(timeline: &mut Timeline, first_work: &FirstWork, cut_short: bool) {
         if cut_short {
             device.gaps.extend(device.ops.last().map(|last| Interval::new(last.time.end, end)));
         }
-        merge(&mut device.gaps);
+        device.gaps.retain(|gap| !gap.is_empty());
+        device.gaps = disjoint(std::mem::take(&mut device.gaps));
     }
-}
-
-fn merge(intervals: &mut Vec<Interval>) {
-    intervals.retain(|interval| !interval.is_empty());
-    intervals.sort_unstable();
-    intervals.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            *kept = kept.hull(*next);
-        }
-        touches
-    });
 }
