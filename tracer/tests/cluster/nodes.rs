@@ -2,19 +2,12 @@
 
 use crate::*;
 use serde_json::json;
-use stepscope_testkit::need;
-
-/// The machine's CPU time so far, in ticks: what a hypervisor stole, and all of it.
-fn stolen_and_all() -> [u64; 2] {
-    let stat = std::fs::read_to_string("/proc/stat").unwrap();
-    let ticks: Vec<u64> = stat.split_whitespace().skip(1).take(8).map(|it| it.parse().unwrap()).collect();
-    [ticks[7], ticks.iter().sum()]
-}
+use stepscope_testkit::{Watch, need};
 
 #[test]
 fn two_nodes_are_merged_and_their_clocks_recovered() {
     let site = need!(Site::new());
-    let before = stolen_and_all();
+    let watch = Watch::start();
     // Both monotonic clocks are far from the kernel's. The offset is also the length of a step.
     let printed = site.run(
         r#"cc -shared -fPIC -DAHEAD_NS=50000000 -o ahead.so $JOBS/wall_clock.c -ldl
@@ -24,10 +17,7 @@ fn two_nodes_are_merged_and_their_clocks_recovered() {
         LD_PRELOAD=$PWD/ahead.so python $JOBS/node.py node-b 1000050000000 stepscope run -o out --host perf -- $(train 1)
         wait $!"#,
     );
-    let after = stolen_and_all();
-    let stolen_percent = (after[0] - before[0]) * 100 / (after[1] - before[1]);
-    // Stolen time can hold up a rank's wake-up, so that the ranks really end apart, by up to a time slice.
-    let tolerance = if stolen_percent < 3 { MS } else { 4 * MS };
+    let disturbance = watch.stop();
     assert!(
         !printed.contains("is missing") && printed.contains("`stepscope report out` merges"),
         "{printed}"
@@ -37,8 +27,8 @@ fn two_nodes_are_merged_and_their_clocks_recovered() {
     assert_only_straggler(&report, 1);
     for field in ["offset_ns", "wall_offset_ns"] {
         let found = report["clocks"][0][field].as_i64().unwrap();
-        println!("{field} is {} ns out, with {stolen_percent}% of the CPUs' time stolen", found - 50 * MS);
-        assert!((found - 50 * MS).abs() < tolerance, "{}", report["clocks"]);
+        println!("{field} is {} ns out", found - 50 * MS);
+        disturbance.judge(|| assert!((found - 50 * MS).abs() < MS, "{}", report["clocks"]));
     }
     // Each needs the kernel's times and the hook's to agree.
     assert!(

@@ -1,11 +1,13 @@
 //! What tests and benchmarks share: the tools that `cargo xtask test` installs, the real traces, and skipping.
 
+mod disturbance;
 mod places;
 mod sandbox;
 mod skipping;
 mod throttle;
 mod users;
 
+pub use disturbance::{Disturbance, Tally, VERDICTS, Watch};
 pub use places::{python, real_traces, repository, site_package, tool, tools_folder};
 pub use sandbox::{Sandbox, succeed, text, wait_until};
 pub use skipping::skip;

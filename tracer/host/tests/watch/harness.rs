@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use stepscope_host::{Collector, Elevated, Method};
-use stepscope_testkit::{ORDINARY_USER, as_ordinary_user};
+use stepscope_testkit::{Disturbance, ORDINARY_USER, Watch, as_ordinary_user};
 use stepscope_traces::recording::{Event, Sink, TextId, event};
 use stepscope_traces::{FrameKind, Interval, Ns, SourceStatus, ThreadState};
 
@@ -45,6 +45,7 @@ pub struct Seen {
     /// By tid.
     pub states: BTreeMap<u32, Vec<event::State>>,
     pub warnings: Vec<String>,
+    pub disturbance: Disturbance,
     marks: Vec<Mark>,
 }
 
@@ -167,6 +168,7 @@ impl Job {
 
     /// Lets the subject run to its end.
     pub fn finish(mut self) -> Seen {
+        let watch = Watch::start();
         self.resume();
         loop {
             match self.marks.recv_timeout(DRAIN_PERIOD) {
@@ -176,6 +178,7 @@ impl Job {
             }
         }
         assert!(self.root.wait().unwrap().success());
+        self.seen.disturbance = watch.stop();
         self.collector.finish(&mut self.seen);
         let ends_unknown =
             |states: &Vec<event::State>| states[states.len() - 1].state == ThreadState::Unknown;

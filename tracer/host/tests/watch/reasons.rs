@@ -21,24 +21,28 @@ fn least_share(setting: Setting, mark: &Mark) -> f64 {
     }
 }
 
-fn assert_near(setting: Setting, mark: &Mark, what: &str, found: Ns, planted: Ns) {
+fn assert_near(setting: Setting, seen: &Seen, mark: &Mark, state: ThreadState, planted: Ns) {
+    let found = seen.time_of(mark, state);
     let share = found as f64 / planted as f64;
-    let (name, stolen) = (&mark.0["name"], mark.number("stolen"));
-    let [planted_ms, stolen_ms] = [planted, stolen].map(|time| time / 1_000_000);
-    println!("{setting:?}, {name}: {what} {:.1}% of {planted_ms} ms, {stolen_ms} ms stolen", share * 100.0);
-    // On an overloaded machine the planted time is a small part of the whole, and few samples fall in it.
+    println!(
+        "{setting:?}, {}: {state:?} {:.1}% of {} ms",
+        mark.0["name"],
+        share * 100.0,
+        planted / 1_000_000
+    );
+    // The error of sampling follows the length of the whole, however small a part was planted.
     let noise = mark.time().len() as f64 * if setting == Setting::Proc { 0.12 } else { 0.03 };
-    // What a hypervisor took is neither CPU time nor queueing to the stopwatch, so it looks blocked.
-    let least = (planted - stolen) as f64 * least_share(setting, mark) - noise;
+    let least = planted as f64 * least_share(setting, mark) - noise;
     // The stopwatch counts the kernel's way into and out of a short block as CPU time.
-    let most = (planted + stolen) as f64 / least_share(setting, mark) + mark.time().len() as f64 * 0.15;
-    assert!((least..=most).contains(&(found as f64)), "{what}: {found} ns in {mark:?}");
+    let most = planted as f64 / least_share(setting, mark) + mark.time().len() as f64 * 0.15;
+    seen.disturbance
+        .judge(|| assert!((least..=most).contains(&(found as f64)), "{state:?}: {found} ns in {mark:?}"));
 }
 
 /// The time that the stopwatch saw blocked is in `state`, and next to none has another reason.
 fn assert_blocked(setting: Setting, seen: &Seen, names: &[&str], state: ThreadState) {
     for mark in names.iter().map(|name| seen.mark(name)) {
-        assert_near(setting, &mark, &format!("{state:?}"), seen.time_of(&mark, state), mark.blocked());
+        assert_near(setting, seen, &mark, state, mark.blocked());
         for other in [Storage, Network, Pipe, Lock, Sleep].into_iter().filter(|&other| other != state) {
             assert!(seen.time_of(&mark, other) < mark.time().len() / 10, "{other:?} in {mark:?}");
         }
@@ -142,10 +146,10 @@ in_settings!(starvation);
 fn starvation(setting: Setting) {
     let seen = need!(setting.watch(&["starved"]));
     for mark in [seen.mark("starved"), seen.mark("queued")] {
-        assert_near(setting, &mark, "Runnable", seen.time_of(&mark, Runnable), mark.number("queued"));
+        assert_near(setting, &seen, &mark, Runnable, mark.number("queued"));
     }
     let mark = seen.mark("starved");
-    assert_near(setting, &mark, "Running", seen.time_of(&mark, Running), mark.number("cpu"));
+    assert_near(setting, &seen, &mark, Running, mark.number("cpu"));
 }
 
 #[test]
@@ -158,7 +162,7 @@ fn a_throttled_thread_is_runnable() {
         let mark = seen.mark("spin");
         let withheld = mark.time().len() - mark.number("cpu");
         assert!(withheld > mark.time().len() / 2);
-        assert_near(setting, &mark, "Runnable", seen.time_of(&mark, Runnable), withheld);
+        assert_near(setting, &seen, &mark, Runnable, withheld);
     }
 }
 

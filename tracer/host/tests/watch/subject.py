@@ -23,18 +23,16 @@ LIBC = ctypes.CDLL(None, use_errno=True)
 def clocks():
     with open("/proc/thread-self/schedstat") as file:
         queued = int(file.read().split()[1])
-    with open("/proc/stat") as file:
-        stolen = int(file.readline().split()[8]) * 10**9 // os.sysconf("SC_CLK_TCK")
-    return time.monotonic_ns(), {"cpu": time.thread_time_ns(), "queued": queued, "stolen": stolen}
+    return time.monotonic_ns(), time.thread_time_ns(), queued
 
 
 @contextlib.contextmanager
 def stopwatch(name, **facts):
-    start, before = clocks()
+    start, cpu, queued = clocks()
     yield facts
-    end, after = clocks()
+    end, cpu_after, queued_after = clocks()
     facts |= {"name": name, "pid": os.getpid(), "tid": threading.get_native_id(), "start": start, "end": end}
-    print(json.dumps(facts | {clock: after[clock] - before[clock] for clock in after}), flush=True)
+    print(json.dumps(facts | {"cpu": cpu_after - cpu, "queued": queued_after - queued}), flush=True)
 
 
 def repeat(name, action, seconds=0.6, **facts):

@@ -141,7 +141,7 @@ fn lost_records(setting: Setting) {
     let gap = spans().filter(|(span, ..)| span.state == Unknown).map(|(_, length, _)| length).sum::<i64>();
     assert!(gap > 0 && spans().filter(|(span, ..)| span.state != Unknown).all(|(_, length, _)| length < gap));
     let later = seen.mark("sleep");
-    assert!(seen.time_of(&later, Sleep) > (later.blocked() - later.number("stolen")) / 10 * 9);
+    seen.disturbance.judge(|| assert!(seen.time_of(&later, Sleep) > later.blocked() / 10 * 9));
 }
 
 #[test]
