@@ -25,6 +25,7 @@ mod owners;
 mod parallel;
 mod partition;
 mod peaks;
+mod phases;
 mod range_names;
 mod rank;
 mod replay;
