@@ -1,4 +1,4 @@
-//! CUPTI's callback ids for the functions that the simulated driver has.
+//! CUPTI's callback ids for the functions that the simulated driver has, and for those of the runtime that queue work.
 
 macro_rules! callbacks {
     ($($id:literal $name:ident)*) => {
@@ -25,6 +25,25 @@ pub const fn id(name: &str) -> u32 {
 pub fn name(id: u32) -> Option<&'static std::ffi::CStr> {
     let (_, name) = CALLBACKS.iter().find(|callback| callback.0 == id)?;
     std::ffi::CStr::from_bytes_with_nul(name.as_bytes()).ok()
+}
+
+/// One more than the highest id of CUDA 13.2's runtime.
+pub const RUNTIME_COUNT: u32 = 559;
+
+pub fn runtime_name(id: u32) -> Option<&'static std::ffi::CStr> {
+    Some(match id {
+        31 => c"cudaMemcpy_v3020",
+        41 => c"cudaMemcpyAsync_v3020",
+        44 => c"cudaMemcpy2DAsync_v3020",
+        49 => c"cudaMemset_v3020",
+        51 => c"cudaMemsetAsync_v3020",
+        161 => c"cudaMemcpyPeerAsync_v4000",
+        211 => c"cudaLaunchKernel_v7000",
+        269 => c"cudaLaunchCooperativeKernel_v9000",
+        311 => c"cudaGraphLaunch_v10000",
+        430 => c"cudaLaunchKernelExC_v11060",
+        _ => return None,
+    })
 }
 
 callbacks! {

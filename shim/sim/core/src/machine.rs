@@ -42,6 +42,15 @@ pub fn slice_ns() -> Option<u64> {
     *SLICE
 }
 
+/// Larger copies and memsets take their time but move nothing.
+pub fn most_bytes_moved() -> u64 {
+    let Ok(text) = std::env::var("STEPSCOPE_SIM_MOVE_BYTES") else { return u64::MAX };
+    text.parse().unwrap_or_else(|_| {
+        complain(&format!("STEPSCOPE_SIM_MOVE_BYTES is {text:?}, not a number"));
+        u64::MAX
+    })
+}
+
 /// Tells the user of a setting or a file that the simulator cannot use.
 pub fn complain(message: &str) {
     use std::io::Write;

@@ -5,6 +5,9 @@ use std::ffi::c_char;
 /// The id under which the driver exports its [`Table`].
 pub const TABLE_ID: [u8; 16] = *b"stepscope-tool-1";
 
+/// Between an operation and one that waits for it.
+pub const GAP_NS: u64 = 1_000;
+
 #[repr(C)]
 pub struct Table {
     pub attach: extern "C" fn(&'static Tool),
@@ -23,6 +26,11 @@ pub struct Tool {
     pub enter: extern "C" fn(callback: u32) -> Entered,
     pub exit: extern "C" fn(callback: u32, entered: Entered, result: u32),
     pub queued: extern "C" fn(work: &Work, placed: &Placed),
+    /// Gives its times to work that was queued with a ticket.
+    pub settled: extern "C" fn(placed: &Placed),
+    /// Between these two, the thread is in a call of the runtime, with that callback id.
+    pub enter_runtime: extern "C" fn(callback: u32),
+    pub exit_runtime: extern "C" fn(result: u32),
 }
 
 /// The tool's note of a call, which the driver only hands back.
@@ -104,4 +112,13 @@ pub struct Placed {
     /// Zero outside a graph.
     pub graph: u32,
     pub node: u32,
+    /// Not zero for work whose times were unknown when it was queued, as it waited for another rank.
+    pub ticket: u64,
+}
+
+impl Placed {
+    /// The same, but starting after something that ends at `end`.
+    pub fn after(self, end: u64) -> Self {
+        Self { start: self.start.max(end + GAP_NS), ..self }
+    }
 }

@@ -177,6 +177,16 @@ fn a_child_graph_runs_before_the_nodes_that_depend_on_it() {
 }
 
 #[test]
+fn a_collective_waits_in_its_stream_until_every_rank_has_started_it() {
+    let mut log = need!(scenario("driver", "early_rank"));
+    log.sort_by_key(|ran| ran.line["queued_ns"].as_u64());
+    let [early, follower, independent, late_work, late] = &log[..] else { panic!("{log:?}") };
+    assert!(early.start < independent.start && independent.end < late_work.start);
+    assert_eq!([early.end, late.end], [late.start + 2 * MS; 2]);
+    assert_eq!((follower.start, follower.end), (early.end + GAP, early.end + GAP + 5 * MS));
+}
+
+#[test]
 fn unsafe_calls_spoil_a_capture() {
     assert!(need!(scenario("driver", "capture_errors")).is_empty());
 }
@@ -235,6 +245,18 @@ fn callback_ids_are_those_of_nvidias_header() {
     assert!(known.len() > 200);
     for (id, name) in known {
         assert!(header.contains(&format!("_CBID_{}={id},", name.to_str().unwrap())), "{name:?} is not {id}");
+    }
+}
+
+#[test]
+fn the_runtimes_callback_ids_are_those_of_nvidias_header() {
+    let header = fs::read_to_string(need!(site_package("nvidia/cu13/include/cupti_runtime_cbid.h"))).unwrap();
+    let header: String = header.split_whitespace().collect();
+    let ids = 0..callbacks::RUNTIME_COUNT;
+    let known: Vec<_> = ids.filter_map(|id| Some((id, callbacks::runtime_name(id)?.to_str().ok()?))).collect();
+    assert!(known.len() >= 10);
+    for (id, name) in known.into_iter().chain([(callbacks::RUNTIME_COUNT, "SIZE")]) {
+        assert!(header.contains(&format!("_CBID_{name}={id},")), "{name} is not {id}");
     }
 }
 

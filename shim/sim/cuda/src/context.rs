@@ -103,9 +103,10 @@ fn reset_primary(gpu: &mut Gpu, ordinal: u32) -> Result {
 
 pub fn synchronize(context: Handle) -> Result {
     let mut gpu = gpu()?;
-    let (handle, &mut Context { all_done, .. }) = gpu.context(context)?;
+    let (handle, context) = gpu.context(context)?;
+    let all_done = context.all_done.clone();
     gpu.forbid_captures_in(handle)?;
-    schedule::wait(gpu, all_done);
+    schedule::wait(gpu, &all_done);
     Ok(())
 }
 

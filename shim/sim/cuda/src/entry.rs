@@ -62,6 +62,20 @@ extern "C" fn attach(tool: &'static Tool) {
     let _ = TOOL.set(tool);
 }
 
+/// The id of [`RUNTIME_TABLE`].
+pub const RUNTIME_TABLE_ID: [u8; 16] = *b"stepscope-cudart";
+
+/// With these a stand-in runtime brackets each of its calls that queues work, so that CUPTI can record it.
+pub static RUNTIME_TABLE: [extern "C" fn(u32); 2] = [enter_runtime, exit_runtime];
+
+extern "C" fn enter_runtime(callback: u32) {
+    tool().inspect(|tool| (tool.enter_runtime)(callback));
+}
+
+extern "C" fn exit_runtime(result: u32) {
+    tool().inspect(|tool| (tool.exit_runtime)(result));
+}
+
 pub fn tool() -> Option<&'static Tool> {
     TOOL.get().copied()
 }

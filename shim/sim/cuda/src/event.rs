@@ -1,21 +1,23 @@
 //! Events.
 
 use stepscope_sim_core::ffi::Out;
+use stepscope_sim_core::tool::GAP_NS;
 
 use crate::clock;
 use crate::entry::Call;
 use crate::error::{Error, Result, put, require};
 use crate::gpu::{Gpu, gpu};
 use crate::handle::Handle;
+use crate::moment::Moment;
 use crate::objects::{Capturing, Event, Recorded};
-use crate::schedule::{self, GAP_NS};
+use crate::schedule;
 
 const DISABLE_TIMING: u32 = 2;
 
 impl Gpu {
     /// When an event that the caller asks about happens, if it was ever recorded.
-    fn asked_event_time(&mut self, event: Handle) -> Result<Option<u64>> {
-        let time = match self.events.get(event)?.last {
+    fn asked_event_time(&mut self, event: Handle) -> Result<Option<Moment>> {
+        let time = match self.events.get(event)?.last.clone() {
             Recorded::Never => None,
             Recorded::At(time) => Some(time),
             Recorded::InCapture(Capturing { capture, .. }) => {
@@ -34,8 +36,9 @@ fn record(call: Call, event: Handle, stream: Handle) -> Result {
         Some(capturing) => Recorded::InCapture(capturing),
         None => {
             // It falls in the gap before the next operation, which it does not delay.
-            let time = gpu.next_place(call, stream)?.start - GAP_NS;
-            gpu.occupy(stream, time)?;
+            let (placed, after) = gpu.next_place(call, stream)?;
+            let time = gpu.deferred.later_of(&after, &Moment::At(placed.start - GAP_NS));
+            gpu.occupy(stream, &time)?;
             Recorded::At(time)
         }
     };
@@ -49,7 +52,7 @@ fn wait_in_stream(call: Call, stream: Handle, event: Handle) -> Result {
     let capture = gpu.streams.get(stream)?.capturing.as_ref().map(|capturing| capturing.capture);
     match (gpu.events.get(event)?.last.clone(), capture) {
         (Recorded::Never, _) => Ok(()),
-        (Recorded::At(time), None) => gpu.occupy(stream, time),
+        (Recorded::At(time), None) => gpu.occupy(stream, &time),
         (Recorded::At(_), Some(capture)) => gpu.invalidate(capture, Error::STREAM_CAPTURE_ISOLATION),
         (Recorded::InCapture(point), _) => gpu.join_capture(stream, point),
     }
@@ -64,7 +67,8 @@ fn elapsed_ms(start: Handle, end: Handle) -> Result<f32> {
     };
     let ((start, context), (end, end_context)) = (time(start)?, time(end)?);
     require(context == end_context, Error::INVALID_HANDLE)?;
-    require(schedule::has_passed(start.max(end)), Error::NOT_READY)?;
+    let passed = |moment: Moment| moment.known().filter(|_| schedule::has_passed(&moment));
+    let (start, end) = passed(start).zip(passed(end)).ok_or(Error::NOT_READY)?;
     let (start, end) = (clock::real_start(start), clock::real_start(end));
     Ok(((end as i64 - start as i64) as f64 / 1e6) as f32)
 }
@@ -92,12 +96,12 @@ entries! { call;
     }
     2000 cuEventQuery(event: Handle) {
         let time = gpu()?.asked_event_time(event)?;
-        require(time.is_none_or(schedule::has_passed), Error::NOT_READY)
+        require(time.as_ref().is_none_or(schedule::has_passed), Error::NOT_READY)
     }
     2000 cuEventSynchronize(event: Handle) {
         let mut gpu = gpu()?;
         let time = gpu.asked_event_time(event)?;
-        schedule::wait(gpu, time.unwrap_or(0));
+        schedule::wait(gpu, &time.unwrap_or_default());
         Ok(())
     }
     2000 cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) {

@@ -8,11 +8,12 @@ use rustc_hash::FxHashMap;
 use stepscope_sim_core::{ffi, machine};
 
 use crate::allocation::Allocations;
+use crate::deferred::Deferred;
 use crate::effects;
 use crate::error::{Error, Result, require};
 use crate::handle::{Handle, Objects};
 use crate::log::Log;
-use crate::objects::{Capture, Context, Device, Event, Executable, Module, Stream};
+use crate::objects::{Capture, Context, Device, Event, Executable, Membership, Module, Stream};
 use crate::work::{Function, Graph};
 
 #[derive(Default)]
@@ -30,6 +31,9 @@ pub struct Gpu {
     pub graphs: Objects<Graph>,
     pub executables: Objects<Executable>,
     pub allocations: Allocations,
+    /// By their ids.
+    pub groups: FxHashMap<u64, Membership>,
+    pub deferred: Deferred,
     pub log: Log,
     pub last_context_id: u32,
     pub last_stream_id: u32,

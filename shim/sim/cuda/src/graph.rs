@@ -12,25 +12,27 @@ use crate::gpu::{Gpu, gpu};
 use crate::handle::Handle;
 use crate::launch::Arguments;
 use crate::memset::FillNode;
+use crate::moment::Moment;
 use crate::objects::Executable;
-use crate::schedule::{self, GAP_NS};
+use crate::schedule;
 use crate::shaped_copy::Copy3d;
 use crate::work::{Graph, Op, Shape};
 
 impl Graph {
-    /// Runs each node as soon as those it depends on are done, and says when the last ends.
-    fn run(&self, gpu: &mut Gpu, first: Placed) -> u64 {
-        let mut ends: Vec<u64> = Vec::with_capacity(self.0.len());
+    /// Runs each node as soon as `after` has come and those it depends on are done, and says when the last ends.
+    fn run(&self, gpu: &mut Gpu, launch: Placed, after: &Moment) -> Moment {
+        let mut ends: Vec<Moment> = Vec::with_capacity(self.0.len());
         for node in &self.0 {
-            let start =
-                node.dependencies.iter().map(|&before| ends[before] + GAP_NS).fold(first.start, u64::max);
-            let placed = Placed { start, end: start, node: node.handle as u32, ..first };
+            let before = node.dependencies.iter().map(|&before| &ends[before]);
+            let ready = before.fold(after.clone(), |ready, end| gpu.deferred.later_of(&ready, end));
+            let placed = Placed { node: node.handle as u32, ..launch };
             ends.push(match &node.op {
-                Op::Graph(_, child) => child.run(gpu, placed),
-                op => gpu.run(op, placed),
+                Op::Graph(_, child) => child.run(gpu, placed, &ready),
+                op => gpu.run(op, placed, &ready),
             });
         }
-        ends.into_iter().fold(first.start, u64::max)
+        let start = gpu.run(&Op::Empty, launch, after);
+        ends.iter().fold(start, |last, end| gpu.deferred.later_of(&last, end))
     }
 }
 
@@ -76,17 +78,18 @@ fn instantiate(executable: Out<Handle>, graph: Handle) -> Result {
     let graph = Arc::new(gpu.graphs.get(graph)?.clone());
     gpu.last_graph_id += 1;
     let id = gpu.last_graph_id;
-    put(executable, gpu.executables.add(Executable { id, graph, done: 0 }))
+    put(executable, gpu.executables.add(Executable { id, graph, done: Moment::default() }))
 }
 
 fn replay(call: Call, executable: Handle, stream: Handle) -> Result {
     let mut gpu = gpu()?;
     let Executable { id, graph, done } = gpu.executables.get(executable)?.clone();
     let stream = gpu.uncaptured_stream(call, stream)?;
-    let launch = gpu.next_place(call, stream)?;
-    let end = graph.run(&mut gpu, Placed { start: launch.start.max(done + GAP_NS), graph: id, ..launch });
-    gpu.executables.get(executable)?.done = end;
-    schedule::take_queue_slot(gpu, stream, Placed { end, ..launch })
+    let (launch, after) = gpu.next_place(call, stream)?;
+    let after = gpu.deferred.later_of(&after, &done);
+    let end = graph.run(&mut gpu, Placed { graph: id, ..launch }, &after);
+    gpu.executables.get(executable)?.done = end.clone();
+    schedule::take_queue_slot(gpu, stream, launch.queued, end)
 }
 
 type Unused = *mut c_void;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, given, require};
 use crate::gpu::{Gpu, gpu};
 use crate::handle::Handle;
 use crate::schedule;
-use crate::work::{Kernel, Op, SHORTEST_NS, Shape};
+use crate::work::{Behaviour, Described, Kernel, Op, SHORTEST_NS, Shape};
 
 /// A first parameter above this is no duration: an address, most likely.
 const LONGEST_NS: u64 = 60_000_000_000;
@@ -44,6 +44,15 @@ impl Arguments {
             (!first.is_null()).then(|| first.read_unaligned())
         }
     }
+
+    /// The second argument of a kernel that takes a behaviour. It is read only from the list of pointers.
+    fn behaviour(&self) -> Option<&Described> {
+        // SAFETY: the caller gave a pointer for each parameter, and this one is null or a behaviour's address.
+        unsafe {
+            (!self.pointers.is_null())
+                .then(|| self.pointers.add(1).read().cast::<Option<&Described>>().read())?
+        }
+    }
 }
 
 impl Gpu {
@@ -53,7 +62,12 @@ impl Gpu {
         require(!shape.grid.contains(&0) && (1..=1024).contains(&threads), Error::INVALID_VALUE)?;
         let asked = function.takes_duration.then(|| given(arguments.first())).transpose()?;
         let duration_ns = asked.filter(|&ns| ns <= LONGEST_NS).map_or(DEFAULT_NS, |ns| ns.max(SHORTEST_NS));
-        Ok(Kernel { handle, function, shape, duration_ns })
+        let described = function.takes_behaviour.then(|| arguments.behaviour()).flatten();
+        let behaviour = described.map(|described| Arc::new(Behaviour::from(described)));
+        if let Some((id, ranks)) = behaviour.as_ref().and_then(|behaviour| behaviour.group) {
+            self.join_group(id, ranks)?;
+        }
+        Ok(Kernel { handle, function, shape, duration_ns, behaviour })
     }
 }
 

@@ -1,6 +1,7 @@
 //! A stand-in for NVIDIA's `libcuda.so.1`, whose streams run in real time.
 //!
 //! Nothing executes. Each operation gets its start and end when it is queued, and waits sleep until then.
+//! Only what waits for another rank gets them later.
 
 // The exported functions and their arguments are NVIDIA's.
 #![allow(non_snake_case, clippy::too_many_arguments)]
@@ -13,12 +14,14 @@ mod capture;
 mod clock;
 mod context;
 mod copy;
+mod deferred;
 mod device;
 mod effects;
 mod error;
 mod event;
 mod gpu;
 mod graph;
+mod group;
 mod handle;
 mod launch;
 mod log;
@@ -26,6 +29,7 @@ mod lookup;
 mod memory;
 mod memset;
 mod module;
+mod moment;
 mod objects;
 mod schedule;
 mod shaped_copy;

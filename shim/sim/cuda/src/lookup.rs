@@ -6,7 +6,7 @@ use stepscope_sim_core::ffi::{self, Out};
 use stepscope_sim_core::machine::CUDA_VERSION;
 use stepscope_sim_core::tool::TABLE_ID;
 
-use crate::entry::{Entry, TOOL_TABLE, Text};
+use crate::entry::{Entry, RUNTIME_TABLE, RUNTIME_TABLE_ID, TOOL_TABLE, Text};
 use crate::error::{Error, Result, given, put, require};
 use crate::*;
 
@@ -61,8 +61,11 @@ entries! { call;
         Ok(())
     }
     3000 cuGetExportTable(table: Out<*const c_void>, id: Option<&[u8; 16]>) {
-        require(*given(id)? == TABLE_ID, Error::NOT_SUPPORTED)?;
-        put(table, (&raw const TOOL_TABLE).cast())
+        match *given(id)? {
+            TABLE_ID => put(table, (&raw const TOOL_TABLE).cast()),
+            RUNTIME_TABLE_ID => put(table, (&raw const RUNTIME_TABLE).cast()),
+            _ => Err(Error::NOT_SUPPORTED),
+        }
     }
     2020 cuDriverGetVersion(version: Out<i32>) {
         put(version, CUDA_VERSION)

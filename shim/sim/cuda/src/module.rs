@@ -1,4 +1,4 @@
-//! Modules and libraries. Of PTX the simulator reads only each kernel's name and first parameter.
+//! Modules and libraries. Of PTX the simulator reads only each kernel's name and first two parameters.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -31,21 +31,29 @@ impl Gpu {
         self.functions.get(handle & !KERNEL_BIT).copied()
     }
 
-    fn add_function(&mut self, name: &CStr, takes_duration: bool) -> Handle {
+    fn add_function(&mut self, name: &CStr, [takes_duration, takes_behaviour]: [bool; 2]) -> Handle {
         let name_as_json = serde_json::Value::from(name.to_string_lossy()).to_string();
-        self.functions.add(Box::leak(Box::new(Function { name: name.into(), name_as_json, takes_duration })))
+        self.functions.add(Box::leak(Box::new(Function {
+            name: name.into(),
+            name_as_json,
+            takes_duration,
+            takes_behaviour,
+        })))
     }
 }
 
-/// The name of each kernel in `ptx`, and whether its first parameter is a 64-bit integer.
-fn kernels(ptx: &str) -> Vec<(CString, bool)> {
+/// The name of each kernel in `ptx`, whether its first parameter is a 64-bit integer, and whether its second
+/// is a behaviour.
+fn kernels(ptx: &str) -> Vec<(CString, [bool; 2])> {
     let code = ptx.lines().map(|line| line.split("//").next().unwrap_or(line));
     let words =
         code.flat_map(|line| line.split([' ', '\t', '(', ')', ',', '{'])).filter(|word| !word.is_empty());
     let words: Vec<_> = words.collect();
     let kernel = |at: usize| match words[at..] {
-        [".entry", name, ".param", ".u64" | ".s64" | ".b64", ..] => Some((CString::new(name).ok()?, true)),
-        [".entry", name, ..] => Some((CString::new(name).ok()?, false)),
+        [".entry", name, ".param", ".u64" | ".s64" | ".b64", _, ref rest @ ..] => {
+            Some((CString::new(name).ok()?, [true, rest.get(2) == Some(&"simulated_behaviour")]))
+        }
+        [".entry", name, ..] => Some((CString::new(name).ok()?, [false; 2])),
         _ => None,
     };
     (0..words.len()).filter_map(kernel).collect()
@@ -59,7 +67,7 @@ fn load(module: Out<Handle>, image: &[u8], form: Form) -> Result {
     let binary = BINARY_MAGICS.iter().any(|magic| image.starts_with(magic));
     let ptx = String::from_utf8_lossy(if binary { &[] } else { image });
     require(binary || ptx.contains(".version") || ptx.contains(".entry"), Error::INVALID_IMAGE)?;
-    let functions = kernels(&ptx).iter().map(|(name, timed)| gpu.add_function(name, *timed)).collect();
+    let functions = kernels(&ptx).iter().map(|(name, takes)| gpu.add_function(name, *takes)).collect();
     put(module, gpu.modules.add(Module { functions, binary }))
 }
 
@@ -84,7 +92,7 @@ fn find(module: Handle, name: &CStr) -> Result<Handle> {
         return Ok(found);
     }
     require(*binary, Error::NOT_FOUND)?;
-    let function = gpu.add_function(name, false);
+    let function = gpu.add_function(name, [false; 2]);
     gpu.modules.get(module)?.functions.push(function);
     Ok(function)
 }

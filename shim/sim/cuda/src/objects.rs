@@ -7,7 +7,9 @@ use rustc_hash::FxHashMap;
 use stepscope_sim_core::machine;
 use stepscope_sim_core::usage::Usage;
 
+use crate::group::Group;
 use crate::handle::Handle;
+use crate::moment::Moment;
 use crate::work::Graph;
 
 pub const NON_BLOCKING: u32 = 1;
@@ -48,9 +50,9 @@ pub struct Context {
     /// By thread.
     pub per_thread_streams: FxHashMap<Handle, Handle>,
     /// When all work queued so far ends: in the legacy stream, in the streams that it waits for, and in any.
-    pub legacy_done: u64,
-    pub blocking_done: u64,
-    pub all_done: u64,
+    pub legacy_done: Moment,
+    pub blocking_done: Moment,
+    pub all_done: Moment,
 }
 
 #[derive(Default)]
@@ -60,9 +62,9 @@ pub struct Stream {
     pub flags: u32,
     pub priority: i32,
     /// When the work queued so far ends.
-    pub done: u64,
+    pub done: Moment,
     /// The ends of the launches that may not have finished, oldest first.
-    pub unfinished: VecDeque<u64>,
+    pub unfinished: VecDeque<Moment>,
     pub capturing: Option<Capturing>,
 }
 
@@ -82,7 +84,7 @@ pub struct Event {
 #[derive(Clone)]
 pub enum Recorded {
     Never,
-    At(u64),
+    At(Moment),
     InCapture(Capturing),
 }
 
@@ -113,5 +115,11 @@ pub struct Executable {
     pub id: u32,
     pub graph: Arc<Graph>,
     /// When its last replay ends. Replays of one graph never overlap.
-    pub done: u64,
+    pub done: Moment,
+}
+
+pub struct Membership {
+    pub group: &'static Group,
+    /// When its last collective ends. As in NCCL, those of one group never overlap, whatever their streams.
+    pub done: Moment,
 }

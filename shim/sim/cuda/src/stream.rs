@@ -6,6 +6,7 @@ use crate::entry::Call;
 use crate::error::{Error, Result, put, require};
 use crate::gpu::{Gpu, gpu};
 use crate::handle::{Handle, thread};
+use crate::moment::Moment;
 use crate::objects::{NON_BLOCKING, Stream};
 use crate::schedule;
 
@@ -47,7 +48,7 @@ impl Gpu {
     }
 
     /// When the work in a stream that the caller asks about ends.
-    fn asked_stream_done(&mut self, call: Call, handle: Handle) -> Result<u64> {
+    fn asked_stream_done(&mut self, call: Call, handle: Handle) -> Result<Moment> {
         let stream = self.uncaptured_stream(call, handle)?;
         self.forbid_during_capture()?;
         self.stream_done(stream)
@@ -73,12 +74,12 @@ entries! { call;
     }
     2000 cuStreamQuery / cuStreamQuery_ptsz(stream: Handle) {
         let done = gpu()?.asked_stream_done(call, stream)?;
-        require(schedule::has_passed(done), Error::NOT_READY)
+        require(schedule::has_passed(&done), Error::NOT_READY)
     }
     2000 cuStreamSynchronize / cuStreamSynchronize_ptsz(stream: Handle) {
         let mut gpu = gpu()?;
         let done = gpu.asked_stream_done(call, stream)?;
-        schedule::wait(gpu, done);
+        schedule::wait(gpu, &done);
         Ok(())
     }
     12000 cuStreamGetId / cuStreamGetId_ptsz(stream: Handle, id: Out<u64>) {

@@ -10,11 +10,12 @@ use stepscope_sim_core::ffi::{Out, lock, put};
 use crate::buffers::{self, Complete, DROPPED, Request, Which};
 use crate::error::{Code, Result, given};
 use crate::records;
-use crate::settings::{self, CLOCK, Clock, SYSTEM_THREAD_IDS, TRACED_CALLS};
+use crate::settings::{self, CLOCK, Clock, SYSTEM_THREAD_IDS, TRACED_CALLS, TRACED_RUNTIME_CALLS};
 use crate::tracing::{self, attach};
 
 const VERSION: u32 = 130_202;
 const DRIVER_API_DOMAIN: u32 = 1;
+const RUNTIME_API_DOMAIN: u32 = 2;
 const FLUSH_FORCED: u32 = 1;
 
 /// The handle of the one subscriber, or zero.
@@ -70,7 +71,12 @@ exports! {
         given(put(name, given(code.name())?.as_ptr().cast()))
     }
     cuptiGetCallbackName(domain: u32, callback: u32, name: Out<*const c_char>) {
-        given(put(name, given(callbacks::name(callback).filter(|_| domain == DRIVER_API_DOMAIN))?.as_ptr()))
+        let known = match domain {
+            DRIVER_API_DOMAIN => callbacks::name(callback),
+            RUNTIME_API_DOMAIN => callbacks::runtime_name(callback),
+            _ => None,
+        };
+        given(put(name, given(known)?.as_ptr()))
     }
     cuptiGetTimestamp(time: Out<u64>) {
         given(put(time, settings::real_time()))
@@ -125,9 +131,10 @@ exports! {
         given(TRACED_CALLS.get(callback as usize))?.store(enable != 0, Relaxed);
         Ok(())
     }
-    // No runtime works on the simulated driver, so there is never such a call to record.
-    cuptiActivityEnableRuntimeApi(_callback: u32, _enable: u8) {
-        attach()
+    cuptiActivityEnableRuntimeApi(callback: u32, enable: u8) {
+        attach()?;
+        given(TRACED_RUNTIME_CALLS.get(callback as usize))?.store(enable != 0, Relaxed);
+        Ok(())
     }
     // The attributes size buffers on the device, which has none.
     cuptiActivitySetAttribute(_attribute: u32, _bytes: Opaque, _value: Opaque) {

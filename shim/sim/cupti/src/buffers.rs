@@ -1,6 +1,6 @@
 //! The client's buffers: filled as work is queued, and handed back once that work is complete.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
@@ -9,7 +9,7 @@ use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use stepscope_sim_core::ffi::lock;
-use stepscope_sim_core::tool::Table;
+use stepscope_sim_core::tool::{Placed, Table};
 
 use crate::error::{Code, Result};
 use crate::records::{DEVICE_TIMES, Record};
@@ -29,6 +29,8 @@ struct Buffer {
     records_left: usize,
     /// The offset of each record of device work, and when that work runs.
     work: Vec<(usize, Range<u64>)>,
+    /// By ticket, the offsets of the records of work that has no times yet.
+    unsettled: BTreeMap<u64, usize>,
     complete_at: u64,
 }
 
@@ -46,6 +48,7 @@ impl Buffer {
             valid: 0,
             records_left,
             work: Vec::new(),
+            unsettled: BTreeMap::new(),
             complete_at: 0,
         })
     }
@@ -60,11 +63,17 @@ impl Buffer {
         unsafe { self.start.add(offset).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 
-    fn append(&mut self, record: &Record, runs: Option<Range<u64>>) {
+    fn set_times(&mut self, offset: usize, placed: &Placed) {
+        self.complete_at = self.complete_at.max(placed.end);
+        self.work.push((offset, placed.start..placed.end));
+    }
+
+    fn append(&mut self, record: &Record, placed: Option<&Placed>) {
         self.write(self.valid, record.bytes());
-        if let Some(runs) = runs {
-            self.complete_at = self.complete_at.max(runs.end);
-            self.work.push((self.valid, runs));
+        match placed {
+            Some(placed) if placed.ticket == 0 => self.set_times(self.valid, placed),
+            Some(placed) => drop(self.unsettled.insert(placed.ticket, self.valid)),
+            None => {}
         }
         self.valid += record.bytes().len();
         self.records_left -= 1;
@@ -105,16 +114,26 @@ pub fn register(request: Request, complete: Complete) {
     WORKER.call_once(|| drop(std::thread::Builder::new().name("simulated-cupti".into()).spawn(work)));
 }
 
-/// Adds `record`, or counts it as dropped. Device work comes with the time when it `runs`.
-pub fn append(record: &Record, runs: Option<Range<u64>>) {
+/// Adds `record`, or counts it as dropped. Device work comes with where it is `placed`.
+pub fn append(record: &Record, placed: Option<&Placed>) {
     let buffers = &mut *lock(&BUFFERS);
     buffers.full.extend(buffers.filling.take_if(|buffer| !buffer.fits(record)));
     if buffers.filling.is_none() {
         buffers.filling = buffers.callbacks.and_then(|(request, _)| Buffer::request(request));
     }
     match buffers.filling.as_mut().filter(|buffer| buffer.fits(record)) {
-        Some(buffer) => buffer.append(record, runs),
+        Some(buffer) => buffer.append(record, placed),
         None => drop(DROPPED.fetch_add(1, Relaxed)),
+    }
+}
+
+/// Gives the record with that ticket its times, unless a forced flush has taken it.
+pub fn settle(placed: &Placed) {
+    let buffers = &mut *lock(&BUFFERS);
+    for buffer in buffers.full.iter_mut().chain(&mut buffers.filling) {
+        if let Some(offset) = buffer.unsettled.remove(&placed.ticket) {
+            return buffer.set_times(offset, placed);
+        }
     }
 }
 
@@ -135,7 +154,8 @@ pub fn deliver(which: Which) -> Result {
     switches::append_new(|record| append(record, None));
     let mut buffers = lock(&BUFFERS);
     let (_, complete) = buffers.callbacks.ok_or(Code::INVALID_OPERATION)?;
-    let is_due = |buffer: &Buffer| which == Which::All || buffer.complete_at <= time;
+    let is_due =
+        |buffer: &Buffer| which == Which::All || buffer.unsettled.is_empty() && buffer.complete_at <= time;
     let (mut due, later): (VecDeque<_>, _) = std::mem::take(&mut buffers.full).into_iter().partition(is_due);
     buffers.full = later;
     due.extend(buffers.filling.take_if(|buffer| which != Which::Full && is_due(buffer)));

@@ -66,8 +66,8 @@ impl Record {
         &self.bytes[..self.size]
     }
 
-    pub fn of_call(call: &ApiCall) -> Self {
-        let record = Self::new(DRIVER).words(4, &[call.callback]).long(8, call.start).long(16, call.end);
+    pub fn of_call(kind: u32, call: &ApiCall) -> Self {
+        let record = Self::new(kind).words(4, &[call.callback]).long(8, call.start).long(16, call.end);
         record.words(24, &[call.process, call.thread, call.correlation, call.result])
     }
 

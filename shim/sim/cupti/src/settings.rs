@@ -15,6 +15,8 @@ pub type Clock = extern "C" fn() -> u64;
 pub static KINDS: AtomicU64 = AtomicU64::new(0);
 /// By callback id, whether calls of that function are recorded.
 pub static TRACED_CALLS: [AtomicBool; callbacks::COUNT as usize] = [const { AtomicBool::new(false) }; _];
+pub static TRACED_RUNTIME_CALLS: [AtomicBool; callbacks::RUNTIME_COUNT as usize] =
+    [const { AtomicBool::new(false) }; _];
 pub static SYSTEM_THREAD_IDS: AtomicBool = AtomicBool::new(false);
 pub static CLOCK: Mutex<Clock> = Mutex::new(real_time);
 pub static DRIVER_TABLE: OnceLock<&Table> = OnceLock::new();
@@ -25,7 +27,7 @@ pub fn is_on(kind: u32) -> bool {
 
 pub fn switch_all_off() {
     KINDS.store(0, Relaxed);
-    TRACED_CALLS.iter().for_each(|traced| traced.store(false, Relaxed));
+    TRACED_CALLS.iter().chain(&TRACED_RUNTIME_CALLS).for_each(|traced| traced.store(false, Relaxed));
 }
 
 pub extern "C" fn real_time() -> u64 {

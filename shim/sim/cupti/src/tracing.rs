@@ -13,9 +13,11 @@ use stepscope_sim_core::tool::{Entered, Placed, TABLE_ID, Table, Tool, Work};
 use crate::buffers::{self, DROPPED};
 use crate::error::{Code, Result};
 use crate::records::{
-    ApiCall, CONCURRENT_KERNEL, CONTEXT_SWITCH, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, Record,
+    ApiCall, CONCURRENT_KERNEL, CONTEXT_SWITCH, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, RUNTIME, Record,
 };
-use crate::settings::{DRIVER_TABLE, KINDS, SYSTEM_THREAD_IDS, TRACED_CALLS, client_time, is_on};
+use crate::settings::{
+    DRIVER_TABLE, KINDS, SYSTEM_THREAD_IDS, TRACED_CALLS, TRACED_RUNTIME_CALLS, client_time, is_on,
+};
 use crate::switches;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -27,7 +29,7 @@ pub fn attach() -> Result {
 }
 
 fn attach_to_driver() -> Option<()> {
-    static TOOL: Tool = Tool { enter, exit, queued };
+    static TOOL: Tool = Tool { enter, exit, queued, settled, enter_runtime, exit_runtime };
     extern "C" fn forked() {
         FORKED.store(true, Relaxed);
     }
@@ -55,9 +57,12 @@ pub fn switch(kind: u32, on: bool) -> Result {
     if kind == CONTEXT_SWITCH && switches::are_refused() {
         return Err(Code::INVALID_KIND);
     }
-    if kind == DRIVER {
-        TRACED_CALLS.iter().for_each(|traced| traced.store(on, Relaxed));
-    }
+    let calls: &[_] = match kind {
+        DRIVER => &TRACED_CALLS,
+        RUNTIME => &TRACED_RUNTIME_CALLS,
+        _ => &[],
+    };
+    calls.iter().for_each(|traced| traced.store(on, Relaxed));
     KINDS.update(Relaxed, Relaxed, |kinds| if on { kinds | bit } else { kinds & !bit });
     Ok(())
 }
@@ -75,20 +80,46 @@ fn thread_id() -> u32 {
     SYSTEM_ID.get()
 }
 
+thread_local! {
+    /// The call of the runtime that the thread is in. The driver's calls within it have its id and no record.
+    static RUNTIME_CALL: Cell<Option<(u32, Entered)>> = const { Cell::new(None) };
+}
+
 /// Every call takes an id, whether or not it is recorded.
-extern "C" fn enter(callback: u32) -> Entered {
+fn begin_call(traced: Option<&AtomicBool>) -> Entered {
     static LAST_CORRELATION: AtomicU32 = AtomicU32::new(0);
     let correlation = LAST_CORRELATION.fetch_add(1, Relaxed).wrapping_add(1);
-    let traced = TRACED_CALLS[callback as usize].load(Relaxed) && !FORKED.load(Relaxed);
+    let traced = traced.is_some_and(|traced| traced.load(Relaxed)) && !FORKED.load(Relaxed);
     Entered { start: if traced { client_time() } else { 0 }, correlation, traced }
 }
 
-extern "C" fn exit(callback: u32, Entered { start, correlation, traced }: Entered, result: u32) {
+fn end_call(kind: u32, callback: u32, Entered { start, correlation, traced }: Entered, result: u32) {
     static PROCESS: LazyLock<u32> = LazyLock::new(std::process::id);
     if traced {
         let (end, process, thread) = (client_time(), *PROCESS, thread_id());
         let call = ApiCall { callback, start, end, process, thread, correlation, result };
-        buffers::append(&Record::of_call(&call), None);
+        buffers::append(&Record::of_call(kind, &call), None);
+    }
+}
+
+extern "C" fn enter(callback: u32) -> Entered {
+    match RUNTIME_CALL.get() {
+        Some((_, outer)) => Entered { traced: false, ..outer },
+        None => begin_call(TRACED_CALLS.get(callback as usize)),
+    }
+}
+
+extern "C" fn exit(callback: u32, entered: Entered, result: u32) {
+    end_call(DRIVER, callback, entered, result);
+}
+
+extern "C" fn enter_runtime(callback: u32) {
+    RUNTIME_CALL.set(Some((callback, begin_call(TRACED_RUNTIME_CALLS.get(callback as usize)))));
+}
+
+extern "C" fn exit_runtime(result: u32) {
+    if let Some((callback, entered)) = RUNTIME_CALL.take() {
+        end_call(RUNTIME, callback, entered, result);
     }
 }
 
@@ -110,8 +141,12 @@ extern "C" fn queued(work: &Work, placed: &Placed) {
     if TO_DROP.contains(&SEEN.fetch_add(1, Relaxed)) {
         DROPPED.fetch_add(1, Relaxed);
     } else {
-        buffers::append(&Record::of_work(kind, work, placed), Some(placed.start..placed.end));
+        buffers::append(&Record::of_work(kind, work, placed), Some(placed));
     }
+}
+
+extern "C" fn settled(placed: &Placed) {
+    buffers::settle(placed);
 }
 
 fn records_to_drop() -> Range<u64> {

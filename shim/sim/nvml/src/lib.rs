@@ -173,6 +173,14 @@ exports! {
         let index = (0..device_count()?).find(|&index| machine::uuid_text(index).as_bytes() == uuid);
         put(handle, Device(index.ok_or(NOT_FOUND)? as usize + 1))
     }
+    nvmlDeviceGetHandleByPciBusId / nvmlDeviceGetHandleByPciBusId_v2(id: *const c_char, handle: Out<Device>) {
+        // SAFETY: the caller gave a terminated string.
+        let id = given((!id.is_null()).then(|| unsafe { CStr::from_ptr(id) }))?.to_string_lossy();
+        // It is `domain:bus:device.function` in hexadecimal, with or without the domain.
+        let bus = given(id.rsplit(':').nth(1).and_then(|bus| u32::from_str_radix(bus, 16).ok()))?;
+        let index = (0..device_count()?).find(|&index| machine::pci_bus(index) == bus);
+        put(handle, Device(index.ok_or(NOT_FOUND)? as usize + 1))
+    }
     nvmlGpmQueryDeviceSupport(device: Device, support: Option<&mut [u32; 2]>) {
         device.index()?;
         given(support).map(|[_version, is_supported]| *is_supported = gpm::while_busy().is_some().into())

@@ -252,3 +252,47 @@ SCENARIO(forked_child) {
     OK(status);
     OK(spin(MS));
 }
+
+// One of two ranks' parts in a collective of 2 ms, which sets `*done` once both have started.
+static CUresult meet(CUstream stream, int *done) {
+    CUmodule module;
+    CUfunction kernel;
+    OK(cuModuleLoadData(&module, ".entry meet(.param .u64 ns, .param .u64 simulated_behaviour) { ret; }"));
+    OK(cuModuleGetFunction(&kernel, module, "meet"));
+    struct {
+        uint64_t group, ranks;
+        void (*send)(int **), (*compute)(int **);
+        int **data;
+        size_t data_bytes;
+    } behaviour{42, 2, nullptr, [](int **done) { **done = 1; }, &done, sizeof done}, *pointer = &behaviour;
+    uint64_t ns = 2 * MS;
+    void *arguments[] = {&ns, &pointer};
+    return cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, nullptr);
+}
+
+SCENARIO(late_rank) {
+    int done = 0;
+    OK(spin(3 * MS));
+    OK(meet(nullptr, &done));
+    OK(cuCtxSynchronize());
+    CHECK(done);
+}
+
+// The other rank starts only once this one has seen that nothing but its stream waits.
+SCENARIO(early_rank) {
+    int done = 0;
+    CUstream stream = new_stream(), follower = new_stream(), independent = new_stream();
+    OK(meet(stream, &done));
+    CUevent met = recorded(stream);
+    OK(cuStreamWaitEvent(follower, met, 0));
+    OK(spin(5 * MS, follower));
+    OK(spin(4 * MS, independent));
+    OK(cuStreamSynchronize(independent));
+    EQUAL(cuEventQuery(met), CUDA_ERROR_NOT_READY);
+    EQUAL(cuStreamQuery(follower), CUDA_ERROR_NOT_READY);
+    CHECK(!done);
+    std::thread other([] { OK(system(("/proc/" + std::to_string(getpid()) + "/exe late_rank").c_str())); });
+    OK(cuStreamSynchronize(follower));
+    CHECK(done);
+    other.join();
+}

@@ -1,7 +1,9 @@
 //! A kernel, as it was launched.
 
 use std::ffi::CString;
+use std::sync::Arc;
 
+use super::Behaviour;
 use crate::handle::Handle;
 
 /// Never freed, since CUPTI's records point to the name.
@@ -10,6 +12,8 @@ pub struct Function {
     pub name_as_json: String,
     /// Whether its first parameter is 64 bits wide, and so may be its duration.
     pub takes_duration: bool,
+    /// Whether its second parameter is `simulated_behaviour`.
+    pub takes_behaviour: bool,
 }
 
 #[repr(C)]
@@ -26,4 +30,5 @@ pub struct Kernel {
     pub function: &'static Function,
     pub shape: Shape,
     pub duration_ns: u64,
+    pub behaviour: Option<Arc<Behaviour>>,
 }

@@ -1,10 +1,12 @@
 //! The operations that streams and graphs hold.
 
+mod behaviour;
 mod fill;
 mod kernel;
 mod region;
 mod transfer;
 
+pub use behaviour::{Behaviour, Described};
 pub use fill::Fill;
 pub use kernel::{Function, Kernel, Shape};
 pub use region::{Extent, Place, Region};
@@ -55,6 +57,10 @@ impl Op {
             }
             _ => return None,
         })
+    }
+
+    pub fn behaviour(&self) -> Option<&Arc<Behaviour>> {
+        if let Self::Kernel(kernel) = self { kernel.behaviour.as_ref() } else { None }
     }
 
     pub fn blocks(&self) -> bool {
