@@ -5,6 +5,7 @@ mod places;
 mod sandbox;
 mod skipping;
 mod throttle;
+mod torch_cuda;
 mod users;
 
 pub use disturbance::{Disturbance, Tally, VERDICTS, Watch};
@@ -12,4 +13,5 @@ pub use places::{python, real_traces, repository, site_package, tool, tools_fold
 pub use sandbox::{Sandbox, succeed, text, wait_until};
 pub use skipping::skip;
 pub use throttle::Throttle;
+pub use torch_cuda::{TorchCuda, torch_cuda};
 pub use users::{ORDINARY_USER, as_ordinary_user, is_root, root};
