@@ -43,6 +43,14 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     return IN_CONTEXT(cuGraphLaunch, executable, stream);
 }
 
+// What a graph owns is never destroyed, which only leaks it.
+cudaError_t cudaUserObjectCreate(cudaUserObject_t *object, void *owned, cudaHostFn_t, unsigned, unsigned) {
+    *object = static_cast<cudaUserObject_t>(owned);
+    return cudaSuccess;
+}
+cudaError_t cudaGraphRetainUserObject(cudaGraph_t, cudaUserObject_t, unsigned, unsigned) { return cudaSuccess; }
+cudaError_t cudaUserObjectRelease(cudaUserObject_t, unsigned) { return cudaSuccess; }
+
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return IN_CONTEXT(cuGraphDestroy, graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return IN_CONTEXT(cuGraphExecDestroy, executable); }
 }

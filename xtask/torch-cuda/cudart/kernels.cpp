@@ -24,7 +24,7 @@ struct Kernel {
     double ns_per_thread = 0;
     // `torch.cuda._sleep`, whose cycles are nanoseconds here.
     bool is_sleep = false;
-    values::Reader read_arguments = nullptr;
+    values::Reader read_arguments;
 };
 
 struct Registry {
@@ -75,9 +75,9 @@ cudaError_t launch_registered(const void *stub, Launch at, void **arguments) {
     double threads = 1.0 * at.grid.x * at.grid.y * at.grid.z * at.block.x * at.block.y * at.block.z;
     double ns = kernel.is_sleep ? standInSlowed(*static_cast<int64_t *>(arguments[0]))
                                 : FIXED_NS + standInSlowed(threads * kernel.ns_per_thread);
-    values::Operands operands;
+    values::Operands operands{};
     Behaviour behaviour{.data = &operands, .data_bytes = sizeof operands};
-    if (kernel.read_arguments) behaviour.compute = kernel.read_arguments(arguments, operands);
+    if (kernel.read_arguments) behaviour.compute = kernel.read_arguments(arguments, at.grid, operands);
     return launch(kernel, at, ns, behaviour.compute ? &behaviour : nullptr);
 }
 

@@ -1,21 +1,35 @@
-// The few kernels of PyTorch that do compute, on small tensors, because frameworks branch on their results.
+// The few kernels of PyTorch that do compute, on small tensors, because frameworks branch on their results:
+// fills, casts, comparisons, sums of integers, reductions to one number, and joining vectors.
+//
+// A kernel is known by its mangled name, and its arguments are laid out as in the tests' version of PyTorch.
 #pragma once
 #include <cstdint>
+#include <functional>
+
+#include "../stand_in.h"
 
 namespace values {
-// What such a kernel was launched with. The simulator keeps a copy until the kernel runs.
-struct Operands {
+// Elements of one type, which is a letter as in mangled names.
+struct Tensor {
+    char type;
+    void *data;
     int64_t count;
-    void *output;
-    const void *inputs[2];
-    // The kernel's functor, which holds its constants.
-    alignas(8) char functor[16];
+};
+
+// All that a kernel needs to run. The simulator keeps a copy until it does.
+struct Operands {
+    static constexpr int MOST_INPUTS = 8;
+    Tensor output;
+    Tensor inputs[MOST_INPUTS];
+    // Of an input's element and the other input's, or the constant, or the result so far.
+    double (*combine)(double, double);
+    double constant;
 };
 
 using Compute = void (*)(const void *operands);
-// Fills `operands` from a launch's arguments, and gives what computes on them: null if they are too large.
-using Reader = Compute (*)(void **arguments, Operands &operands);
+// Fills `operands` from a launch, and gives what computes on them, or null if nothing should.
+using Reader = std::function<Compute(void **arguments, dim3 grid, Operands &operands)>;
 
-// By the kernel's mangled name. Null for one that computes nothing.
-Reader reader_for(const char *kernel);
+// Empty for a kernel that never computes.
+Reader reader_for(const std::string &kernel);
 }  // namespace values
