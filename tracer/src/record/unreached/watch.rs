@@ -6,6 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
+use stepscope_process::Stat;
 use stepscope_traces::{Ns, SourceKind};
 
 /// A process is looked at whenever its age has doubled, within these bounds. Most are gone before the first.
@@ -20,6 +21,8 @@ pub struct Finding {
     pub pid: u32,
     pub since: Ns,
     pub name: String,
+    /// Its parent, that one's parent, and so on.
+    pub ancestors: Vec<u32>,
     pub obstacle: Obstacle,
     /// `None` for a process that shows no sign of having anything to record.
     pub missed: Option<SourceKind>,
@@ -46,6 +49,12 @@ pub fn run(root: u32, programs: &Receiver<(u32, Ns)>, findings: &Sender<Finding>
         // Without a host source, nothing tells of the first process's `exec`.
         watched.retain(|&pid, process| process.due > now || process.look(pid, findings) || pid == root);
     }
+}
+
+fn ancestors(pid: u32) -> Vec<u32> {
+    const GENERATIONS: usize = 16;
+    let parent = |&pid: &u32| Some(Stat::of_process(pid)?.parent);
+    std::iter::successors(parent(&pid), parent).take(GENERATIONS).collect()
 }
 
 struct Watched {
@@ -85,7 +94,14 @@ impl Watched {
                 if !self.reported.contains(&(obstacle, missed)) {
                     self.reported.push((obstacle, missed));
                     let name = name.trim_end().to_owned();
-                    let _ = findings.send(Finding { pid, since: self.since, name, obstacle, missed });
+                    let _ = findings.send(Finding {
+                        pid,
+                        since: self.since,
+                        name,
+                        ancestors: ancestors(pid),
+                        obstacle,
+                        missed,
+                    });
                 }
             }
         }
