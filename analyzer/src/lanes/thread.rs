@@ -32,11 +32,13 @@ fn spans<'a>(host: &Host<'a>, id: ThreadId) -> impl Iterator<Item = Slice<'a>> {
             range.kind == SpanKind::Range
                 && twins.iter().any(|twin| twin.kind != range.kind && twin.name == range.name)
         };
-        twins.iter().filter(move |each| !is_recognised(each)).map(move |each| {
-            let fetch = fetches.get(fetches.partition_point(|fetch| fetch.time.start < each.time.start));
-            let is_fetch = fetch.is_some_and(|&fetch| std::ptr::eq(fetch, each));
-            span(timeline, each, if is_fetch { SpanKind::Fetch } else { each.kind })
-        })
+        twins.iter().filter(move |each| each.kind != SpanKind::Batch && !is_recognised(each)).map(
+            move |each| {
+                let fetch = fetches.get(fetches.partition_point(|fetch| fetch.time.start < each.time.start));
+                let is_fetch = fetch.is_some_and(|&fetch| std::ptr::eq(fetch, each));
+                span(timeline, each, if is_fetch { SpanKind::Fetch } else { each.kind })
+            },
+        )
     })
 }
 
@@ -52,6 +54,9 @@ fn span<'a>(timeline: &'a Timeline, span: &Span, kind: SpanKind) -> Slice<'a> {
         SpanKind::Backward => ("backward", "backward"),
         SpanKind::Checkpoint => ("checkpoint", "checkpoint"),
         SpanKind::Eval => ("eval", "evaluation"),
+        SpanKind::NoGrad => ("no_grad", "without gradients"),
+        SpanKind::Batch => ("batch", "batch"),
+        SpanKind::Stopped => ("stopped", "stopped"),
         SpanKind::Compile => ("compile", "compile"),
         SpanKind::Gc => ("gc", "garbage collection"),
         SpanKind::Collective => ("collective", "collective"),

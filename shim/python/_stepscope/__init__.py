@@ -13,7 +13,18 @@ if TYPE_CHECKING:
 
 # Each module is patched as soon as it has run, before its package can copy names out of it.
 PATCHES = {
+    "accelerate.accelerator": "checkpoints.patch_saver",
+    "deepspeed.runtime.engine": "checkpoints.patch_saver",
     "jax._src.monitoring": "compilation.patch_jax",
+    "lightning.pytorch.trainer.trainer": "checkpoints.patch_saver",
+    "megatron.core.dist_checkpointing.serialization": "checkpoints.patch_saver",
+    "megatron.core.pipeline_parallel.schedules": "megatron.patch_schedules",
+    "megatron.core.pipeline_parallel.utils": "megatron.patch_nodes",
+    "megatron.training.checkpointing": "checkpoints.patch_saver",
+    "orbax.checkpoint._src.checkpointers.async_checkpointer": "checkpoints.patch_saver",
+    "orbax.checkpoint._src.checkpointers.checkpointer": "checkpoints.patch_saver",
+    "orbax.checkpoint.checkpoint_manager": "checkpoints.patch_saver",
+    "pytorch_lightning.trainer.trainer": "checkpoints.patch_saver",
     "safetensors.flax": "checkpoints.patch_safetensors",
     "safetensors.numpy": "checkpoints.patch_safetensors",
     "safetensors.torch": "checkpoints.patch_safetensors",
@@ -26,11 +37,16 @@ PATCHES = {
     "torch.distributed": "collectives.patch_bindings",
     "torch.distributed.checkpoint.state_dict_saver": "checkpoints.patch_distributed",
     "torch.distributed.distributed_c10d": "collectives.patch_functions",
+    "torch.distributed.fsdp._fully_shard._fsdp_param_group": "batches.patch_fully_shard",
+    "torch.distributed.fsdp.fully_sharded_data_parallel": "batches.patch_fsdp",
     "torch.distributed.fsdp.sharded_grad_scaler": "steps.patch_scaler",
     "torch.nn.modules.module": "evaluation.patch_module",
+    "torch.nn.parallel.distributed": "batches.patch_ddp",
     "torch.optim.optimizer": "steps.patch_optimizer",
     "torch.serialization": "checkpoints.patch_torch",
     "torch.utils.data.dataloader": "loaders.patch",
+    "torchdata.stateful_dataloader.stateful_dataloader": "loaders.patch_stateful",
+    "transformers.trainer": "checkpoints.patch_saver",
 }
 
 

@@ -14,7 +14,7 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from . import evaluation, shim
+from . import batches, evaluation, shim, wrapping
 from .wrapping import RAISED, caller, wrap
 
 
@@ -30,12 +30,15 @@ class _Iterator:
         self.last_received = 0
         # The samples in each batch that has been asked for, by its number.
         self.sizes: dict[int, int] = {}
+        # For the current pass: the indices of its first batch, that batch's checksum, and the batches so far.
+        self.first_indices: object = None
+        self.checksum = 0
+        self.fetched = 0
 
 
 class _Thread(threading.local):
     # The batch that this thread is making for itself.
     batch = 0
-    producing = 0
 
 
 class _Worker:
@@ -53,11 +56,9 @@ _own_batches = itertools.count()
 
 
 def patch(module: Any) -> None:
-    wrap(module.DataLoader, "__iter__", _enter_start, _leave_start)
+    _patch_loader(module.DataLoader, module._MultiProcessingDataLoaderIter)
     wrap(module._BaseDataLoaderIter, "__next__", _enter_fetch, _leave_fetch)
     wrap(module._BaseDataLoaderIter, "_next_index", _identity, _note_size)
-    wrap(module._MultiProcessingDataLoaderIter, "_reset", _note_pass)
-    wrap(module._MultiProcessingDataLoaderIter, "_get_data", _identity, _note_received)
     fetchers = module._utils.fetch
     wrap(fetchers._BaseDatasetFetcher, "__init__", _note_worker_pass)
     for fetcher in (fetchers._MapDatasetFetcher, fetchers._IterableDatasetFetcher):
@@ -66,8 +67,15 @@ def patch(module: Any) -> None:
     os.register_at_fork(after_in_child=_forget_worker)
 
 
-def is_producing() -> bool:
-    return _thread.producing > 0
+def patch_stateful(module: Any) -> None:
+    """torchdata has its own copy of these classes, and shares the rest."""
+    _patch_loader(module.StatefulDataLoader, module._StatefulMultiProcessingDataLoaderIter)
+
+
+def _patch_loader(loader: Any, iterator_with_workers: Any) -> None:
+    wrap(loader, "__iter__", _enter_start, _leave_start)
+    wrap(iterator_with_workers, "_reset", _note_pass)
+    wrap(iterator_with_workers, "_get_data", _identity, _note_received)
 
 
 def _forget_worker() -> None:
@@ -81,6 +89,10 @@ def _identity(value: Any) -> Any:
 def _batch_id(*parts: int) -> int:
     # Unlike that of a string, the hash of numbers is the same in every process.
     return hash(parts) % (1 << 63) or 1
+
+
+def _own_batch_id() -> int:
+    return _batch_id(os.getpid(), 0, next(_own_batches))
 
 
 def _pipe_of(queue: Any) -> int:
@@ -102,7 +114,7 @@ def _enter_start(loader: Any) -> tuple[int, int]:
 def _leave_start(entered: tuple[int, int], iterator: Any) -> None:
     start, workers = entered
     shim.span(shim.LOADER_START, b"DataLoader", start, 0, 0, workers)
-    if iterator is not RAISED and not is_producing():
+    if iterator is not RAISED and not wrapping.thread.producing:
         evaluation.passes.loader_started(id(iterator), start)
 
 
@@ -110,6 +122,7 @@ def _note_pass(iterator: Any, *_args: Any, **_kwargs: Any) -> None:
     state = _state_of(iterator)
     state.passes += 1
     state.sizes.clear()
+    state.first_indices, state.fetched = None, 0
     if state.passes == 1:
         state.pipe, state.workers = _pipe_of(iterator._worker_result_queue), iterator._num_workers
         _by_pipe[state.pipe] = state
@@ -118,7 +131,10 @@ def _note_pass(iterator: Any, *_args: Any, **_kwargs: Any) -> None:
 def _note_size(iterator: Any, index: Any) -> None:
     # An iterable dataset may run out before it has filled the batch.
     if isinstance(index, list) and iterator._auto_collation and iterator._dataset_kind == 0:
-        _state_of(iterator).sizes[getattr(iterator, "_send_idx", 0)] = len(index)
+        state = _state_of(iterator)
+        state.sizes[getattr(iterator, "_send_idx", 0)] = len(index)
+        if state.first_indices is None:
+            state.first_indices = index
 
 
 def _note_received(iterator: Any, received: Any) -> None:
@@ -130,7 +146,7 @@ def _enter_fetch(iterator: Any) -> tuple[int, Any, int]:
     if iterator._num_workers:
         return shim.now(), iterator, 0
     outer = _thread.batch
-    _thread.batch = _batch_id(os.getpid(), 0, next(_own_batches))
+    _thread.batch = _own_batch_id()
     return shim.now(), iterator, outer
 
 
@@ -147,11 +163,28 @@ def _leave_fetch(entered: tuple[int, Any, int], data: Any) -> None:
         if iterator._num_workers:
             in_order = getattr(iterator, "_in_order", True) and hasattr(iterator, "_rcvd_idx")
             number = iterator._rcvd_idx - 1 if in_order else state.last_received
-            batch = _batch_id(state.pipe, state.passes, number) if state.pipe else 0
+            batch = _batch_id(state.pipe, state.passes, number) if state.pipe else _own_batch_id()
         samples = state.sizes.pop(number, 0) or _collated_samples(iterator, data)
     shim.span(shim.FETCH, b"DataLoader", start, end, batch, samples)
-    if not is_producing():
-        evaluation.passes.fetched(id(iterator), end, exhausted=data is RAISED)
+    if not wrapping.thread.producing:
+        evaluation.passes.fetched(id(iterator), start, data is RAISED)
+        if data is not RAISED:
+            _mark_batch(state, data, end)
+
+
+def _mark_batch(state: _Iterator, data: Any, at: int) -> None:
+    number = state.fetched
+    state.fetched += 1
+    if number % batches.EVERY == 0 and _is_one_of_several():
+        if number == 0:
+            state.checksum = batches.checksum(state.first_indices, data)
+        if state.checksum:
+            batches.mark(state.checksum, at)
+
+
+def _is_one_of_several() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
 
 
 def _collated_samples(iterator: Any, data: Any) -> int:
@@ -178,12 +211,12 @@ def _enter_produce(*_args: Any, **_kwargs: Any) -> tuple[int, int]:
     batch, frame = _thread.batch, caller()
     if _worker.pipe and frame.f_code.co_name == "_worker_loop":
         batch = _batch_id(_worker.pipe, _worker.passes, frame.f_locals["idx"])
-    _thread.producing += 1
+    wrapping.thread.producing += 1
     return shim.now(), batch
 
 
 def _leave_produce(entered: tuple[int, int], _data: object) -> None:
-    _thread.producing -= 1
+    wrapping.thread.producing -= 1
     shim.span(shim.PRODUCE, b"batch", entered[0], 0, entered[1], 0)
 
 

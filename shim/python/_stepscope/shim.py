@@ -21,6 +21,8 @@ EVAL = 9
 COMPILE = 10
 COLLECTIVE = 12
 COLLECTIVE_WAIT = 13
+NO_GRAD = 14
+BATCH = 15
 
 # A PyDLL keeps the GIL: giving it up could cost the caller a whole switch interval.
 _library = ctypes.PyDLL(os.environ["STEPSCOPE_SHIM"])

@@ -25,6 +25,8 @@ _reported: set[str] = set()
 class _ThreadState(threading.local):
     # Tracers run the job's code on stand-in tensors: those calls are not the job's work.
     compiling = False
+    # How many batches this thread is making, one inside the other.
+    producing = 0
 
 
 thread = _ThreadState()

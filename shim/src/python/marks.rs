@@ -53,8 +53,9 @@ unsafe extern "C" fn stepscope_python_span(
 /// Writes a span of the calling thread, which ends now if its `end` is zero.
 pub(super) fn span(span: Span, name: &[u8]) {
     let end = if span.end == 0 { now() } else { span.end };
-    // An evaluation is recognised later, somewhere else in the program.
-    write(Span { end, ..span }, name, span.kind != SpanKind::EVAL);
+    // A pass without gradients is recognised later, somewhere else in the program.
+    let with_stack = ![SpanKind::EVAL, SpanKind::NO_GRAD, SpanKind::BATCH].contains(&span.kind);
+    write(Span { end, ..span }, name, with_stack);
 }
 
 /// The garbage collector starts or stops.

@@ -105,6 +105,8 @@ codes!(
     GC = 11,
     COLLECTIVE = 12,
     COLLECTIVE_WAIT = 13,
+    NO_GRAD = 14,
+    BATCH = 15,
 });
 
 codes!(SourceKind {

@@ -6,6 +6,7 @@ mod gpm;
 mod namespaces;
 mod nvml;
 mod rings;
+mod stops;
 mod unreached;
 mod window;
 
@@ -23,6 +24,7 @@ use stepscope_host::{Collector, Elevated, Method};
 use stepscope_stacks::Sampler;
 use stepscope_traces::recording::{Event, Job, Sink, TextId, Writer, event};
 use stepscope_traces::{FrameKind, Ns, SourceKind, SourceStatus};
+use stops::Stops;
 use unreached::Unreached;
 use window::Window;
 
@@ -49,6 +51,7 @@ pub struct Recorder {
     stacks: Option<Sampler>,
     telemetry: Telemetry,
     unreached: Unreached,
+    stops: Stops,
     window: Window,
     sources_on: bool,
     flushed_at: Ns,
@@ -89,6 +92,7 @@ impl Recorder {
             stacks,
             telemetry,
             unreached,
+            stops: Stops::start(),
             window,
             sources_on: true,
             flushed_at: start,
@@ -133,6 +137,7 @@ impl Recorder {
         let mut writer = self.writer;
         self.window.finish(at, &mut writer);
         self.unreached.finish(&mut writer);
+        self.stops.finish(&mut writer);
         self.rings.into_iter().for_each(|rings| rings.finish(&mut writer));
         self.host.finish(&mut writer);
         self.stacks.into_iter().for_each(|stacks| stacks.finish(&mut writer));
@@ -149,6 +154,7 @@ impl Recorder {
             stacks: &mut self.stacks,
             telemetry: &self.telemetry,
             unreached: &mut self.unreached,
+            stops: &mut self.stops,
         };
         self.host.drain(&mut sink);
         if let Some(rings) = &mut self.rings {
@@ -159,6 +165,7 @@ impl Recorder {
         }
         self.telemetry.drain(&mut self.writer);
         self.unreached.drain(&mut self.writer);
+        self.stops.drain(&mut self.writer);
     }
 
     fn switch_sources(&mut self) {
@@ -180,6 +187,7 @@ struct Watching<'a> {
     stacks: &'a mut Option<Sampler>,
     telemetry: &'a Telemetry,
     unreached: &'a mut Unreached,
+    stops: &'a mut Stops,
 }
 
 impl Sink for Watching<'_> {
@@ -188,6 +196,7 @@ impl Sink for Watching<'_> {
             stacks.watch(process.pid);
         }
         self.unreached.note(&event);
+        self.stops.note(&event);
         self.writer.event(event);
     }
 

@@ -284,6 +284,8 @@ fn span_kind(kind: record::SpanKind) -> SpanKind {
         record::SpanKind::GC => SpanKind::Gc,
         record::SpanKind::COLLECTIVE => SpanKind::Collective,
         record::SpanKind::COLLECTIVE_WAIT => SpanKind::CollectiveWait,
+        record::SpanKind::NO_GRAD => SpanKind::NoGrad,
+        record::SpanKind::BATCH => SpanKind::Batch,
         _ => SpanKind::Range,
     }
 }

@@ -139,9 +139,18 @@ pub enum SpanKind {
     ScalerUpdate,
     /// The call of `backward()`; `stack` is its call site.
     Backward,
+    /// A save. `id` is one for a framework's saver, which is a whole checkpoint.
     Checkpoint,
-    /// A model in evaluation mode, without gradients.
+    /// A pass without gradients for which a model left training mode or a loader was gone through: an
+    /// evaluation or a rollout. `id` stands for the place in the code, zero if unknown; `amount` is its batches.
     Eval,
+    /// Any other stretch without gradients, such as a teacher's. `id` is as for `Eval`.
+    NoGrad,
+    /// An instant after a fetch. `id` is the same in ranks that load the same batches; `amount` is the number
+    /// of ranks that are known to be data-parallel, or zero.
+    Batch,
+    /// The thread's whole process is stopped or frozen. Its edges are only near the true ones.
+    Stopped,
     Compile,
     Gc,
     /// A collective call: `amount` is its bytes and `id` its number of ranks, zero if unknown.

@@ -35,8 +35,8 @@ class Stream(IterableDataset):
         return iter(range(4 if worker and worker.id == 0 else 11))
 
 
-def consume(dataset, passes=(None,), **options):
-    loader = DataLoader(dataset, batch_size=3, collate_fn=Batch, **options)
+def consume(dataset, passes=(None,), kind=DataLoader, **options):
+    loader = kind(dataset, batch_size=3, collate_fn=Batch, **options)
     for limit in passes:
         for number, batch in enumerate(loader):
             yield dict(batch.facts, sized=isinstance(dataset, Uneven))
@@ -54,7 +54,11 @@ def every_loader():
     for method in ("spawn", "forkserver"):
         yield from consume(Uneven(), num_workers=1, multiprocessing_context=method)
     if hasattr(torch, "accelerator"):
+        from torchdata.stateful_dataloader import StatefulDataLoader
+
         yield from consume(Uneven(), num_workers=2, in_order=False)
+        for options in ({}, {"num_workers": 2}, persistent):
+            yield from consume(Uneven(), kind=StatefulDataLoader, **options)
         # Pinning needs only the belief that there is a device.
         device = {"is_available": lambda: True, "current_device_index": lambda: 0}
         with mock.patch.multiple(torch.accelerator, set_device_index=lambda _: None, **device):
