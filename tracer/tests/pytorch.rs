@@ -1,5 +1,7 @@
 //! Real Python and PyTorch jobs, through the binary.
 
+#[path = "pytorch/breaks.rs"]
+mod breaks;
 #[path = "pytorch/frameworks.rs"]
 mod frameworks;
 #[path = "pytorch/marks.rs"]

@@ -37,7 +37,7 @@ fn unqualified(function: &str) -> &str {
 }
 
 /// Whether a frame of `stack` passes `test`, given its function and file. `verdicts` remembers callers.
-pub(super) fn any_frame(
+pub(crate) fn any_frame(
     timeline: &Timeline,
     stack: StackId,
     verdicts: &mut FxHashMap<StackId, bool>,

@@ -1,9 +1,18 @@
-//! Decides which of the host's time is outside the steps.
+//! Decides which of the host's time is outside the steps: evaluations, checkpoints and pauses.
+//!
+//! The marks say only what the job did, such as a save or a pass without gradients. What that was to the job
+//! shows in how it lies among the steps.
+
+mod checkpoints;
+mod evaluations;
+mod pauses;
+mod training;
 
 use crate::host::Host;
 use crate::track::Track;
 use crate::worker::Worker;
-use stepscope_traces::{Interval, Ns, SpanKind};
+use stepscope_traces::{Interval, Ns};
+use training::Training;
 
 /// Where two overlap, the later kind wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,16 +27,27 @@ pub(crate) enum BreakKind {
 pub(crate) struct Break {
     pub kind: BreakKind,
     pub time: Interval,
+    /// Whether it is an evaluation that could as well be a rollout.
+    pub may_be_rollout: bool,
 }
 
 /// In host time, sorted and disjoint. `step_ends` are the sorted host times at which steps end.
-pub(crate) fn breaks(host: &Host, worker: &Worker, _step_ends: &[Ns]) -> Vec<Break> {
-    let spans = worker.trainer.map_or(&[][..], |trainer| &host.timeline.thread(trainer).spans);
-    let layers = spans.iter().filter_map(|span| match span.kind {
-        SpanKind::Eval => Some((span.time, BreakKind::Eval)),
-        SpanKind::Checkpoint => Some((span.time, BreakKind::Checkpoint)),
-        _ => None,
+pub(crate) fn breaks(host: &Host, worker: &Worker, step_ends: &[Ns]) -> Vec<Break> {
+    let Some(training) = Training::new(host, worker, step_ends) else { return Vec::new() };
+    let of_kind = |kind| move |time| Break { kind, time, may_be_rollout: false };
+    let mut all = evaluations::find(&training);
+    all.extend(pauses::find(&training).times().map(of_kind(BreakKind::Pause)));
+    let others = Track::union(all.iter().map(|other| other.time));
+    all.extend(checkpoints::find(&training, &others).into_iter().map(of_kind(BreakKind::Checkpoint)));
+
+    let track = Track::topmost(all.into_iter().map(|each| (each.time, each)).collect(), |each| each.kind);
+    let mut pieces: Vec<(Interval, Break)> =
+        track.times().filter_map(|time| Some((time, track.at(time.start)?))).collect();
+    // What loses to a break has cut it where it starts.
+    pieces.dedup_by(|(time, whole), (last, last_whole)| {
+        let continues = whole == last_whole && time.start == last.end;
+        last.end = if continues { time.end } else { last.end };
+        continues
     });
-    let track = Track::topmost(layers.collect(), |&kind| kind);
-    track.times().filter_map(|time| Some(Break { kind: track.at(time.start)?, time })).collect()
+    pieces.into_iter().map(|(time, whole)| Break { time, ..whole }).collect()
 }

@@ -10,6 +10,7 @@ mod large_page;
 mod long_recording;
 mod looping;
 mod partition;
+mod phases;
 mod ranks;
 mod scene;
 mod steps;

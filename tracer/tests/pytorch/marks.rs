@@ -4,7 +4,7 @@ use crate::{Run, items, number, old_pytorch};
 use std::collections::HashSet;
 use std::path::Path;
 use stepscope_testkit::{need, python};
-use stepscope_traces::SpanKind;
+use stepscope_traces::{Span, SpanKind};
 
 fn a_planted_stall_is_measured(python: &Path, arguments: [&str; 3]) {
     let run = Run::of(python, "stall.py", &arguments);
@@ -87,16 +87,20 @@ fn evaluations_and_checkpoints_are_told_from_their_lookalikes() {
     let run = Run::of(&need!(python()), "phases.py", &[]);
     let truth = run.truth();
     let instants = |name: &str| items(&truth[name]).iter().map(number).collect::<Vec<_>>();
-    for (kind, name) in [(SpanKind::Eval, "eval"), (SpanKind::Checkpoint, "checkpoint")] {
-        let (spans, true_ones) = (run.spans(kind), instants(name));
-        assert!(true_ones.iter().all(|&at| spans.iter().any(|(_, span)| span.time.contains(at))), "{name}");
-        for (_, span) in spans {
-            assert!(true_ones.iter().any(|&at| span.time.contains(at)), "{span:?} is no {name}");
-            assert!(!instants("training").iter().any(|&at| span.time.contains(at)), "{span:?} holds a step");
-            assert!(run.spans(SpanKind::Backward).iter().all(|(_, other)| !span.time.encloses(other.time)));
-        }
+    let holding = |kind, name| {
+        let holds = |span: &Span| instants(name).iter().any(|&at| span.time.contains(at));
+        run.spans(kind).into_iter().map(|(_, span)| span).filter(holds).collect::<Vec<_>>()
+    };
+    let (evaluations, saves) = (holding(SpanKind::Eval, "eval"), holding(SpanKind::Checkpoint, "checkpoint"));
+    assert_eq!(evaluations.len(), instants("eval").len());
+    assert_eq!((saves.len(), run.spans(SpanKind::Checkpoint).len()), (4, 4));
+    for span in evaluations.iter().chain(&saves) {
+        assert!(!instants("training").iter().any(|&at| span.time.contains(at)), "{span:?} holds a step");
+        assert!(run.spans(SpanKind::Backward).iter().all(|(_, other)| !span.time.encloses(other.time)));
     }
-    assert_eq!(run.spans(SpanKind::Eval).len(), instants("eval").len());
+    // The passes of the teacher, and of the model that labels its own batch, add nothing.
+    let evaluating: i64 = evaluations.iter().map(|span| span.time.len()).sum();
+    assert_eq!(run.report()["ranks"][0]["phases"]["eval_ns"], evaluating);
     let saved = std::fs::metadata(run.sandbox.path("model.pt")).unwrap().len();
     assert_eq!(run.spans(SpanKind::Checkpoint)[0].1.amount, saved);
 
