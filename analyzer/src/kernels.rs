@@ -10,6 +10,7 @@ labels!(
         Attention "attention" "attention",
         Convolution "convolution" "convolution",
         MatrixMultiply "matrix_multiply" "matrix multiply",
+        Embedding "embedding" "embedding",
         Normalisation "normalisation" "normalisation",
         Optimizer "optimizer" "optimizer",
         Reduction "reduction" "reduction",
@@ -38,9 +39,13 @@ const COLLECTIVE_OPERATIONS: &str = "allreduce all_reduce allgather all_gather r
     symmetric_memory symm_mem";
 
 /// The first row with a part of the name gives the kind.
-const COMPUTE: [(KernelKind, &str); 10] = [
+const COMPUTE: [(KernelKind, &str); 11] = [
     (KernelKind::Elementwise, "triton_poi_"),
     (KernelKind::Reduction, "triton_red_ triton_per_"),
+    (
+        KernelKind::Embedding,
+        "split_embedding embeddingbag embedding_bag embedding_backward embedding_forward",
+    ),
     (KernelKind::Attention, "attention attn fmha flash_fwd flash_bwd flash:: sdpa batchprefill batchdecode"),
     (
         KernelKind::Convolution,
@@ -57,6 +62,8 @@ const COMPUTE: [(KernelKind, &str); 10] = [
     (KernelKind::Reduction, "reduce pool scan"),
     (KernelKind::Elementwise, "elementwise pointwise catarray dropout act_and_mul"),
 ];
+
+const ENTRY_POINTS: [&str; 3] = ["cutlass::device_kernel", "cutlass::kernel", "cutlass::kernel2"];
 
 /// The kind of every name of one timeline.
 #[derive(Debug)]
@@ -96,8 +103,11 @@ fn classify(name: &str, communication: &[String]) -> KernelKind {
         return KernelKind::Collective;
     }
     // Template arguments decide only where the function's own name says nothing.
+    // CUTLASS runs any kernel through one function, and FBGEMM's name is on all its kernels, whatever they do.
+    let name = name.replace("fbgemm", "");
+    let function = Some(function_name(&name)).filter(|it| !ENTRY_POINTS.contains(&it.as_str()));
     let kind_of = |name: &str| COMPUTE.iter().find(|(_, parts)| has_any(name, parts)).map(|&(kind, _)| kind);
-    kind_of(&function_name(&name)).or_else(|| kind_of(&name)).unwrap_or(KernelKind::Other)
+    function.and_then(|it| kind_of(&it)).or_else(|| kind_of(&name)).unwrap_or(KernelKind::Other)
 }
 
 fn is_collective(name: &str) -> bool {
@@ -120,6 +130,15 @@ fn matches(pattern: &str, name: &str) -> bool {
     let pattern = pattern.to_lowercase().replace(".*", "*");
     let found = pattern.split('*').try_fold(name, |rest, part| Some(rest.split_once(part)?.1));
     !pattern.is_empty() && found.is_some()
+}
+
+/// The function's name, or for one that CUTLASS runs, that of its first template argument.
+pub(crate) fn short_name(signature: &str) -> String {
+    let function = function_name(signature);
+    match signature.split_once('<').filter(|_| ENTRY_POINTS.contains(&function.to_lowercase().as_str())) {
+        Some((_, arguments)) => arguments.split(['<', '>', ',']).next().unwrap_or(arguments).into(),
+        None => function,
+    }
 }
 
 /// A C++ signature without its return type, template arguments and parameters.

@@ -36,6 +36,7 @@ mod steps;
 mod stragglers;
 mod style;
 mod telemetry;
+mod tensor_cores;
 mod text;
 mod track;
 mod worker;

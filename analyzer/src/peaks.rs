@@ -21,10 +21,13 @@ const SPELLINGS: [(Option<Precision>, &str); 5] = [
     (Some(Precision::Fp8), "e4m3 e5m2 fp8 nvjet_q"),
     (
         Some(Precision::Bf16),
-        "f16 fp16 bfloat half hgemm h884 h1688 h16816 s16816 s884 nvjet_t nvjet_h _bbs_ _hhs_",
+        "f16 fp16 bfloat half hgemm h884 h1688 h16816 s16816 s884 nvjet_t nvjet_h _bbs_ _hhs_ _b_bs_ _h_hs_",
     ),
     (Some(Precision::Tf32), "tf32 tfloat32 tensorop_s1688"),
-    (Some(Precision::Fp32), "sgemm scudnn f32f32_f32f32 ffma _engine<float winograd"),
+    (
+        Some(Precision::Fp32),
+        "sgemm scudnn f32f32_f32f32 ffma _engine<float winograd jk_sb_ lk_sb_ jk_s_b_ lk_s_b_",
+    ),
 ];
 
 impl Precision {
@@ -64,13 +67,4 @@ pub(crate) fn peak_tflops(card: &str, precision: Precision) -> Option<f64> {
     let has = |word: &str| words.iter().any(|own| own == word);
     let (_, peaks) = PEAKS.iter().find(|(name, _)| name.split(' ').all(has))?;
     Some(peaks[precision as usize]).filter(|&peak| peak > 0.0 && !has("MIG"))
-}
-
-/// The widest type that the card's tensor cores are known to take, if it has any.
-pub(crate) fn tensor_cores(card: &str) -> Option<Precision> {
-    let card = card.split(" MIG ").next()?;
-    let listed = [Precision::Tf32, Precision::Bf16]
-        .into_iter()
-        .find(|&precision| peak_tflops(card, precision).is_some());
-    listed.or_else(|| words(card).iter().any(|word| word == "RTX").then_some(Precision::Bf16))
 }

@@ -158,6 +158,12 @@ pub(crate) fn median(values: impl IntoIterator<Item = Ns>) -> Option<Ns> {
     })
 }
 
+/// The 95th percentile, by nearest rank.
+pub(crate) fn p95(mut values: Vec<Ns>) -> Option<Ns> {
+    let place = (values.len() * 95).div_ceil(100).checked_sub(1)?;
+    Some(*values.select_nth_unstable(place).1)
+}
+
 /// As [`median`], for millions of times: those that are short are counted rather than kept.
 pub(crate) fn median_of_many(times: impl Iterator<Item = Ns>) -> Option<Ns> {
     let (mut counts, mut others) = (vec![0_usize; 1 << 16], Vec::new());

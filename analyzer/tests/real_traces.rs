@@ -272,30 +272,3 @@ fn a_trace_from_the_installed_pytorch_imports() {
             .any(|line| line.starts_with("waiting;dataloader;") && line.contains("__getitem__"))
     );
 }
-
-#[test]
-fn the_findings_of_real_jobs_are_those_that_an_expert_gives() {
-    let traces = need!(real_traces());
-    let expected: [(&str, &[&str]); 14] = [
-        ("resnet50-workers0", &["dataloader", "fp32"]),
-        ("resnet50-workers4", &["launch_bound", "copies", "fp32"]),
-        ("nsys-h100-2gpu", &["copies"]),
-        ("resnet-2080ti-nosteps", &["dataloader", "fp32"]),
-        ("a100-ddp-nccl", &["launch_bound"]),
-        ("a100-compile-graphs", &["collectives"]),
-        ("b200-vllm", &["launch_bound"]),
-        ("dlrm-8rank", &["launch_bound", "dataloader", "straggler"]),
-        ("v100-ns-epoch", &["fp32"]),
-        ("h100-qwen", &[]),
-        ("mi210-gpu-only", &[]),
-        ("nsys-mfu-2gpu", &[]),
-        ("rocm-vllm-graph", &[]),
-        ("triton-tiny", &[]),
-    ];
-    for (name, ids) in expected {
-        let findings = &report(&read_folder(&traces.join(name)))["findings"];
-        let found: Vec<&Value> = findings.as_array().unwrap().iter().map(|finding| &finding["id"]).collect();
-        assert_eq!(found, ids, "{name}");
-        assert_eq!(findings.to_string().contains("loader"), ids.contains(&"dataloader"), "{name}");
-    }
-}

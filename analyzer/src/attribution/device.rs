@@ -1,7 +1,7 @@
 //! Why a GPU is idle: the next operation is queued already, or the host has yet to launch it.
 
-use super::Attribution;
 use super::launcher::Launchers;
+use super::{Attribution, round_trips};
 use crate::host::Host;
 use crate::owners::{Cause, Owner, Segment, Usage, Wait};
 use crate::partition::{Stretch, sweep};
@@ -162,6 +162,7 @@ struct Syncs<'h, 'a> {
     pending: Vec<CallRef>,
     steps: &'h [Step],
     debt: Option<Debt>,
+    round_trips: Track<(ThreadId, StackId)>,
 }
 
 struct Debt {
@@ -185,7 +186,7 @@ impl<'h, 'a> Syncs<'h, 'a> {
             pending.extend(blocking.map(|(index, _)| CallRef { thread, index }));
         }
         pending.sort_by_key(|&call| -host.timeline.call(call).time.end);
-        Self { host, pending, steps, debt: None }
+        Self { host, pending, steps, debt: None, round_trips: round_trips::find(host, device.process) }
     }
 
     /// Opens a debt if a call blocked until `gap` began, with nothing launched behind it.
@@ -211,9 +212,16 @@ impl<'h, 'a> Syncs<'h, 'a> {
         }
     }
 
-    /// Blames the start of `time`, which is host CPU, on the open debt. Returns the rest.
+    /// Blames the start of `time`, which is host CPU, on round trips and then on the open debt. Returns the rest.
     #[inline]
-    fn charge(&mut self, time: Interval, out: &mut Segments) -> Interval {
+    fn charge(&mut self, mut time: Interval, out: &mut Segments) -> Interval {
+        if !self.round_trips.is_empty() {
+            for (trip, (thread, site)) in self.round_trips.pieces(time).map_while(|(it, by)| Some((it, by?)))
+            {
+                out.wait(trip, Wait { site, ..Wait::new(Cause::Sync, Some(thread)) });
+                time.start = trip.end;
+            }
+        }
         let Some(debt) = &mut self.debt else { return time };
         let Some(due) = debt.due.intersection(time) else { return time };
         let paid = due.len().min(debt.left);

@@ -5,9 +5,11 @@ mod cpu;
 mod device;
 mod launcher;
 mod loader;
+mod round_trips;
 
 pub(crate) use blame::stalls;
 pub(crate) use cpu::is_gloo;
+pub(crate) use round_trips::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP};
 
 use crate::host::Host;
 use crate::owners::Owner;
@@ -16,7 +18,7 @@ use crate::sharing::Contention;
 use crate::steps::Step;
 use crate::track::Track;
 use crate::worker::Worker;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Format, Interval, Ns};
 
 #[derive(Debug, Default)]
 pub(crate) struct Attribution {
@@ -53,6 +55,12 @@ pub(crate) fn attribute(
     let mut attribution = Attribution::default();
     match (worker.device, worker.ordinal, worker.trainer) {
         (Some(device), ..) if !device.ops.is_empty() => {
+            // A profiler may be started well before the device's first work, which the host then prepares.
+            let first_call = worker.trainer.and_then(|trainer| host.timeline.thread(trainer).stacks.first());
+            let lead_in =
+                first_call.filter(|_| steps.is_empty() && host.timeline.origin.format == Format::Kineto);
+            let window =
+                Interval::new(lead_in.map_or(window.start, |it| it.at.min(window.start)), window.end);
             return device::attribute(host, worker, device, steps, window, contention);
         }
         (_, None, Some(trainer)) => cpu::attribute(host, trainer, window, &mut attribution.segments),

@@ -3,6 +3,8 @@
 use super::text::fraction;
 use super::usage::Accounts;
 use super::{JobAudit, JobKind, Terms};
+use crate::findings::LEAST_EFFICIENT;
+use crate::report::finding::Health;
 use crate::text::{counted, grouped};
 
 /// Below either, more GPUs would mostly buy more waste.
@@ -37,8 +39,17 @@ fn against_the_usual(audit: &JobAudit) -> Option<String> {
 
 fn buying(audit: &JobAudit) -> Option<String> {
     let is_idle = fix_before_buying(audit.whole.useful_fraction, None);
-    let why = if is_idle { "under half of the time is useful" } else { "MFU is under 60%" };
-    audit.fix_before_buying.then(|| format!("Fix this job before buying more GPUs: {why}."))
+    let advice = match audit.efficiency.mfu {
+        _ if is_idle => "Fix this job before buying more GPUs: under half of the time is useful.",
+        Some(mfu) if mfu < LEAST_EFFICIENT => {
+            "Fix this job before buying more GPUs: MFU is under 30%, and well-tuned training reaches 35 to 50%."
+        }
+        _ => {
+            "MFU is under 60%, where the rule of thumb is to try tuning before buying more GPUs. That is no fault: \
+             well-tuned training reaches 35 to 50%."
+        }
+    };
+    audit.fix_before_buying.then(|| advice.into())
 }
 
 fn against_nvml(audit: &JobAudit) -> Option<String> {
@@ -52,7 +63,9 @@ fn against_nvml(audit: &JobAudit) -> Option<String> {
 }
 
 fn unmeasured(audit: &JobAudit) -> Option<String> {
-    (audit.efficiency.mfu.is_none() && audit.efficiency.sm_activity.is_none()).then(|| {
+    // The verdict on a healthy job says so itself.
+    let is_said = audit.verdict.state == Health::Healthy;
+    (audit.efficiency.mfu.is_none() && audit.efficiency.sm_activity.is_none() && !is_said).then(|| {
         "Busy is not yet efficient, and efficiency was not measured: give --flops-per-step for MFU, or record on a \
          card that has SM activity counters."
             .into()
@@ -60,7 +73,7 @@ fn unmeasured(audit: &JobAudit) -> Option<String> {
 }
 
 fn slice(audit: &JobAudit) -> Option<String> {
-    let slice = audit.mig.as_ref()?;
+    let slice = audit.mig.as_ref().filter(|slice| slice.is_whole_card || !slice.is_starved)?;
     let fit = if slice.is_whole_card { "It needs the whole card" } else { "The smallest MIG profile for it" };
     Some(format!("{fit}: {}, with {} GB. {}", slice.profile, slice.memory_gb, slice.evidence()))
 }

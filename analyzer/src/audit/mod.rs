@@ -9,7 +9,7 @@ mod usage;
 pub use crate::peaks::Precision;
 pub use terms::{Contradiction, JobKind, Terms};
 
-use crate::findings::Slice;
+use crate::findings::{Slice, with_mfu};
 use crate::rank::Rank;
 use crate::report::Report;
 use crate::report::finding::{Finding, Verdict};
@@ -161,7 +161,7 @@ impl Audit {
 impl JobAudit {
     fn new(job_type: Option<String>, analysis: &Analysis, terms: &Terms) -> Result<Self, Contradiction> {
         let Analysis { ranks, report, .. } = analysis;
-        let accounts = Accounts::new(ranks, &report.ranks, terms)?;
+        let accounts = Accounts::new(ranks, report, terms)?;
         let efficiency = Efficiency::new(ranks, report, &accounts, terms);
         let done = |steps| Done::new(report, &accounts, terms, steps);
         let whole = Bill::new(accounts.whole, done(|steps| steps.whole), terms);
@@ -178,7 +178,9 @@ impl JobAudit {
             fix_before_buying: advice::fix_before_buying(whole.useful_fraction, efficiency.mfu),
             mig: Slice::of(&ranks.iter().collect::<Vec<_>>(), &report.ranks),
             advice: Vec::new(),
-            verdict: report.verdict.clone(),
+            verdict: efficiency
+                .mfu
+                .map_or_else(|| report.verdict.clone(), |mfu| with_mfu(&report.verdict, mfu)),
             findings: priced(&report.findings, &accounts, terms),
             warnings: Vec::new(),
             headline: text::headline(report),
@@ -188,7 +190,7 @@ impl JobAudit {
         };
         audit.advice = advice::advice(&audit);
         audit.warnings = advice::caveats(&audit, &accounts, terms);
-        audit.warnings.extend(report.warnings.iter().cloned());
+        audit.warnings.extend(report.caveats());
         Ok(audit)
     }
 }

@@ -3,6 +3,7 @@
 use super::{Contradiction, Terms};
 use crate::owners::{Breakdown, Cause, Owner};
 use crate::rank::{Capture, Rank};
+use crate::report::Report;
 use crate::report::rank::RankReport;
 use crate::steps::StepSource;
 use crate::track::hull;
@@ -81,16 +82,14 @@ pub(super) struct Accounts {
 }
 
 impl Accounts {
-    pub fn new(ranks: &[Rank], reports: &[RankReport], terms: &Terms) -> Result<Self, Contradiction> {
-        let busiest =
-            reports.iter().max_by_key(|report| report.owned(Owner::Compute)).ok_or(Contradiction::NoWork)?;
+    pub fn new(ranks: &[Rank], report: &Report, terms: &Terms) -> Result<Self, Contradiction> {
+        let (reports, step_time) = (&report.ranks[..], &report.step_time);
+        reports.first().ok_or(Contradiction::NoWork)?;
         let is_in_step = |report: &RankReport| {
-            let is_alike =
-                report.step_source == busiest.step_source && report.is_on_cpu() == busiest.is_on_cpu();
-            is_alike && report.summary.steps > 0
+            reports.element_offset(report).is_some_and(|place| step_time.includes(place))
         };
         let mean_of = |figure: &dyn Fn(&RankReport) -> f64| {
-            mean(reports.iter().filter(|report| is_in_step(report)).map(figure)).unwrap_or(0.0)
+            mean(step_time.places.iter().map(|&place| figure(&reports[place]))).unwrap_or(0.0)
         };
         let steady_steps = mean_of(&steady_of);
         if terms.total_steps.is_some() && steady_steps == 0.0 {
@@ -137,7 +136,7 @@ impl Accounts {
             whole: Usage { held, useful: used.useful.min(held), ..used },
             own_steps: reports.iter().map(own_steps).collect(),
             steps: Steps { steady: steady_steps, whole: mean_of(&whole_of) },
-            steps_per_second: (steady_steps > 0.0).then(|| steady_steps / mean_of(&RankReport::seconds)),
+            steps_per_second: step_time.steps_per_second(),
             repeats: repeats * longer,
             billed_gpus,
             never_used: Some(held - used.held).filter(|&rest| rest > held * 1e-9).unwrap_or(0.0),

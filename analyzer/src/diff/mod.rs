@@ -19,6 +19,8 @@ use std::collections::BTreeSet;
 /// How much two runs of one job differ, as a fraction of a time, where the GPU sets the pace and where the host does.
 const DEVICE_DRIFT: f64 = 0.02;
 const HOST_DRIFT: f64 = 0.05;
+const MEAN: &str = "mean";
+const MEDIAN: &str = "median";
 const MOST_KERNELS: usize = 50;
 const PER_STEP: &str = "The runs lack the steps of different ranks, so times are per step. If the batch changed, \
                         give --tokens-per-step or --samples-per-step.";
@@ -37,6 +39,8 @@ pub struct DiffOptions {
 pub struct Diff {
     schema: u32,
     verdict: Verdict,
+    /// `mean`, or `median` where noise drowns the mean.
+    decided_by: &'static str,
     summary: String,
     /// What every time is per: `token`, `sample`, `step`, or `run` if there are no steps.
     unit: &'static str,
@@ -112,6 +116,7 @@ impl Diff {
         let mut diff = Self {
             schema: 1,
             verdict: Verdict::Unknown,
+            decided_by: MEAN,
             summary: String::new(),
             unit,
             confidence: interval::CONFIDENCE,
@@ -127,6 +132,9 @@ impl Diff {
             flame: Tree::new(&[0, 1].map(|side| (&graphs[side], graphs[side].per_step() * factors[side]))),
         };
         diff.warnings.extend((!is_comparable && unit == "step").then(|| PER_STEP.into()));
+        if diff.is_drowned(options.drift.unwrap_or_else(|| pair.usual_drift(Part::Step))) {
+            diff.decided_by = MEDIAN;
+        }
         diff.verdict = diff.deciding().verdict();
         diff.add_parts(&pair);
         diff.summary = render::summary(&diff);
@@ -136,7 +144,13 @@ impl Diff {
     /// The fraction by which the second run is slower, which is zero within noise. Without a measure of the
     /// noise it is taken as it is, so that a gate does not pass for want of steps.
     pub fn slowdown(&self) -> f64 {
-        self.deciding().change.filter(|_| self.verdict != Verdict::NoChange).unwrap_or(0.0)
+        let [mean, deciding] = [&self.mean, self.deciding()].map(|it| it.change.unwrap_or(0.0));
+        match self.verdict {
+            Verdict::NoChange => 0.0,
+            // Where the median decides, only as much counts as both show.
+            _ if self.mean_agrees() && mean.abs() < deciding.abs() => mean,
+            _ => deciding,
+        }
     }
 
     /// The largest slowdown that the noise leaves possible.
@@ -144,9 +158,23 @@ impl Diff {
         self.mean.interval_ns.map(|[_, high]| high / self.mean.before_ns)
     }
 
-    /// One stall can drown the mean in noise, and leaves the median as it is.
+    /// One stall can drown the mean in noise, and leaves the median as it is. But a median also moves while the mean
+    /// stays, as when the same waits gather in fewer steps. So the mean must leave room for the median's change, or
+    /// have moved the same way by more than `drift`.
+    fn is_drowned(&self, drift: f64) -> bool {
+        let leaves_room =
+            self.mean.interval_ns.is_some_and(|[low, high]| (low..=high).contains(&self.median.change_ns));
+        let follows = self.mean.change.is_some_and(|change| change * self.median.change_ns.signum() > drift);
+        self.median.significant && !self.mean.significant && (leaves_room || follows)
+    }
+
     fn deciding(&self) -> &Change {
-        if self.median.significant && !self.mean.significant { &self.median } else { &self.mean }
+        if self.decided_by == MEDIAN { &self.median } else { &self.mean }
+    }
+
+    /// Whether the mean moved the way that the verdict says.
+    fn mean_agrees(&self) -> bool {
+        self.mean.change_ns * self.deciding().change_ns > 0.0
     }
 
     fn add_parts(&mut self, pair: &Pair) {
@@ -194,8 +222,8 @@ impl<'a> Pair<'_, 'a> {
         let drift = self.drift.unwrap_or_else(|| self.usual_drift(part)) * before.value.midpoint(after.value);
         let margin = interval::margin(&before, &after, drift);
         let (name, words) = match part {
-            Part::Step => ("mean", "mean".into()),
-            Part::MedianStep => ("median", "median".into()),
+            Part::Step => (MEAN, MEAN.into()),
+            Part::MedianStep => (MEDIAN, MEDIAN.into()),
             Part::Owner(owner) => (owner.key(), owner.words().into()),
             Part::Cause(cause) => (cause.key(), cause.words().into()),
             Part::Loader(cause) => (cause.key(), cause.words().into()),

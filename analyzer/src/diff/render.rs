@@ -2,10 +2,11 @@
 
 use super::setup::Setup;
 use super::time::time;
-use super::{Change, Diff, Verdict, svg};
+use super::{Change, Diff, MEDIAN, Verdict, svg};
 use crate::html::page::{self as html, Figure};
 use crate::owners::{Cause, Label, LoaderCause, Owner};
 use crate::report::phases::Phase;
+use crate::report::terminal::SIMULATED;
 use crate::report::terminal::page::{Cell, Page, Section, Style, cell, figure, plain};
 use crate::text::{capitalised, duration, shortened};
 use crate::{escape, markdown};
@@ -49,7 +50,7 @@ impl Diff {
             Verdict::NoChange | Verdict::Unknown => "neutral",
         };
         page.verdict(tone, &self.summary);
-        let (change, per) = (self.deciding(), format!("{} time a {}", self.deciding().words, self.unit));
+        let (change, per) = (&self.mean, format!("mean time a {}", self.unit));
         let figures = [
             ("Before", time(change.before_ns), per.clone()),
             ("After", time(change.after_ns), per),
@@ -113,7 +114,10 @@ impl Diff {
     }
 
     fn notes(&self) -> impl Iterator<Item = (Cell, &str)> {
-        self.warnings.iter().map(|warning| (cell(Style::Warning, "warning:"), warning.as_str()))
+        let simulated = self.is_simulated().then(|| (cell(Style::Warning, "simulated:"), SIMULATED));
+        simulated
+            .into_iter()
+            .chain(self.warnings.iter().map(|it| (cell(Style::Warning, "warning:"), it.as_str())))
     }
 
     fn sections(&self) -> [Section; 3] {
@@ -187,12 +191,18 @@ fn phases(before: &Setup, after: &Setup) -> Section {
     }
 }
 
+/// Its size and its ratio are the mean's, whichever decides.
 pub(super) fn summary(diff: &Diff) -> String {
-    let change = diff.deciding();
-    let which = if std::ptr::eq(change, &diff.median) { " in the median" } else { "" };
-    let times = format!("{} to {} a {}{which}", time(change.before_ns), time(change.after_ns), diff.unit);
+    let change = &diff.mean;
+    let times = format!("{} to {} a {}", time(change.before_ns), time(change.after_ns), diff.unit);
     let range = range(change).map(|range| format!(" ({range})")).unwrap_or_default();
     let size = 100.0 * change.change.unwrap_or(0.0).abs();
+    let medians = format!("{} to {}", time(diff.median.before_ns), time(diff.median.after_ns));
+    let by_median = match diff.decided_by {
+        MEDIAN => format!(" Noise drowns the mean, so the median step decides: {medians}."),
+        _ => String::new(),
+    };
+    let rest = by_median + &explanation(diff);
     match diff.verdict {
         Verdict::NoChange => format!("No change beyond noise: {times}, {}{range}.", relative(change)),
         Verdict::Unknown => {
@@ -201,13 +211,17 @@ pub(super) fn summary(diff: &Diff) -> String {
                 relative(change)
             )
         }
-        Verdict::Slower => format!("Slower by {size:.1}%: {times}{range}.{}", explanation(diff)),
+        verdict if !diff.mean_agrees() => {
+            let way = if verdict == Verdict::Slower { "Slower" } else { "Faster" };
+            format!(
+                "{way} in the typical step, but not in the mean: {times}, {}{range}.{rest}",
+                relative(change)
+            )
+        }
+        Verdict::Slower => format!("Slower by {size:.1}%: {times}{range}.{rest}"),
         Verdict::Faster => {
             let speed = change.before_ns / change.after_ns;
-            format!(
-                "Faster by {size:.1}%: {times}{range}, which is {speed:.2}× the speed.{}",
-                explanation(diff)
-            )
+            format!("Faster by {size:.1}%: {times}{range}, which is {speed:.2}× the speed.{rest}")
         }
     }
 }

@@ -25,11 +25,13 @@ pub(super) enum Part<'a> {
     Kernel(&'a str, KernelKind),
 }
 
-/// Times are means over the ranks. A job without steps has its whole activity as its one step.
+/// Times are those of the job's mean step. A job without steps has its whole activity as its one step.
 pub(super) struct Run<'a> {
     parts: BTreeMap<Part<'a>, Series>,
     batches: usize,
     ranks: usize,
+    /// Summed over the ranks.
+    all_steps: u64,
     /// Of the rank that has fewest.
     pub steps: u64,
     pub is_on_cpu: bool,
@@ -38,18 +40,22 @@ pub(super) struct Run<'a> {
 impl<'a> Run<'a> {
     /// `None` if it did no work.
     pub fn new(analysis: &Analysis<'a>) -> Option<Self> {
-        let all = analysis.ranks.iter().zip(&analysis.report.ranks);
-        let has_steps = all.clone().any(|(_, report)| report.summary.steps > 0);
-        let ranks: Vec<_> = all.filter(|(_, report)| report.summary.steps > 0 || !has_steps).collect();
+        let time = &analysis.report.step_time;
+        let all = analysis.ranks.iter().zip(&analysis.report.ranks).enumerate();
+        let ranks: Vec<_> =
+            all.filter(|&(place, _)| time.steps == 0 || time.includes(place)).map(|it| it.1).collect();
         let steps = ranks.iter().map(|(_, report)| report.summary.steps).min()?;
         let mut run = Self {
             parts: BTreeMap::new(),
             batches: (steps as usize).clamp(1, MOST_BATCHES),
             ranks: ranks.len(),
+            all_steps: time.steps.max(ranks.len() as u64),
             steps,
             is_on_cpu: ranks.iter().all(|(_, report)| report.is_on_cpu()),
         };
         ranks.into_iter().for_each(|(rank, report)| run.add_rank(rank, report));
+        let mean = run.series(Part::Step, 1.0).value;
+        run.entry(Part::MedianStep).value = time.median_ns.map_or(mean, |median| median as f64);
         Some(run)
     }
 
@@ -74,9 +80,9 @@ impl<'a> Run<'a> {
 
     /// Adds one rank's total in a batch. `sizes` are the numbers of steps in that rank's batches.
     fn add(&mut self, part: Part<'a>, batch: usize, total: Ns, sizes: &[usize]) {
-        let share = total as f64 / self.ranks as f64;
+        let (share, all_steps) = (total as f64 / self.ranks as f64, self.all_steps as f64);
         let series = self.entry(part);
-        series.value += share / sizes.iter().sum::<usize>().max(1) as f64;
+        series.value += total as f64 / all_steps;
         series.batches[batch] += share / sizes[batch].max(1) as f64;
     }
 
@@ -93,8 +99,6 @@ impl<'a> Run<'a> {
             let middle = median(steps.iter().map(|step| step.wall_ns)).unwrap_or(report.summary.wall_ns);
             self.entry(Part::MedianStep).batches[batch] += middle as f64 * per_rank;
         }
-        let middle = report.summary.median_step_ns.unwrap_or(report.summary.wall_ns);
-        self.entry(Part::MedianStep).value += middle as f64 * per_rank;
         self.add_kernels(rank, &edges, &sizes);
     }
 

@@ -1,6 +1,6 @@
 //! What each run was, and where the two are not alike.
 
-use super::run::{Part, Run};
+use super::run::Run;
 use crate::merge::RankSet;
 use crate::owners::{Label, Owner};
 use crate::report::phases::Phase;
@@ -34,7 +34,7 @@ pub(super) struct Setup {
     #[serde(skip)]
     job_ranks: u64,
     #[serde(skip)]
-    roster_warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 /// The ranks of a job's world whose samples and tokens nobody counted, and the size of that world.
@@ -67,7 +67,6 @@ impl Setup {
         let whole =
             report.ranks.first().filter(|rank| report.source == "recording" && !rank.phases.is_window);
         let timing = report.sources["gpu"].method.as_ref().filter(|_| !run.is_on_cpu);
-        let step = run.series(Part::Step, 1.0).value;
         Self {
             headline: featured.map(|rank| terminal::headline(report, rank)).unwrap_or_default(),
             simulated: report.simulated,
@@ -76,7 +75,7 @@ impl Setup {
             missing_ranks: report.roster.missing_ranks.clone(),
             steps: run.steps,
             step_source: featured.map(|rank| rank.step_source).unwrap_or_default(),
-            mean_step_ns: (run.steps > 0).then_some(step.round() as Ns),
+            mean_step_ns: report.step_time.mean_ns,
             samples_per_step: given[0].or_else(|| counted(|step| step.samples)),
             tokens_per_step: given[1].or_else(|| counted(|step| step.tokens)),
             phases: whole
@@ -86,7 +85,7 @@ impl Setup {
             is_partial: !report.complete
                 || report.ranks.iter().any(|rank| rank.owned(Owner::Unknown) > rank.summary.wall_ns / 100),
             job_ranks: report.job_ranks(),
-            roster_warnings: report.roster.warnings(),
+            warnings: report.caveats().collect(),
         }
     }
 }
@@ -114,9 +113,12 @@ pub(super) fn differences(before: &Setup, after: &Setup) -> Vec<String> {
             compare("batch", &|setup| amount(setup).map_or_else(|| "unknown".into(), words));
         }
     }
+    let is_shared = |warning: &&String| before.warnings.contains(warning) && after.warnings.contains(warning);
+    sentences
+        .extend(before.warnings.iter().filter(is_shared).map(|warning| format!("In both runs, {warning}.")));
     for (side, setup) in [("before", before), ("after", after)] {
-        sentences
-            .extend(setup.roster_warnings.iter().map(|warning| format!("In the run {side}, {warning}.")));
+        let own = setup.warnings.iter().filter(|warning| !is_shared(warning));
+        sentences.extend(own.map(|warning| format!("In the run {side}, {warning}.")));
         if setup.is_partial {
             sentences.push(format!("Part of the run {side} was not seen, so its parts may be off."));
         }

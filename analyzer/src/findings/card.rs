@@ -2,7 +2,7 @@
 
 use super::Finding;
 use super::job::Job;
-use super::member::WORTHWHILE;
+use super::member::{WORTHWHILE, may_serve};
 use crate::cards::Card;
 use crate::owners::{Cause, Owner};
 use crate::rank::Rank;
@@ -12,7 +12,8 @@ use crate::text::bytes;
 use serde::Serialize;
 use stepscope_traces::Ns;
 
-const OVERSIZED: &str = "oversized_card";
+/// A job that keeps its GPU waiting for this much of the time would use more of it once it is fed.
+const STARVED: f64 = 0.2;
 
 /// The smallest MIG profile for a job on one GPU.
 #[derive(Debug, Serialize)]
@@ -23,6 +24,8 @@ pub(crate) struct Slice {
     pub peak_memory_bytes: u64,
     /// The fraction of the card's compute that the job uses.
     pub compute: f64,
+    /// Whether the host keeps the GPU waiting, so that `compute` says nothing of what the job needs.
+    pub is_starved: bool,
 }
 
 impl Slice {
@@ -41,7 +44,15 @@ impl Slice {
         let part = card.smaller_profile(peak_memory_bytes.saturating_add(peak_memory_bytes / 5), compute);
         let profile = part.or(card.mig.last().copied())?;
         let (memory_gb, is_whole_card) = (profile.memory_gb, part.is_none());
-        Some(Self { profile: profile.to_string(), memory_gb, is_whole_card, peak_memory_bytes, compute })
+        let is_starved = is_starved(rank, report);
+        Some(Self {
+            profile: profile.to_string(),
+            memory_gb,
+            is_whole_card,
+            peak_memory_bytes,
+            compute,
+            is_starved,
+        })
     }
 
     pub fn evidence(&self) -> String {
@@ -54,29 +65,33 @@ impl Slice {
     }
 }
 
+fn is_starved(rank: &Rank, report: &RankReport) -> bool {
+    let starves = |cause: Cause| match cause {
+        Cause::GpuContention | Cause::KernelGap | Cause::Unexplained => false,
+        // A server that waits for requests has less to do than it could.
+        Cause::Sleep | Cause::Network => !may_serve(rank, report),
+        _ => true,
+    };
+    let waits = report.summary.time.waiting.largest_first().into_iter().filter(|&(cause, _)| starves(cause));
+    let between = report.phases.between_steps as f64;
+    let starved = waits.map(|(_, time)| time as f64).sum::<f64>() + between;
+    starved >= STARVED * (report.summary.wall_ns as f64 + between)
+}
+
 pub(super) fn oversized(job: &Job) -> Option<Finding> {
     let ranks: Vec<&Rank> = job.members.iter().map(|member| member.rank).collect();
-    let slice = Slice::of(&ranks, &job.report.ranks).filter(|slice| !slice.is_whole_card)?;
+    let slice =
+        Slice::of(&ranks, &job.report.ranks).filter(|slice| !slice.is_whole_card && !slice.is_starved)?;
     Some(Finding {
         title: "The card is larger than this job needs.".into(),
         evidence: slice.evidence(),
         action: format!(
-            "Unless other fixes make it busier, try the MIG profile {}, which holds that memory and 20% more. \
+            "Try the MIG profile {}, which holds that memory and 20% more. \
              Kernels take longer on a slice, so measure it there.",
             slice.profile
         ),
-        ..job.unpredicted(OVERSIZED, 0)
+        ..job.unpredicted("oversized_card", 0)
     })
-}
-
-/// How little of the card a job uses says nothing while feeding it would make it a quarter faster.
-pub(super) fn withdraw_if_starved(findings: &mut Vec<Finding>) {
-    let speeds_up = |finding: &Finding| {
-        finding.step_ns.zip(finding.predicted_step_ns).is_some_and(|(now, fixed)| fixed <= now / 5 * 4)
-    };
-    if findings.iter().filter(|finding| finding.id == "dataloader").any(speeds_up) {
-        findings.retain(|finding| finding.id != OVERSIZED);
-    }
 }
 
 pub(super) fn shared(job: &Job) -> Option<Finding> {

@@ -3,10 +3,12 @@
 use super::Finding;
 use super::job::Job;
 use super::member::{Member, WORTHWHILE, total};
+use crate::host::places::Framework;
 use crate::owners::{Cause, Owner, Usage};
 use crate::rank::Capture;
 use crate::replay::{Effect, Fix};
 use crate::text::{bytes, percent, rounded};
+use rustc_hash::FxHashSet;
 use stepscope_traces::{CopyDirection, DeviceOp, Ns, OpKind};
 
 /// Whether it moves data over the host's link, as opposed to a scalar.
@@ -18,6 +20,29 @@ pub(super) fn is_bulk(op: &DeviceOp) -> bool {
 /// Whether it goes with the bulk when that is prefetched, as a batch's labels do.
 pub(super) fn is_prefetched(op: &DeviceOp) -> bool {
     is_bulk(op) || op.kind == OpKind::Copy(CopyDirection::HostToDevice)
+}
+
+/// Whether the host waits for copies of bulk.
+pub(super) fn is_blocking(job: &Job, member: &Member) -> bool {
+    let bulk = member.ops().filter(|(_, op)| is_bulk(op)).count();
+    job.replay.synchronisations(member.place).filter(|(_, op)| is_bulk(op)).count() * 4 > bulk
+}
+
+/// What the job has yet to do for its copies to run beside compute.
+fn overlapping(job: &Job, member: &Member, copies: &[DeviceOp], is_pageable: bool) -> String {
+    let kernels = member.ops().filter(|(_, op)| op.kind == OpKind::Kernel);
+    let computing: FxHashSet<u32> = kernels.map(|(_, op)| op.stream).collect();
+    let shares_a_stream = copies.iter().any(|op| computing.contains(&op.stream));
+    let (pinned, unblocked) = match member.framework() {
+        Some(Framework::HuggingFace) => {
+            ("dataloader_pin_memory=True", "accelerator_config={\"non_blocking\": True}")
+        }
+        _ => ("pin_memory=True", "non_blocking=True"),
+    };
+    let pin = if is_pageable { format!("Pin the memory ({pinned}), and copy") } else { "Copy".into() };
+    let how =
+        if is_pageable || is_blocking(job, member) { format!(" with {unblocked}") } else { String::new() };
+    format!("{pin}{how}{} one batch ahead.", if shares_a_stream { " on a stream of its own," } else { "" })
 }
 
 struct Prefetch;
@@ -79,8 +104,8 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     if finding.weight() > exposed.saturating_add(exposed / 5) {
         evidence += ". The host waits for them, which also keeps it from launching ahead";
     }
-    let pin = if pageable > 0 { "Pin the memory (pin_memory=True), and copy" } else { "Copy" };
-    let overlap = format!("{pin} with non_blocking=True on a stream of its own, one batch ahead.");
+    // The labels of a pinned batch may be pageable.
+    let is_pageable = pageable > time / 10;
     let less = "Move fewer bytes: keep on the GPU what is used again, and send smaller types. There is too little \
         compute to hide these copies behind.";
     Some(Finding {
@@ -90,11 +115,12 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
             member.amount(exposed)
         ),
         evidence: evidence + ".",
-        action: match (fills_the_link, pageable) {
-            (false, _) => overlap,
-            (true, 0) => less.into(),
-            (true, _) => format!("{less} Pinned memory (pin_memory=True) makes the rest faster."),
+        action: match (fills_the_link, is_pageable) {
+            (false, _) => overlapping(job, &member, &copies, is_pageable),
+            (true, false) => less.into(),
+            (true, true) => format!("{less} Pinned memory (pin_memory=True) makes the rest faster."),
         },
+        explains: is_blocking(job, &member).then_some(Cause::Sync).into_iter().collect(),
         ..finding
     })
 }

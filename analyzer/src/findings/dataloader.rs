@@ -2,8 +2,9 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, quoted, waits};
+use super::member::{Member, WORTHWHILE, resource, waits};
 use super::supply::Supply;
+use crate::host::places::Framework;
 use crate::owners::{Cause, Label, LoaderCause};
 use crate::rank::Capture;
 use crate::replay::Cut;
@@ -24,10 +25,15 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         job.members.iter().filter(|other| std::ptr::eq(other.first().timeline, member.first().timeline));
     let supply = Supply::of(&member).map(|supply| supply.shared_by(sharers.count()));
 
+    // Trainer builds the loader, from arguments with the loader's own names after this.
+    let of_loader = if member.framework() == Some(Framework::HuggingFace) { "dataloader_" } else { "" };
     let action = match (cause, &supply) {
-        (LoaderCause::WorkerStartup, _) => {
-            "Set persistent_workers=True, so that workers outlive an epoch.".into()
+        (LoaderCause::WorkerStartup, Some(supply)) if supply.is_persistent => {
+            "The workers outlive an epoch already, but each starts without a batch ready: make epochs longer, such as \
+             with a sampler that repeats."
+                .into()
         }
+        (LoaderCause::WorkerStartup, _) => format!("Set {of_loader}persistent_workers=True, so that workers outlive an epoch."),
         (LoaderCause::Transfer, _) => {
             "Return each batch as a few large tensors: lists, strings and NumPy arrays \
             are pickled through a pipe. Send small types, such as uint8, and convert them on the GPU."
@@ -36,10 +42,10 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         (LoaderCause::CpuContention, _) => {
             // The profiler and the loop itself take a CPU from a worker now and then.
             finding = job.gaining(SUBSTANTIAL, finding)?;
-            more_cpus(supply.as_ref(), job.wall() - finding.weight())
+            more_cpus(supply.as_ref(), job.wall() - finding.weight(), of_loader)
         }
         (_, Some(supply)) => {
-            let (workers, capped) = more_workers(job, supply, finding);
+            let (workers, capped) = more_workers(job, supply, finding, of_loader);
             finding = capped;
             format!("{workers}{}", at_the_source(cause))
         }
@@ -53,7 +59,11 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         }
     };
     Some(Finding {
-        title: format!("The dataloader starves {} for {}.", member.device(), member.amount(waited)),
+        title: format!(
+            "The dataloader starves {} for {}.",
+            member.device(),
+            member.amount_of(Cause::Dataloader)
+        ),
         evidence: evidence(&member, supply.as_ref(), cause, percent(part, waited)),
         action,
         ..finding
@@ -61,17 +71,17 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
 }
 
 /// The advice, and the finding with its gain limited by the CPUs that there are.
-fn more_workers(job: &Job, supply: &Supply, finding: Finding) -> (String, Finding) {
+fn more_workers(job: &Job, supply: &Supply, finding: Finding, of_loader: &str) -> (String, Finding) {
     let (wall, floor) = (job.wall(), supply.floor());
     let target = wall - finding.weight();
-    let setting = format!("num_workers={}", supply.workers_for(target));
+    let setting = format!("{of_loader}num_workers={}", supply.workers_for(target));
     if floor <= target {
         return (format!("Try {setting}."), finding);
     }
     let cpus = counted(supply.cpus_for(target), "CPU");
     if (wall - floor) as f64 >= SUBSTANTIAL * wall as f64 {
         let advice = format!(
-            "Try num_workers={}. The CPUs are then the limit: to keep up takes {cpus} a rank.",
+            "Try {of_loader}num_workers={}. The CPUs are then the limit: to keep up takes {cpus} a rank.",
             supply.least_workers(floor).max(supply.workers.saturating_add(1))
         );
         let capped = if finding.saved_ns.is_some() { job.saving(finding, wall - floor) } else { finding };
@@ -85,11 +95,11 @@ fn more_workers(job: &Job, supply: &Supply, finding: Finding) -> (String, Findin
     )
 }
 
-fn more_cpus(supply: Option<&Supply>, target: Ns) -> String {
+fn more_cpus(supply: Option<&Supply>, target: Ns, of_loader: &str) -> String {
     let needs = supply.map(|supply| {
         let cpus = counted(supply.cpus_for(target).max(1), "CPU");
         format!(
-            " To keep up takes {cpus} a rank, with num_workers={}.",
+            " To keep up takes {cpus} a rank, with {of_loader}num_workers={}.",
             supply.least_workers(target).max(supply.workers)
         )
     });
@@ -122,7 +132,13 @@ fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share:
             supply.cpus.map(|cpus| format!(", with {} for the rank", counted(cpus.ceil() as u64, "CPU")));
         sentences.push(
             match supply.workers {
-                0 => format!("The training thread makes each batch itself (num_workers=0), in {batch}"),
+                0 => match member.per_step(supply.batches as usize) {
+                    1 => format!("The training thread makes each batch itself (num_workers=0), in {batch}"),
+                    count => format!(
+                        "The training thread makes each batch itself (num_workers=0): {count} batches of {batch}{}",
+                        member.each()
+                    ),
+                },
                 workers => {
                     format!("It has {}, and one batch takes {batch} to make", counted(workers, "worker"))
                 }
@@ -130,12 +146,13 @@ fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share:
         );
     }
     let stalls = &member.report.stalls;
-    let resource = match cause {
-        LoaderCause::Storage => stalls.mounts.first().or(stalls.files.first()),
-        LoaderCause::Network => stalls.peers.first(),
-        _ => None,
+    let resources = match cause {
+        LoaderCause::Storage if stalls.mounts.is_empty() => &stalls.files[..],
+        LoaderCause::Storage => &stalls.mounts,
+        LoaderCause::Network => &stalls.peers,
+        _ => &[],
     };
-    let resource = resource.map(|resource| format!(", on {}", quoted(&resource.name))).unwrap_or_default();
+    let resource = resource(resources, Cause::Dataloader, member.report.summary.time.dataloader[cause]);
     let place = member.place_of(|site| site.dataloader == Some(cause));
     match cause {
         LoaderCause::Other if supply.is_some_and(|supply| supply.workers == 0) => {}

@@ -2,20 +2,22 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, quoted};
-use crate::kernels::function_name;
+use super::member::{Member, quoted, total};
+use crate::host::places::Framework;
+use crate::kernels::short_name;
 use crate::owners::Owner;
-use crate::peaks::{Precision, tensor_cores};
+use crate::peaks::Precision;
 use crate::rank::Capture;
 use crate::replay::{Effect, Fix};
+use crate::tensor_cores::TensorCores;
 use stepscope_traces::{DeviceOp, Ns};
 
 /// Tensor cores peak at 4 to 16 times FP32, which kernels of ordinary sizes do not reach.
 const SPEED_UP: f64 = 3.0;
 
-struct TensorCores;
+struct MixedPrecision;
 
-impl Fix for TensorCores {
+impl Fix for MixedPrecision {
     fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
         if is_fp32(capture, op) { Effect::Scaled(1.0 / SPEED_UP) } else { Effect::Same }
     }
@@ -25,33 +27,50 @@ fn is_fp32(capture: &Capture, op: &DeviceOp) -> bool {
     capture.host.kinds.precision(op) == Some(Precision::Fp32)
 }
 
-fn in_fp32(member: &Member) -> Ns {
-    let times = member.ops().filter(|(capture, op)| is_fp32(capture, op)).map(|(_, op)| op.time.len());
-    times.fold(0, Ns::saturating_add).min(member.report.owned(Owner::Compute))
+fn time_in(member: &Member, precision: Precision) -> Ns {
+    let kernels = member.ops().filter(|(capture, op)| capture.host.kinds.precision(op) == Some(precision));
+    total(kernels.map(|(_, op)| op.time)).min(member.report.owned(Owner::Compute))
 }
 
 pub(super) fn find(job: &Job) -> Option<Finding> {
-    let (member, time) = job.worst(SUBSTANTIAL, in_fp32)?;
-    let card = member.report.device_name.as_deref()?;
-    let has_tf32 = tensor_cores(card)? == Precision::Tf32;
-    let finding = job.notable(job.predicted("fp32", time, &TensorCores))?;
+    let (member, time) = job.worst(SUBSTANTIAL, |member| time_in(member, Precision::Fp32))?;
+    let cores = TensorCores::of(member.first())?;
+    let finding = job.notable(job.predicted("fp32", time, &MixedPrecision))?;
     let (capture, longest) =
         member.ops().filter(|(capture, op)| is_fp32(capture, op)).max_by_key(|(_, op)| op.time.len())?;
-    let remedy = if has_tf32 {
-        "Use torch.autocast with bfloat16, or allow TF32 with torch.set_float32_matmul_precision(\"high\")"
-    } else {
-        "Use torch.autocast with float16, and a GradScaler for training"
-    };
     Some(Finding {
-        title: format!("Matrix kernels run in FP32 for {}, without the tensor cores.", member.amount(time)),
+        title: format!(
+            "Matrix kernels run in FP32{} for {}, without the tensor cores.",
+            if member.is_alone { String::new() } else { format!(" on {}", member.device()) },
+            member.amount(time)
+        ),
         evidence: format!(
             "One is {}. The {} has tensor cores.",
-            quoted(&function_name(capture.timeline.names.text(longest.name))),
-            quoted(card)
+            quoted(&short_name(capture.timeline.names.text(longest.name))),
+            quoted(member.report.device_name.as_deref().unwrap_or("card"))
         ),
         action: format!(
-            "{remedy}, and check the loss. The prediction takes these kernels to run {SPEED_UP}× as fast."
+            "{}, and check the loss. The prediction takes these kernels to run {SPEED_UP}× as fast.",
+            remedy(&member, cores, time)
         ),
         ..finding
     })
+}
+
+fn remedy(member: &Member, cores: TensorCores, in_fp32: Ns) -> String {
+    let is_mixed_already = time_in(member, Precision::Bf16) > in_fp32 / 20;
+    let mixed = match (member.framework(), cores.bf16) {
+        _ if is_mixed_already => "Other matrix kernels run in 16 bits already: bring these in too",
+        (Some(Framework::HuggingFace), true) => "Set bf16=True in TrainingArguments",
+        (Some(Framework::HuggingFace), false) => "Set fp16=True in TrainingArguments",
+        (Some(Framework::Lightning), true) => "Give the Trainer precision=\"bf16-mixed\"",
+        (Some(Framework::Lightning), false) => "Give the Trainer precision=\"16-mixed\"",
+        (None, true) => "Use torch.autocast with bfloat16",
+        (None, false) => "Use torch.autocast with float16, and a GradScaler for training",
+    };
+    match member.framework() {
+        _ if !cores.tf32 => mixed.into(),
+        Some(Framework::HuggingFace) => format!("{mixed}, or allow TF32 with tf32=True"),
+        _ => format!("{mixed}, or allow TF32 with torch.set_float32_matmul_precision(\"high\")"),
+    }
 }

@@ -1,144 +1,307 @@
 //! The training thread is busy or blocked with something that need not be in the loop.
+//!
+//! Each cause of waiting has a finding here. [`recurring`] gives it where the cause comes back step after step and
+//! its removal gains enough. [`dominant`] gives it wherever the cause idles a GPU for a third of the time and no other
+//! finding has named it, so that no such cause goes unsaid.
 
-use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, quoted, total, waits};
+use super::job::{DOMINANT, Job, SUBSTANTIAL};
+use super::member::{Member, WORTHWHILE, places, resource, total};
+use super::stalls::{Outside, affected, between_bursts, by_step, stalls};
 use super::{Finding, launches};
-use crate::owners::{Cause, Label, Usage};
+use crate::owners::{Cause, Label, Wait};
 use crate::rank::Capture;
-use crate::replay::Cut;
-use crate::text::counted;
-use crate::track::Track;
-use stepscope_traces::{Interval, Ns};
+use crate::replay::{Cut, Fix};
+use crate::report::stalls::Stalls;
+use crate::text::{counted, duration, shortened};
+use stepscope_traces::{Interval, Ns, ThreadState};
 
-pub(super) struct Kind {
-    cause: Cause,
-    /// The least gain that makes it a finding.
-    share: f64,
+struct Kind {
+    id: &'static str,
+    /// The least gain that makes it a finding where it recurs; `None` if another module looks for that.
+    share: Option<f64>,
     subject: &'static str,
     action: &'static str,
 }
 
-pub(super) const KINDS: [Kind; 9] = [
-    Kind {
-        cause: Cause::Compile,
-        share: WORTHWHILE,
-        subject: "Recompiling after warm-up",
-        action: "Find what changes with TORCH_LOGS=recompiles, or JAX_LOG_COMPILES=1. Pad inputs to a few fixed \
-            shapes, or mark the dimension that varies as dynamic.",
-    },
-    Kind {
-        cause: Cause::Gc,
-        share: WORTHWHILE,
-        subject: "Python's garbage collector",
-        action: "Call gc.freeze() after setup, take gc.collect() out of the loop, or disable the collector and run \
-            it every few hundred steps.",
-    },
-    Kind {
-        cause: Cause::Alloc,
-        share: WORTHWHILE,
-        subject: "Allocating and freeing memory",
-        action: "Use buffers again, and take empty_cache() out of the loop. If sizes vary, set \
-            PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-    },
-    Kind {
-        cause: Cause::HostCpu,
-        share: SUBSTANTIAL,
-        subject: "Host code that launches nothing",
-        action: "Move that work out of the loop: into the loader's workers, to another process, or onto the GPU.",
-    },
-    Kind {
-        cause: Cause::HostIo,
-        share: WORTHWHILE,
-        subject: "File I/O in the training loop",
-        action: "Read and write on another thread, or less often.",
-    },
-    Kind {
-        cause: Cause::Network,
-        share: WORTHWHILE,
-        subject: "Waiting for the network in the training loop",
-        action: "Send logs and metrics from another thread, and make barriers on the host rarer.",
-    },
-    Kind {
-        cause: Cause::Lock,
-        share: SUBSTANTIAL,
-        subject: "Waiting for a lock or the GIL",
-        action: "Move the work of the thread that holds it to another process.",
-    },
-    Kind {
-        cause: Cause::Sleep,
-        share: WORTHWHILE,
-        subject: "Sleeping in the training loop",
-        action: "Remove the sleep, or wait for the event itself.",
-    },
-    Kind {
-        cause: Cause::CpuContention,
-        // The profiler takes a CPU now and then too.
-        share: 2.0 * SUBSTANTIAL,
-        subject: "Waiting for a CPU",
-        action: "Give the job more CPUs or a higher CPU limit, or run fewer workers and OpenMP threads.",
-    },
-];
-
-pub(super) fn find(job: &Job, kind: &Kind) -> Option<Finding> {
-    let cause = kind.cause;
-    job.worst(kind.share, |member| member.waited(cause))?;
-    let (member, waited) =
-        job.worst(kind.share, |member| by_step(member, cause).into_iter().fold(0, Ns::saturating_add))?;
-    // What happens once says nothing of the steps to come. Recompiles are rare and long by nature.
-    let steps = by_step(&member, cause);
-    let affected = steps.iter().filter(|&&time| time >= waited / (4 * steps.len() as Ns).max(1)).count();
-    (member.report.summary.steps > 1 && (affected > 1 || cause == Cause::Compile)).then_some(())?;
-
-    let id = if cause == Cause::Compile { "recompile" } else { cause.key() };
-    let finding = job.predicted(id, waited, &Cut(|capture: &Capture| cuts(capture, cause)));
-    let place = member.place_of(|site| site.cause == cause);
-    let place = if place.is_empty() { place } else { format!(", most of all{place}") };
-    Some(Finding {
-        title: format!("{} stalls {} for {}.", kind.subject, member.device(), member.amount(waited)),
-        evidence: format!(
-            "It shows in {affected} of {}{place}{}.",
-            counted(steps.len() as u64, "step"),
-            culprit(&member, cause)
+/// `None` for what is no known cause.
+fn kind(cause: Cause) -> Option<Kind> {
+    let (share, subject, action) = match cause {
+        Cause::Compile => (
+            Some(WORTHWHILE),
+            "Recompiling after warm-up",
+            "Find what changes with TORCH_LOGS=recompiles, or JAX_LOG_COMPILES=1. Pad inputs to a few fixed shapes, \
+             or mark the dimension that varies as dynamic.",
         ),
-        action: kind.action.into(),
-        ..job.gaining(kind.share, finding)?
-    })
+        Cause::Gc => (
+            Some(WORTHWHILE),
+            "Python's garbage collector",
+            "Call gc.freeze() after setup, take gc.collect() out of the loop, or disable the collector and run it \
+             every few hundred steps.",
+        ),
+        Cause::Alloc => (
+            Some(WORTHWHILE),
+            "Allocating and freeing memory",
+            "Use buffers again, and take empty_cache() out of the loop. If sizes vary, set \
+             PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        ),
+        Cause::HostCpu => (
+            Some(SUBSTANTIAL),
+            "Host code that launches nothing",
+            "Move that work out of the loop: into a loader's workers, to another process, or onto the GPU.",
+        ),
+        Cause::HostIo => (Some(WORTHWHILE), "File I/O", "Read and write on another thread, or less often."),
+        Cause::Network => (
+            Some(WORTHWHILE),
+            "Waiting for the network",
+            "Send logs and metrics from another thread, and make barriers on the host rarer.",
+        ),
+        Cause::Lock => (
+            Some(SUBSTANTIAL),
+            "Waiting for a lock or the GIL",
+            "Move the work of the thread that holds it to another process.",
+        ),
+        Cause::Sleep => (Some(WORTHWHILE), "Sleeping", "Remove the sleep, or wait for the event itself."),
+        // The profiler takes a CPU now and then too.
+        Cause::CpuContention => (
+            Some(2.0 * SUBSTANTIAL),
+            "Waiting for a CPU",
+            "Give the job more CPUs or a higher CPU limit, or run fewer workers and OpenMP threads.",
+        ),
+        Cause::Dataloader => (None, "Waiting for batches", "Make them ahead of time, in other processes."),
+        Cause::Checkpoint => (None, "Saving checkpoints", "Write them in the background, or less often."),
+        Cause::Sync => (
+            None,
+            "Catching up after a synchronisation",
+            "Queue the next work before waiting for the result of the last.",
+        ),
+        Cause::KernelGap => (
+            None,
+            "The gap between one short kernel and the next",
+            "Run fewer and longer kernels: fuse them, or raise the batch size.",
+        ),
+        Cause::GpuContention => (None, "Another process on the card", "Give the job a GPU of its own."),
+        Cause::Unexplained | Cause::Other => return None,
+    };
+    let id = match cause {
+        Cause::Compile => "recompile",
+        Cause::KernelGap => launches::ID,
+        _ => cause.key(),
+    };
+    Some(Kind { id, share, subject, action })
 }
 
-fn culprit(member: &Member, cause: Cause) -> String {
-    let stalls = &member.report.stalls;
-    let named = match cause {
-        Cause::HostIo => stalls.files.first().map(|file| ("on", &file.name)),
-        Cause::Network => stalls.peers.first().map(|peer| ("on", &peer.name)),
+pub(super) fn recurring(job: &Job, cause: Cause) -> Option<Finding> {
+    let kind = kind(cause)?;
+    let share = kind.share?;
+    let times = |capture: &Capture| stalls(capture, cause);
+    let in_steps = || {
+        job.worst(share, |member| member.waited(cause))?;
+        let (member, waited) = job.worst(share, |member| sum(&by_step(member, times)))?;
+        // What happens once says nothing of the steps to come. Recompiles are rare and long by nature.
+        let steps = by_step(&member, times);
+        (member.report.summary.steps > 1 && (affected(&steps) > 1 || cause == Cause::Compile))
+            .then_some(())?;
+        let finding = job.predicted(kind.id, waited, &Cut(|capture: &Capture| cuts(capture, cause)));
+        Some(inside(&member, cause, &kind, &steps, job.gaining(share, finding)?))
+    };
+    let between_steps = || {
+        job.worst(share, |member| member.report.phases.between_steps)?;
+        let (member, found) = most_outside(job, share.max(SUBSTANTIAL), |_, capture| times(capture))?;
+        (found.gaps > 1 && member.report.summary.steps > 1).then_some(())?;
+        let finding = job.predicted(kind.id, found.time, &BetweenSteps(cause));
+        Some(outside(&member, cause, &kind, &found, job.gaining(share, finding)?))
+    };
+    [in_steps(), between_steps()].into_iter().flatten().max_by_key(Finding::weight)
+}
+
+/// It has no prediction: a cause whose removal can be replayed to some gain has its finding already.
+pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<Finding> {
+    let kind = kind(cause)?;
+    let is_named = |finding: &Finding| finding.id == kind.id || finding.explains.contains(&cause);
+    let times = |member: &Member, capture: &Capture| match cause {
+        _ if member.report.is_on_cpu() => Vec::new(),
+        Cause::HostCpu => between_bursts(capture, |wait| is_host_code(member, wait)),
+        _ => stalls(capture, cause),
+    };
+    let steps = |member: &Member| by_step(member, |capture| times(member, capture));
+    let in_steps = || {
+        let (member, waited) = job.worst(DOMINANT, |member| {
+            let time = &member.report.summary.time.waiting;
+            let alike = if cause == Cause::HostCpu {
+                time[Cause::Other].saturating_add(time[Cause::Sync])
+            } else {
+                0
+            };
+            let most = time[cause].saturating_add(alike);
+            if member.share(most) >= DOMINANT { sum(&steps(member)) } else { 0 }
+        })?;
+        // A silence with no name to it has no known cause.
+        let mut silences =
+            member.report.stalls.stalls.iter().filter(|place| place.site.cause == Cause::Other);
+        let is_placed = silences.any(|place| place.wall_ns >= member.waited(Cause::Other) / 2);
+        (cause != Cause::HostCpu || is_placed || member.waited(Cause::Other) < waited / 2).then_some(())?;
+        let steps = steps(&member);
+        let once = member.report.summary.steps > 1 && affected(&steps) == 1;
+        Some(inside(&member, cause, &kind, &steps, Finding { once, ..job.unpredicted(kind.id, waited) }))
+    };
+    let outside_steps = || {
+        let on_gpu = |member: &Member, capture: &Capture| {
+            if member.report.is_on_cpu() { Vec::new() } else { stalls(capture, cause) }
+        };
+        let (member, found) = most_outside(job, DOMINANT, on_gpu)?;
+        let finding = Finding { once: found.gaps == 1, ..job.unpredicted(kind.id, found.time) };
+        Some(outside(&member, cause, &kind, &found, finding))
+    };
+    // Host time that is in part launching and in part other code, with neither part a finding by itself.
+    let with_launching = || {
+        let is_said = findings.iter().any(|finding| finding.id == launches::ID);
+        let on_gpu = |member: &Member| if member.report.is_on_cpu() { 0 } else { member.waited(cause) };
+        let (member, waited) = job.worst(DOMINANT, on_gpu).filter(|_| cause == Cause::HostCpu && !is_said)?;
+        let kind = Kind { subject: "Host code", ..kind };
+        Some(inside(&member, cause, &kind, &member.by_step(cause), job.unpredicted(kind.id, waited)))
+    };
+    (!findings.iter().any(is_named)).then_some(())?;
+    in_steps().or_else(outside_steps).or_else(with_launching)
+}
+
+/// Whether the host runs code of its own, as far as the capture shows. A profiler's trace does not say whether a
+/// thread that is silent computes or is blocked. A job that serves needs each result, so what it does after
+/// waiting for one is not the synchronisation's fault.
+fn is_host_code(member: &Member, wait: &Wait) -> bool {
+    match wait.cause {
+        Cause::HostCpu => true,
+        Cause::Other => wait.thread.is_some() && member.is_profiled_without_states(),
+        Cause::Sync => member.may_serve(),
+        _ => false,
+    }
+}
+
+fn most_outside<'j, 'a>(
+    job: &Job<'j, 'a>,
+    share: f64,
+    times: impl Fn(&Member, &Capture) -> Vec<Interval>,
+) -> Option<(Member<'j, 'a>, Outside<'j, 'a>)> {
+    let all = job.members.iter().rev().map(|it| (*it, Outside::of(it, |capture| times(it, capture))));
+    all.filter(|(_, found)| found.share >= share).max_by_key(|(_, found)| found.time)
+}
+
+/// `steps` has the time of the stalls in each steady step.
+fn inside(member: &Member, cause: Cause, kind: &Kind, steps: &[Ns], finding: Finding) -> Finding {
+    let (subject, action) = words(member, cause, kind);
+    let waited = sum(steps);
+    let mut evidence = Vec::new();
+    if member.report.summary.steps > 1 && member.stalled_steps(steps).is_none() {
+        evidence.push(format!("It shows in {} of {}.", affected(steps), counted(steps.len() as u64, "step")));
+    }
+    evidence.extend(whereabouts(member, &member.report.stalls, cause, waited));
+    let uncertain = waited - member.waited(cause);
+    if cause == Cause::HostCpu && uncertain > waited / 10 {
+        evidence.push(match member.waited(Cause::Other) > member.waited(Cause::Sync) {
+            true => "The capture does not show whether the thread computes or is blocked then.".into(),
+            false => "The part that follows a synchronisation counts as that above.".into(),
+        });
+    }
+    Finding {
+        title: format!("{subject} stalls {} for {}.", member.device(), member.amount_in(steps)),
+        evidence: sentences(evidence),
+        action: action.into(),
+        ..finding
+    }
+}
+
+fn outside(member: &Member, cause: Cause, kind: &Kind, found: &Outside, finding: Finding) -> Finding {
+    let (subject, action) = words(member, cause, kind);
+    let when = if member.report.summary.steps > 0 { "between steps" } else { "before its first work" };
+    let mut evidence = Vec::new();
+    if found.gaps > 1 {
+        let each = duration(found.time / found.gaps as Ns);
+        evidence.push(format!("It happens {}, for {each} at a time.", counted(found.gaps as u64, "time")));
+    }
+    evidence.extend(whereabouts(member, &found.places(), cause, found.time));
+    Finding {
+        title: format!(
+            "{subject} stalls {} {when}, for {} in all ({:.0}% of the time).",
+            member.device(),
+            duration(found.time),
+            100.0 * found.share
+        ),
+        evidence: sentences(evidence),
+        action: action.into(),
+        ..finding
+    }
+}
+
+fn sentences(evidence: Vec<String>) -> String {
+    if evidence.is_empty() {
+        "The capture does not show where in the code.".into()
+    } else {
+        evidence.join(" ")
+    }
+}
+
+/// The subject and the action.
+fn words(member: &Member, cause: Cause, kind: &Kind) -> (&'static str, &'static str) {
+    match cause {
+        Cause::HostIo if on_pipes(member) > member.waited(cause) / 2 => (
+            "Waiting on a pipe",
+            "Make the program at its other end faster, or run several. If it keeps up, use the pipe from another thread.",
+        ),
+        Cause::Compile if member.report.summary.steps == 0 => {
+            ("Compiling", "Keep the compiler's cache between runs, or record after a warm-up.")
+        }
+        Cause::Sleep | Cause::Network if member.may_serve() => (
+            kind.subject,
+            "If it waits for requests, give it more of them or share the card. Otherwise wait on another thread.",
+        ),
+        _ => (kind.subject, kind.action),
+    }
+}
+
+/// The part of the measured time in which the device waits for a thread that is blocked on a pipe.
+fn on_pipes(member: &Member) -> Ns {
+    let blocks = member.waits(Cause::HostIo).filter_map(|(capture, time, wait)| {
+        Some(
+            capture
+                .host
+                .spells(wait.thread?, time)
+                .filter(|(_, spell)| spell.change.state == ThreadState::Pipe),
+        )
+    });
+    total(blocks.flatten().map(|(time, _)| time))
+}
+
+/// Such as `It is in save (log.py:3), on /logs/run.txt.`
+fn whereabouts(member: &Member, stalls: &Stalls, cause: Cause, waited: Ns) -> Option<String> {
+    let is_wanted = |it: Cause| it == cause || (cause == Cause::HostCpu && it == Cause::Other);
+    let code = places(stalls, waited.max(member.waited(cause)), |site| is_wanted(site.cause));
+    let culprit = match cause {
+        Cause::HostIo => resource(&stalls.files, cause, waited),
+        Cause::Network => resource(&stalls.peers, cause, waited),
         Cause::Lock => {
             let mut locks = stalls.stalls.iter().filter(|place| place.site.cause == cause);
-            locks.find_map(|place| Some(("held by", &place.site.waiting_for.as_ref()?.label)))
+            let holder = locks.find_map(|place| place.site.waiting_for.as_ref());
+            holder.map(|line| format!(", held by {}", shortened(&line.label, 64))).unwrap_or_default()
         }
-        _ => None,
+        _ => String::new(),
     };
-    named.map(|(link, name)| format!(", {link} {}", quoted(name))).unwrap_or_default()
+    let text = code + &culprit;
+    (!text.is_empty()).then(|| format!("It is{}.", text.trim_start_matches(',')))
 }
 
-/// When the device waits for `cause`. The cost of launching is another finding's.
-fn stalls(capture: &Capture, cause: Cause) -> Vec<Interval> {
-    if cause != Cause::HostCpu {
-        return waits(capture, move |wait| wait.cause == cause).collect();
+fn sum(times: &[Ns]) -> Ns {
+    times.iter().copied().fold(0, Ns::saturating_add)
+}
+
+struct BetweenSteps(Cause);
+
+impl Fix for BetweenSteps {
+    fn cuts(&self, capture: &Capture) -> Vec<Interval> {
+        cuts(capture, self.0)
     }
-    let pieces = launches::bursts(capture).pieces(Interval::new(Ns::MIN, Ns::MAX));
-    let between = pieces.filter(|(_, burst)| burst.is_none()).map(|(time, _)| time);
-    between
-        .flat_map(|time| capture.attribution.segments.within(time))
-        .filter(|segment| matches!(segment.usage, Usage::Waiting(wait) if wait.cause == cause))
-        .map(|segment| segment.time)
-        .collect()
-}
 
-fn by_step(member: &Member, cause: Cause) -> Vec<Ns> {
-    let of_capture = |(capture, steps): (&Capture, Vec<Interval>)| {
-        let stalls = Track::union(stalls(capture, cause));
-        steps.into_iter().map(move |step| total(stalls.within(step).map(|(time, ())| time)))
-    };
-    member.rank.measured(None).into_iter().flat_map(of_capture).collect()
+    fn spans_interludes(&self) -> bool {
+        true
+    }
 }
 
 /// A marked span goes as a whole, with the part that queued work hides.

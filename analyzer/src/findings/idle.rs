@@ -3,7 +3,7 @@
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, total, waits};
-use crate::owners::{Cause, Owner};
+use crate::owners::{Breakdown, Cause, Owner};
 use crate::report::phases::Phase;
 use crate::text::{counted, duration, percent};
 use stepscope_traces::{Interval, Ns};
@@ -62,6 +62,16 @@ fn after_the_end(job: &Job) -> Option<Finding> {
     })
 }
 
+/// The causes that own a real part of these stretches.
+fn explained(member: &Member, stretches: &[Interval]) -> Vec<Cause> {
+    let mut time = Breakdown::default();
+    for capture in &member.rank.captures {
+        stretches.iter().for_each(|&stretch| time.merge(&capture.attribution.segments.breakdown(stretch)));
+    }
+    let parts = time.waiting.largest_first().into_iter();
+    parts.filter(|&(_, part)| part >= time.waiting.total() / 4).map(|(cause, _)| cause).collect()
+}
+
 /// Long stretches without work, outside the steps. Those in steps, and marked ones, have findings of their own.
 fn pauses(job: &Job) -> Option<Finding> {
     use Cause::{Alloc, HostCpu, HostIo, Lock, Network, Sleep};
@@ -97,6 +107,7 @@ fn pauses(job: &Job) -> Option<Finding> {
         action: "If that is a library's first use, record after a warm-up. Otherwise do it in a job without a GPU, \
             or share the card."
             .into(),
+        explains: explained(&member, &pauses),
         ..job.unpredicted("idle_gpu", time)
     })
 }

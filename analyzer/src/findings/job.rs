@@ -15,6 +15,8 @@ pub(super) const SUBSTANTIAL: f64 = 0.10;
 const MOST_UNSEEN: f64 = 0.20;
 /// A cause that owns this much is named even while another bottleneck hides its gain.
 const GLARING: f64 = 0.15;
+/// A known cause that idles a GPU for this much of the time always has a finding.
+pub(super) const DOMINANT: f64 = 1.0 / 3.0;
 
 pub(super) struct Job<'j, 'a> {
     pub report: &'j Report,
@@ -45,8 +47,22 @@ impl<'j, 'a> Job<'j, 'a> {
         all.filter(|(member, time)| *time > 0 && member.share(*time) >= share).max_by_key(|(_, time)| *time)
     }
 
+    /// The members that take the job's steps, or all if none does.
+    fn in_step(&self) -> impl Iterator<Item = &Member<'j, 'a>> {
+        let takes_them = |member: &Member| self.report.step_time.includes(member.place);
+        let has_steps = self.members.iter().any(takes_them);
+        self.members.iter().filter(move |member| !has_steps || takes_them(member))
+    }
+
+    /// Over the ranks that take the job's steps.
     pub fn mean(&self, time: impl Fn(&Member) -> Ns) -> Ns {
-        mean(self.members.iter().map(time))
+        mean(self.in_step().map(time))
+    }
+
+    /// A total of the mean rank as that of a step.
+    fn per_step(&self, total: Ns) -> Option<Ns> {
+        let steps = self.report.step_time.steps_per_rank();
+        (steps > 0.0).then(|| (total as f64 / steps) as Ns)
     }
 
     pub fn wall(&self) -> Ns {
@@ -59,7 +75,7 @@ impl<'j, 'a> Job<'j, 'a> {
 
     /// A finding without words or a prediction.
     pub fn unpredicted(&self, id: &'static str, owned_ns: Ns) -> Finding {
-        Finding { id, owned_ns, step_ns: self.wall().checked_div(self.steps()), ..Finding::default() }
+        Finding { id, owned_ns, step_ns: self.report.step_time.mean_ns, ..Finding::default() }
     }
 
     /// A finding without words, with what a replay of `fix` predicts as long as the loaders keep their pace.
@@ -75,7 +91,7 @@ impl<'j, 'a> Job<'j, 'a> {
     /// The ranks that set the pace after `fix`: all but one that no longer holds the others up.
     fn pacers(&self, fix: &dyn Fix) -> impl Iterator<Item = &Member<'j, 'a>> {
         let mended = fix.keeps_pace();
-        self.members.iter().filter(move |member| mended != Some(member.rank.number))
+        self.in_step().filter(move |member| mended != Some(member.rank.number))
     }
 
     /// The time that `fix` can shorten.
@@ -87,7 +103,10 @@ impl<'j, 'a> Job<'j, 'a> {
     pub fn replayed(&self, id: &'static str, owned_ns: Ns, fix: &dyn Fix) -> Finding {
         let mut finding = self.unpredicted(id, owned_ns);
         let wall = self.affected(fix);
-        finding.step_ns = wall.checked_div(self.steps());
+        if wall > self.wall() {
+            finding.step_ns = self.per_step(wall);
+            finding.includes_time_between_steps = finding.step_ns.is_some();
+        }
         if self.members.iter().any(|member| member.share(member.unseen()) > MOST_UNSEEN) {
             return finding;
         }
@@ -96,7 +115,9 @@ impl<'j, 'a> Job<'j, 'a> {
     }
 
     pub fn saving(&self, finding: Finding, saved: Ns) -> Finding {
-        let predicted_step_ns = finding.step_ns.map(|step| (step - saved / self.steps().max(1)).max(0));
+        let saved = saved.max(0);
+        let gain = self.per_step(saved).filter(|&gain| gain > 0);
+        let predicted_step_ns = finding.step_ns.zip(gain).map(|(step, gain)| (step - gain).max(0));
         Finding { saved_ns: Some(saved), predicted_step_ns, ..finding }
     }
 
@@ -106,9 +127,11 @@ impl<'j, 'a> Job<'j, 'a> {
         self.gaining(if is_glaring { 0.0 } else { WORTHWHILE }, finding)
     }
 
-    /// The finding, if it gains at least `share` of the measured time.
+    /// The finding, if it gains at least `share` of the measured time, or its cause owns a third of that.
     pub fn gaining(&self, share: f64, finding: Finding) -> Option<Finding> {
-        (finding.weight() as f64 >= share * self.wall() as f64).then_some(finding)
+        let wall = self.wall() as f64;
+        (finding.weight() as f64 >= share * wall || finding.owned_ns as f64 >= DOMINANT * wall)
+            .then_some(finding)
     }
 }
 

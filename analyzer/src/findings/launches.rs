@@ -1,16 +1,23 @@
 //! Work cut into pieces so small that launching them is the limit, or that they leave the device empty.
 
 use super::Finding;
-use super::job::{Job, SUBSTANTIAL};
+use super::job::{DOMINANT, Job, SUBSTANTIAL};
 use super::member::{Member, total};
-use crate::owners::{Cause, Owner, accumulate};
+use super::stalls::by_step;
+use crate::host::places::Framework;
+use crate::kernels::KernelKind;
+use crate::owners::{Cause, Owner, Usage, accumulate};
 use crate::rank::Capture;
 use crate::replay::Cut;
 use crate::telemetry::Readings;
 use crate::text::{bytes, counted, duration, percent};
 use crate::track::{Track, median_of_many};
-use stepscope_traces::{DeviceOp, Format, FrameKind, Interval, Ns, StackChange, ThreadState};
+use rustc_hash::FxHashSet;
+use stepscope_traces::{
+    CallKind, DeviceOp, Format, FrameKind, Interval, Ns, SpanKind, StackChange, ThreadState,
+};
 
+pub(super) const ID: &str = "launch_bound";
 /// Host time between two launches this close together is the cost of launching.
 const LONGEST_DISPATCH: Ns = 1_000_000;
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
@@ -60,12 +67,23 @@ fn kernels(member: &Member) -> impl Iterator<Item = DeviceOp> {
     member.ops().filter(|(capture, op)| capture.host.kinds.of(op).owner() == Owner::Compute).map(|(_, op)| op)
 }
 
+/// When the device waits for the launching itself. What a synchronisation or the loader owns is theirs.
+fn own_waits(capture: &Capture) -> Vec<Interval> {
+    let is_own = |usage| matches!(usage, Usage::Waiting(wait) if matches!(wait.cause, Cause::HostCpu | Cause::CpuContention | Cause::KernelGap));
+    let segments = bursts(capture).times().flat_map(|burst| capture.attribution.segments.within(burst));
+    segments.filter(|segment| is_own(segment.usage)).map(|segment| segment.time).collect()
+}
+
 pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
-    let (member, waited) = job.worst(SUBSTANTIAL, |member| {
-        member.waited(Cause::HostCpu).saturating_add(member.waited(Cause::Sync))
-    })?;
-    let finding = job.gaining(SUBSTANTIAL, job.predicted("launch_bound", waited, &Cut(dispatching)))?;
-    finding.saved_ns?;
+    job.worst(SUBSTANTIAL / 2.0, |member| member.waited(Cause::HostCpu))?;
+    let own = |member: &Member| by_step(member, own_waits).into_iter().fold(0, Ns::saturating_add);
+    let (member, waited) = job.worst(SUBSTANTIAL, own)?;
+    let finding = job.predicted(ID, waited, &Cut(dispatching));
+    let hides_others = finding.saved_ns.is_some_and(|saved| saved - waited > job.wall() / 50);
+    let finding = match finding.saved_ns {
+        Some(saved) => job.gaining(SUBSTANTIAL, job.saving(finding, saved.min(waited)))?,
+        None => (member.share(waited) >= DOMINANT).then_some(finding)?,
+    };
     let mut count = 0;
     let kernels = kernels(&member).inspect(|op| count += op.count as usize);
     let typical = median_of_many(kernels.map(|op| op.time.len() / Ns::from(op.count.max(1))))?;
@@ -79,19 +97,55 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
     if member.first().timeline.origin.format == Format::Kineto {
         evidence += " PyTorch's profiler slows the host, so the gain without it is smaller.";
     }
+    let more =
+        if hides_others { " The gain may be larger, as a quicker host also hides other waits." } else { "" };
     Some(Finding {
         title: format!(
             "The host launches too slowly for {}, which waits {}.",
             member.device(),
-            member.amount(waited)
+            member.amount_in(&by_step(&member, own_waits))
         ),
         evidence,
-        action:
-            "Launch the work as a CUDA graph, such as with torch.compile(mode=\"reduce-overhead\"). A larger \
-            batch or a fused optimizer also gives each launch more to do."
-                .into(),
+        action: remedy(&member) + more,
         ..finding
     })
+}
+
+/// Leaves out what the job does already.
+fn remedy(member: &Member) -> String {
+    let (mut all, mut in_graphs, mut is_compiled) = (0, 0, false);
+    let mut updates = FxHashSet::default();
+    for (capture, op) in member.ops() {
+        let is_in_graph =
+            op.launch.is_some_and(|call| capture.timeline.call(call).kind == CallKind::GraphLaunch);
+        all += u64::from(op.count);
+        in_graphs += if is_in_graph { u64::from(op.count) } else { 0 };
+        let name = || capture.timeline.names.text(op.name);
+        is_compiled = is_compiled || name().starts_with("triton_");
+        if capture.host.kinds.of(&op) == KernelKind::Optimizer {
+            updates.insert(name());
+        }
+    }
+    let graph = match member.framework() {
+        _ if in_graphs * 10 >= all * 9 => {
+            "Nearly all of them are replayed from graphs already: join those graphs, and trim the host's code between them."
+        }
+        _ if in_graphs * 10 >= all => "It replays graphs for some of them already: capture the rest too.",
+        Some(Framework::HuggingFace) => {
+            "Launch the work as a CUDA graph, with torch_compile_mode=\"reduce-overhead\" in TrainingArguments."
+        }
+        _ if is_compiled => {
+            "Launch the work as a CUDA graph: it is compiled already, so add mode=\"reduce-overhead\" to that."
+        }
+        _ => "Launch the work as a CUDA graph, such as with torch.compile(mode=\"reduce-overhead\").",
+    };
+    let first = member.first();
+    let is_fused =
+        |name: &&str| ["fused", "adamfunctor", "lamb"].iter().any(|it| name.to_lowercase().contains(it));
+    let can_fuse =
+        first.host.has_span(first.process, &[SpanKind::Optimizer]) && !updates.iter().any(is_fused);
+    let also = if can_fuse && in_graphs * 10 < all * 9 { " or a fused optimizer" } else { "" };
+    format!("{graph} A larger batch{also} also gives each launch more to do.")
 }
 
 pub(super) fn small_batch(job: &Job) -> Option<Finding> {

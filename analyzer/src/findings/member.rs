@@ -1,12 +1,14 @@
 //! What every kind of finding asks of one rank.
 
-use crate::owners::{Cause, Owner, Wait};
+use crate::host::places::Framework;
+use crate::owners::{Cause, Owner, Usage, Wait};
 use crate::rank::{Capture, Rank};
 use crate::report::rank::RankReport;
-use crate::report::stalls::Site;
-use crate::text::{duration, percent, shortened};
+use crate::report::stalls::{Resource, Site, Stalls};
+use crate::steps::StepSource;
+use crate::text::{counted, duration, listed, percent, shortened};
 use crate::track::{Track, hull};
-use stepscope_traces::{DeviceOp, Interval, Ns};
+use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind};
 
 /// A fix that gains less of the measured time is no finding.
 pub(super) const WORTHWHILE: f64 = 0.05;
@@ -42,6 +44,57 @@ impl<'j, 'a> Member<'j, 'a> {
         hulls.map(Interval::len).fold(0, Ns::saturating_add)
     }
 
+    /// For each capture, the time that is in no steady step and in no evaluation or checkpoint: between two steps, or,
+    /// if it has none, before the device's first work.
+    pub fn gaps(&self) -> Vec<(&'j Capture<'a>, Vec<Interval>)> {
+        let of_capture = |(capture, steps): (&'j Capture<'a>, Vec<Interval>)| {
+            if self.report.summary.steps == 0 {
+                let before = Interval::new(Ns::MIN, capture.activity.start);
+                return (
+                    capture,
+                    hull(capture.attribution.segments.within(before).map(|it| it.time)).into_iter().collect(),
+                );
+            }
+            let spans = capture.trainer.iter().flat_map(|&trainer| &capture.timeline.thread(trainer).spans);
+            let breaks = spans.filter(|span| matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint));
+            let breaks = Track::union(breaks.map(|span| span.time));
+            let gaps = steps.windows(2).map(|pair| Interval::new(pair[0].end, pair[1].start));
+            (capture, gaps.filter(|&gap| !gap.is_empty() && breaks.covered(gap) == 0).collect())
+        };
+        self.rank.measured(None).into_iter().map(of_capture).collect()
+    }
+
+    /// Its waits for `cause` in the measured time.
+    pub fn waits(
+        &self,
+        cause: Cause,
+    ) -> impl Iterator<Item = (&'j Capture<'a>, Interval, Wait)> + use<'j, 'a> {
+        self.rank.measured(None).into_iter().flat_map(move |(capture, steps)| {
+            let segments = steps.into_iter().flat_map(|step| capture.attribution.segments.within(step));
+            segments.filter_map(move |segment| match segment.usage {
+                Usage::Waiting(wait) if wait.cause == cause => Some((capture, segment.time, wait)),
+                _ => None,
+            })
+        })
+    }
+
+    pub fn framework(&self) -> Option<Framework> {
+        self.report.stalls.framework
+    }
+
+    pub fn may_serve(&self) -> bool {
+        may_serve(self.rank, self.report)
+    }
+
+    /// Whether only a profiler's events show what its training thread does.
+    pub fn is_profiled_without_states(&self) -> bool {
+        let first = self.first();
+        let thread = first.trainer.map(|trainer| first.timeline.thread(trainer));
+        thread.is_some_and(|thread| {
+            thread.states.is_empty() && !thread.stacks.is_empty() && !thread.stacks_sampled
+        })
+    }
+
     /// The operations that start in its measured time.
     pub fn ops(&self) -> impl Iterator<Item = (&'j Capture<'a>, DeviceOp)> + use<'j, 'a> {
         self.rank.measured(None).into_iter().flat_map(|(capture, steps)| {
@@ -66,6 +119,44 @@ impl<'j, 'a> Member<'j, 'a> {
         format!("{}{} ({share})", duration(self.report.per_step(time)), self.each())
     }
 
+    /// Its waits for `cause` in each steady step; if it has no steps, their total alone.
+    pub fn by_step(&self, cause: Cause) -> Vec<Ns> {
+        let steady =
+            self.report.steps.iter().filter(|step| !step.warmup).map(|step| step.time.waiting[cause]);
+        steady.chain((self.report.summary.steps == 0).then(|| self.waited(cause))).collect()
+    }
+
+    /// The numbers of the steps with more than their share of a time, unless the typical step has half of its share.
+    pub fn stalled_steps(&self, by_step: &[Ns]) -> Option<Vec<usize>> {
+        let mean = by_step.iter().copied().fold(0, Ns::saturating_add) / by_step.len().max(1) as Ns;
+        let without = by_step.iter().filter(|&&time| time < mean / 2).count();
+        let steady = self.report.steps.iter().filter(|step| !step.warmup);
+        let stalled = steady.zip(by_step).filter(|&(_, &time)| time > mean).map(|(step, _)| step.index);
+        (self.report.summary.steps > 1 && 2 * without >= by_step.len()).then(|| stalled.collect())
+    }
+
+    /// As `amount` where the typical step has it. Else such as `1.20 s (32%), mostly in 2 of 40 steps: 12 and 24`.
+    pub fn amount_in(&self, by_step: &[Ns]) -> String {
+        const NAMED: usize = 5;
+        let time = by_step.iter().copied().fold(0, Ns::saturating_add);
+        let Some(stalled) = self.stalled_steps(by_step) else { return self.amount(time) };
+        let mut numbers: Vec<String> = stalled.iter().take(NAMED).map(usize::to_string).collect();
+        numbers.extend((stalled.len() > NAMED).then(|| format!("{} more", stalled.len() - NAMED)));
+        format!(
+            "{} in all ({}), mostly in {} of {}: {} {}",
+            duration(time),
+            percent(time, self.report.summary.wall_ns),
+            stalled.len(),
+            counted(by_step.len() as u64, "step"),
+            if stalled.len() == 1 { "step" } else { "steps" },
+            listed(&numbers)
+        )
+    }
+
+    pub fn amount_of(&self, cause: Cause) -> String {
+        self.amount_in(&self.by_step(cause))
+    }
+
     pub fn each(&self) -> &'static str {
         if self.report.summary.steps > 0 { " a step" } else { "" }
     }
@@ -75,18 +166,56 @@ impl<'j, 'a> Member<'j, 'a> {
         (count as f64 / self.report.summary.steps.max(1) as f64).round().max(1.0) as u64
     }
 
-    /// Such as ` in decode (data.py:41)`, for the first of its large stalls that `wanted` accepts; or nothing.
+    /// The [`places`] of the waits that `wanted` accepts.
     pub fn place_of(&self, wanted: impl Fn(&Site) -> bool) -> String {
-        let places = self.report.stalls.stalls.iter();
-        let mut sites = places
-            .filter(|place| place.wall_ns >= self.waited(place.site.cause) / 5)
-            .map(|place| &place.site)
-            .filter(|site| wanted(site));
-        let line = sites.find_map(|site| match site.cause {
-            Cause::Dataloader => site.waiting_for.as_ref().or(site.at.as_ref()),
-            _ => site.at.as_ref(),
-        });
-        line.map(|line| format!(" in {}", quoted(&line.label))).unwrap_or_default()
+        let largest = self.report.stalls.stalls.iter().find(|place| wanted(&place.site));
+        places(&self.report.stalls, largest.map_or(0, |place| self.waited(place.site.cause)), wanted)
+    }
+}
+
+/// Whether nothing shows that it trains or runs a loop of its own, so that it may answer requests.
+pub(super) fn may_serve(rank: &Rank, report: &RankReport) -> bool {
+    let trains = |it: &Capture| it.host.has_span(it.process, &[SpanKind::Optimizer, SpanKind::Backward]);
+    matches!(report.step_source, StepSource::Inferred | StepSource::None) && !rank.captures.iter().any(trains)
+}
+
+/// Such as ` in decode (data.py:41)`, or up to three places with their shares of `whole`; nothing if none stands out.
+pub(super) fn places(stalls: &Stalls, whole: Ns, wanted: impl Fn(&Site) -> bool) -> String {
+    let mut totals: Vec<(&str, Ns)> = Vec::new();
+    for place in stalls.stalls.iter().filter(|place| wanted(&place.site)) {
+        let producer = place.site.waiting_for.as_ref().filter(|_| place.site.cause == Cause::Dataloader);
+        let Some(line) = producer.or(place.site.at.as_ref()) else { continue };
+        match totals.iter_mut().find(|(label, _)| *label == line.label) {
+            Some((_, time)) => *time = time.saturating_add(place.wall_ns),
+            None => totals.push((&line.label, place.wall_ns)),
+        }
+    }
+    totals.sort_by_key(|&(_, time)| -time);
+    totals.retain(|&(_, time)| time >= whole / 20);
+    totals.truncate(3);
+    match totals[..] {
+        [(label, time), ..] if time >= whole / 10 * 9 => format!(" in {}", quoted(label)),
+        _ if totals.iter().map(|&(_, time)| time / 4).sum::<Ns>() < whole / 20 || totals.is_empty() => {
+            String::new()
+        }
+        _ => {
+            let share =
+                |&(label, time): &(&str, Ns)| format!("{} for {}", quoted(label), percent(time, whole));
+            format!(" in {}", listed(&totals.iter().map(share).collect::<Vec<_>>()))
+        }
+    }
+}
+
+/// Such as `, on /data`, if the waits on one resource are a real part of the `whole` that `cause` owns; or nothing.
+pub(super) fn resource(resources: &[Resource], cause: Cause, whole: Ns) -> String {
+    let own =
+        resources.iter().rev().map(|it| (it.usage.by_cause[cause], &it.name)).max_by_key(|&(time, _)| time);
+    match own {
+        Some((time, name)) if time >= whole / 5 * 4 => format!(", on {}", quoted(name)),
+        Some((time, name)) if time >= whole / 5 => {
+            format!(", {} of it on {}", percent(time, whole), quoted(name))
+        }
+        _ => String::new(),
     }
 }
 

@@ -11,6 +11,7 @@ mod interludes;
 mod job;
 mod launches;
 mod member;
+mod stalls;
 mod startup;
 mod stragglers;
 mod supply;
@@ -19,7 +20,9 @@ mod throttling;
 mod verdict;
 
 pub(crate) use card::Slice;
+pub(crate) use verdict::{LEAST_EFFICIENT, with_mfu};
 
+use crate::owners::{Cause, Label};
 use crate::parallel;
 use crate::rank::Rank;
 use crate::report::Report;
@@ -52,14 +55,16 @@ pub(crate) fn find(
     collectives: &[Vec<Attendance>],
 ) -> (Verdict, Vec<Finding>) {
     let Some(job) = Job::new(report, ranks, collectives) else { return (verdict::of_nothing(), Vec::new()) };
-    let searches = (0..KINDS.len() + host::KINDS.len()).collect();
+    let searches = (0..KINDS.len() + Cause::ALL.len()).collect();
     let found =
         parallel::map(ranks.iter().map(Rank::events).sum(), searches, |index| match KINDS.get(index) {
             Some(find) => find(&job),
-            None => host::find(&job, &host::KINDS[index - KINDS.len()]),
+            None => host::recurring(&job, Cause::ALL[index - KINDS.len()]),
         });
     let mut findings: Vec<Finding> = found.into_iter().flatten().collect();
-    card::withdraw_if_starved(&mut findings);
+    for &cause in Cause::ALL {
+        findings.extend(host::dominant(&job, cause, &findings));
+    }
     findings.sort_by_key(|finding| Reverse(finding.weight()));
     (verdict::of(&job, &findings), findings)
 }

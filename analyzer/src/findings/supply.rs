@@ -3,7 +3,7 @@
 use super::member::{Member, WORTHWHILE, total, waits};
 use crate::owners::{LoaderCause, Wait};
 use crate::rank::Capture;
-use crate::track::Track;
+use crate::track::{Track, median};
 use rustc_hash::FxHashSet;
 use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadState};
 
@@ -15,6 +15,8 @@ const HEADROOM: f64 = 1.2;
 pub(super) struct Supply {
     /// Zero if the training thread makes its own batches.
     pub workers: u64,
+    /// Whether the same workers serve pass after pass.
+    pub is_persistent: bool,
     pub batches: Ns,
     /// The time that they took to make, less that spent waiting for a CPU.
     pub work: Ns,
@@ -46,8 +48,11 @@ impl Supply {
             host.view(trainer).fetches.iter().filter(|fetch| inside.at(fetch.time.end - 1).is_some());
         let fetches: Vec<&Span> = fetches.copied().collect();
         let mut workers = FxHashSet::default();
+        // The fetch that finds a loader exhausted makes nothing.
+        let least = median(fetches.iter().map(|fetch| fetch.time.len())).unwrap_or(0) / 20;
         let own = |fetch: &Span| {
-            (host.view(trainer).producing.covered(fetch.time) > 0).then_some((trainer, fetch.time))
+            let makes_one = host.view(trainer).producing.covered(fetch.time) > 0 && fetch.time.len() >= least;
+            makes_one.then_some((trainer, fetch.time))
         };
         for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch).or(own(fetch))) {
             let queued =
@@ -66,10 +71,12 @@ impl Supply {
         // Each pass may start new workers, so counting them is the last resort.
         let starts =
             capture.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
+        let restarts = starts.clone().filter(|span| inside.at(span.time.start).is_some()).count();
         let start = starts
             .take_while(|span| fetches.last().is_some_and(|last| span.time.start <= last.time.start))
             .last();
         self.workers = start.map_or(workers.len() as u64, |span| span.amount);
+        self.is_persistent = restarts > 1 && (1..=self.workers).contains(&(workers.len() as u64));
         fetches.len() as Ns
     }
 

@@ -2,11 +2,17 @@
 
 use super::job::{Job, SUBSTANTIAL};
 use super::{Finding, Health, Verdict};
+use crate::kernels::KernelKind;
 use crate::owners::{Cause, Owner};
+use crate::telemetry::Readings;
 use crate::text::{counted, percent};
 
 /// The low end of the usual range for training.
 const HEALTHY: f64 = 0.70;
+/// A GPU that is busy with less of its peak, or of its multiprocessors, is not healthy.
+pub(crate) const LEAST_EFFICIENT: f64 = 0.30;
+const UNMEASURED: &str =
+    " Busy is not yet efficient, and its MFU was not measured: give --flops-per-step to stepscope audit.";
 
 pub(super) fn of_nothing() -> Verdict {
     unknown("no work was seen")
@@ -22,9 +28,11 @@ pub(super) fn of(job: &Job, findings: &[Finding]) -> Verdict {
     let doubt = (unseen as f64 >= SUBSTANTIAL * wall as f64)
         .then(|| format!("{} of the time was not seen or has no known cause", percent(unseen, wall)));
     let time = if job.steps() > 0 { "a step" } else { "the activity" };
-    let computes = format!("Compute is {} of {time}", percent(compute, wall));
+    let whose = if job.report.ranks.len() > 1 { " on the average rank" } else { "" };
+    let computes = format!("Compute is {} of {time}{whose}", percent(compute, wall));
     let is_guessed =
         job.members.iter().any(|member| member.report.is_on_cpu() && !member.report.has_scheduler_states);
+    let is_on_cpu = job.members.iter().all(|member| member.report.is_on_cpu());
     if !findings.is_empty() {
         let things = counted(findings.len() as u64, "thing");
         let text = match doubt {
@@ -33,20 +41,57 @@ pub(super) fn of(job: &Job, findings: &[Finding]) -> Verdict {
         };
         return Verdict { state: Health::Wasteful, text };
     }
-    match doubt {
-        Some(doubt) => unknown(&doubt),
-        None if job.report.has_unmatched_ranks => unknown("some ranks' collectives match no other's"),
-        None if is_guessed => unknown("without scheduler states, waiting cannot be told from compute"),
-        None if job.steps() == 0 && job.members.iter().all(|member| member.report.is_on_cpu()) => {
+    let reservation = match (compute as f64) < HEALTHY * wall as f64 {
+        true => Some("no single fix would gain much".into()),
+        false => inefficiency(job),
+    };
+    match (doubt, reservation) {
+        (Some(doubt), _) => unknown(&doubt),
+        _ if job.report.has_unmatched_ranks => unknown("some ranks' collectives match no other's"),
+        _ if is_guessed => unknown("without scheduler states, waiting cannot be told from compute"),
+        _ if job.steps() == 0 && is_on_cpu => {
             unknown("no steps were found, so its time on the CPU may all be start-up")
         }
-        None if (compute as f64) < HEALTHY * wall as f64 => Verdict {
-            state: Health::Unknown,
-            text: format!("{computes}, but no single fix would gain much."),
-        },
-        None => Verdict {
+        (_, Some(but)) => Verdict { state: Health::Unknown, text: format!("{computes}, but {but}.") },
+        (None, None) => Verdict {
             state: Health::Healthy,
-            text: format!("This job is healthy. {computes}, with nothing to fix."),
+            text: format!("This job is healthy. {computes}, with nothing to fix.{UNMEASURED}"),
         },
     }
+}
+
+/// A sign, if there is one, that the busy GPU gets little done.
+fn inefficiency(job: &Job) -> Option<String> {
+    let of_kind = |kind| job.mean(|member| member.report.work.kernel_kinds[kind]);
+    let (elementwise, compute) =
+        (of_kind(KernelKind::Elementwise), job.mean(|member| member.report.owned(Owner::Compute)));
+    let multiplies =
+        [KernelKind::MatrixMultiply, KernelKind::Convolution].into_iter().any(|it| of_kind(it) > 0);
+    if multiplies && elementwise > compute / 2 {
+        let share = percent(elementwise, compute);
+        return Some(format!(
+            "{share} of that is elementwise kernels, which leave the tensor cores idle. Its efficiency was not measured, \
+             and is probably low"
+        ));
+    }
+    let active =
+        job.members.iter().filter_map(|it| Readings::of(it.rank).fraction(|it| it.sm_activity_percent));
+    let most = active.reduce(f64::max).filter(|&most| most < LEAST_EFFICIENT)?;
+    Some(format!("only {:.0}% of the GPU's multiprocessors are active", 100.0 * most))
+}
+
+/// The verdict once the job's MFU is known.
+pub(crate) fn with_mfu(verdict: &Verdict, mfu: f64) -> Verdict {
+    let (Health::Healthy, Some(healthy)) = (verdict.state, verdict.text.strip_suffix(UNMEASURED)) else {
+        return verdict.clone();
+    };
+    let percent = 100.0 * mfu;
+    if mfu >= LEAST_EFFICIENT {
+        return Verdict { state: Health::Healthy, text: format!("{healthy} Its MFU is {percent:.0}%.") };
+    }
+    let text = format!(
+        "The GPU is busy but not efficient: its MFU is {percent:.0}%, where well-tuned training reaches 35 to 50%. The \
+         time is lost inside the kernels."
+    );
+    Verdict { state: Health::Unknown, text }
 }

@@ -32,7 +32,7 @@ pub(super) fn is_compiler(function: &str, file: &str) -> bool {
 }
 
 /// `get` for `Queue.get`, as Python names it from 3.11 on.
-fn unqualified(function: &str) -> &str {
+pub(crate) fn unqualified(function: &str) -> &str {
     function.rsplit('.').next().unwrap_or(function)
 }
 
@@ -81,6 +81,21 @@ pub(crate) fn awaits_an_item(timeline: &Timeline, stack: StackId) -> Option<bool
     verdict
 }
 
+/// Whether a thread computes while this is the innermost frame of a trace that has all of Python's calls. Python
+/// code blocks only inside a built-in function, whose name gives that away.
+pub(super) fn computes(timeline: &Timeline, frame: Frame) -> bool {
+    const BLOCKING: &str = "sleep acquire __enter__ wait join poll select recv read write flush sync open close stat \
+        listdir scandir connect accept send getaddrinfo handshake input system barrier backward get result";
+    let function = timeline.names.text(frame.function);
+    // Such as `<built-in method acquire of _thread.lock object>`.
+    let built_in = function.strip_prefix("<built-in ").and_then(|rest| rest.split([' ', '>']).nth(1));
+    match frame.kind {
+        FrameKind::Operator => true,
+        FrameKind::Python => built_in.is_none_or(|name| !BLOCKING.split(' ').any(|part| name.contains(part))),
+        FrameKind::Native | FrameKind::Annotation => false,
+    }
+}
+
 /// The frame that the user would look at: the innermost of their own code, or else the innermost.
 pub(crate) fn telling_frame(timeline: &Timeline, stack: StackId) -> Option<Frame> {
     let frames = || timeline.stacks.innermost_first(stack);
@@ -93,7 +108,8 @@ pub(crate) fn is_own_code(timeline: &Timeline, frame: Frame) -> bool {
     const ANYWHERE: [&str; 4] = ["site-packages/", "dist-packages/", "/lib/python", "stepscope/"];
     // Profilers cut the import path off, and native frames have only their library.
     const AT_START: &str = "< torch/ multiprocessing/ concurrent/ threading.py queue.py selectors.py contextlib.py \
-        runpy.py typing.py";
+        runpy.py typing.py transformers/ accelerate/ diffusers/ lightning/ pytorch_lightning/ torchvision/ timm/ PIL/ \
+        numpy/ scipy/ pandas/";
     const LIBRARIES: &str = "libc. libc- libpthread libstdc++ libcuda libstepscope ld-linux [";
     let (function, file) = (timeline.names.text(frame.function), timeline.names.text(frame.file));
     !(file.is_empty()

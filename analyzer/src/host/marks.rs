@@ -82,15 +82,16 @@ impl<'a> View<'a> {
         !(self.fetches.is_empty() && self.producing.is_empty() && self.pinning.is_empty())
     }
 
-    /// When it was running, as far as that shows without scheduler states: in a call or an operator, or
-    /// between two events that are close together.
+    /// When it was running, as far as that shows without scheduler states: in a call, an operator or
+    /// Python code, or between two events that are close together.
     pub fn active(&self) -> &Track {
         self.active.get_or_init(|| {
             let exact = if self.thread.stacks_sampled { &[][..] } else { &self.thread.stacks };
             let traced = exact.iter().enumerate().map(|(index, change)| {
                 let top = self.timeline.stacks.pop(change.stack);
-                let in_operator = top.is_some_and(|(_, frame)| frame.kind == FrameKind::Operator);
-                let next = exact.get(index + 1).filter(|_| in_operator);
+                let computes = || top.is_some_and(|(_, frame)| frames::computes(self.timeline, frame));
+                let next =
+                    exact.get(index + 1).filter(|next| next.at - change.at <= LONGEST_SILENCE || computes());
                 Interval::new(change.at, next.unwrap_or(change).at)
             });
             Track::bridging(traced.chain(self.thread.calls.values().map(|call| call.time)), LONGEST_SILENCE)

@@ -2,6 +2,7 @@
 
 pub(crate) mod frames;
 mod marks;
+pub(crate) mod places;
 mod stacks;
 mod states;
 

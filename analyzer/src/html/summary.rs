@@ -8,7 +8,7 @@ use crate::report::finding::{Finding, Health};
 use crate::report::phases::Phase;
 use crate::report::rank::RankReport;
 use crate::report::terminal;
-use crate::text::{capitalised, counted, duration, percent, rounded, shortened};
+use crate::text::{capitalised, duration, percent, rounded, shortened};
 use stepscope_traces::{Ns, Origin};
 
 pub(super) fn header(page: &mut Page, report: &Report, rank: Option<&RankReport>, origin: Option<&Origin>) {
@@ -37,13 +37,13 @@ pub(super) fn verdict(page: &mut Page, report: &Report, rank: Option<&RankReport
     }
     if let Some(rank) = rank {
         page.figures(
-            [step(rank), share(rank, Owner::Compute), share(rank, largest_loss(rank))]
+            [step(report, rank), share(rank, Owner::Compute), share(rank, largest_loss(rank))]
                 .into_iter()
-                .chain(pace(report, rank)),
+                .chain(pace(report)),
         );
     }
     if let Some(rank) = rank.filter(|_| report.ranks.len() > 1) {
-        page.caption(&format!("The large figures are rank {}'s, one of {}.", rank.rank, report.ranks.len()));
+        page.caption(&format!("The two shares are rank {}'s, one of {}.", rank.rank, report.ranks.len()));
     }
     if !report.findings.is_empty() {
         page.section("What to fix, worst first", "");
@@ -54,16 +54,16 @@ pub(super) fn verdict(page: &mut Page, report: &Report, rank: Option<&RankReport
     }
 }
 
-fn step(rank: &RankReport) -> Figure {
-    let summary = &rank.summary;
-    match summary.median_step_ns {
-        Some(median) => Figure {
-            label: "Typical step".into(),
-            value: duration(median),
-            note: if summary.steps == 1 {
+fn step(report: &Report, rank: &RankReport) -> Figure {
+    let (time, summary) = (&report.step_time, &rank.summary);
+    match time.mean_ns.zip(time.median_ns.zip(time.p95_ns)) {
+        Some((mean, (median, p95))) => Figure {
+            label: "Mean step".into(),
+            value: duration(mean),
+            note: if time.steps == 1 {
                 "the only one".into()
             } else {
-                format!("the median of {}", counted(summary.steps, "step"))
+                format!("{} median, {} p95", duration(median), duration(p95))
             },
         },
         None => Figure {
@@ -96,8 +96,8 @@ fn share(rank: &RankReport, owner: Owner) -> Figure {
     Figure { label, value, note }
 }
 
-fn pace(report: &Report, rank: &RankReport) -> Option<Figure> {
-    let steps = rank.steps_per_second()?;
+fn pace(report: &Report) -> Option<Figure> {
+    let steps = report.step_time.steps_per_second()?;
     let rest = report.throughput_in_words().map(|rest| format!("; {rest}")).unwrap_or_default();
     let note = format!("steps a second{rest}");
     let value = if steps < 0.1 { format!("{steps:.4}") } else { rounded(steps, "") };

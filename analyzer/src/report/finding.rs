@@ -1,5 +1,6 @@
 //! What a finding says, and what is said of the job as a whole.
 
+use crate::owners::Cause;
 use crate::text::duration;
 use serde::Serialize;
 use stepscope_traces::Ns;
@@ -11,16 +12,21 @@ pub(crate) struct Finding {
     pub title: String,
     pub evidence: String,
     pub action: String,
-    /// The mean step now. For a cause between steps, such as checkpoints, it includes a step's share of it.
+    /// The job's mean step now.
     pub step_ns: Option<Ns>,
-    /// The same after the fix; `None` where that cannot be told.
+    /// The same after the fix, which is less; `None` where that cannot be told, or nothing is gained.
     pub predicted_step_ns: Option<Ns>,
+    /// Whether both have a step's share of the time between steps added, as for checkpoints.
+    pub includes_time_between_steps: bool,
     /// The wall time that the fix would have saved the recorded run; `None` where that cannot be told.
     pub saved_ns: Option<Ns>,
     /// The wall time of the recorded run that the cause owns.
     pub owned_ns: Ns,
     /// Whether a run pays for it once, however many steps it takes.
     pub once: bool,
+    /// The causes of waiting that it accounts for, beside the one that it is named after.
+    #[serde(skip)]
+    pub explains: Vec<Cause>,
 }
 
 impl Finding {
@@ -37,16 +43,21 @@ impl Finding {
 
     /// Such as `About 125 ms a step, 1.46× faster.`
     pub fn outlook(&self) -> Option<String> {
+        const HIDDEN: &str = "Alone this gains little, since another bottleneck takes over.";
         match (self.step_ns, self.predicted_step_ns, self.saved_ns) {
-            (Some(now), Some(then), _) if now - then < now / 50 && !self.once => {
-                Some("Alone this gains little, since another bottleneck takes over.".into())
+            (Some(now), Some(then), _) if now - then < now / 50 && !self.once => Some(HIDDEN.into()),
+            (.., Some(0)) => Some(HIDDEN.into()),
+            (Some(now), Some(then), _) => {
+                let (speed, then) = (now as f64 / then.max(1) as f64, duration(then));
+                Some(match self.includes_time_between_steps {
+                    true => format!(
+                        "With the time between steps, {} a step becomes about {then}, {speed:.2}× faster.",
+                        duration(now)
+                    ),
+                    false => format!("About {then} a step, {speed:.2}× faster."),
+                })
             }
-            (Some(now), Some(then), _) if then < now => Some(format!(
-                "About {} a step, {:.2}× faster.",
-                duration(then),
-                now as f64 / then.max(1) as f64
-            )),
-            (.., Some(saved)) if saved > 0 => Some(format!("Saves about {} of this run.", duration(saved))),
+            (.., Some(saved)) => Some(format!("Saves about {} of this run.", duration(saved))),
             _ => None,
         }
     }

@@ -8,6 +8,7 @@ mod sources;
 mod spread;
 pub(crate) mod stalls;
 pub(crate) mod step;
+pub(crate) mod step_time;
 pub(crate) mod terminal;
 mod throughput;
 mod trend;
@@ -27,6 +28,7 @@ use spread::Spread;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use step::StepReport;
+use step_time::StepTime;
 use stepscope_traces::packed::Timeline;
 use stepscope_traces::{Format, Ns};
 use throughput::Throughput;
@@ -44,6 +46,8 @@ pub struct Report {
     #[serde(flatten)]
     pub(crate) roster: Roster,
     pub(crate) clocks: Vec<Clock>,
+    #[serde(flatten)]
+    pub(crate) step_time: StepTime,
     pub(crate) ranks: Vec<RankReport>,
     /// The places of the ranks whose samples and tokens add up.
     #[serde(skip)]
@@ -86,6 +90,7 @@ impl Report {
         let roster = Roster::new(job, ranks, &merge::attempts(ranks));
         warnings.splice(..0, roster.warnings());
         warnings.extend(comparison.warning());
+        let step_time = StepTime::new(&reports);
         let trainers = throughput::trainers(ranks, &reports);
         Self {
             schema: 1,
@@ -105,6 +110,7 @@ impl Report {
             spread: Spread::new(&reports),
             throughput: Throughput::new(ranks, &reports, &trainers),
             trainers,
+            step_time,
             ranks: reports,
             verdict: Verdict::default(),
             findings: Vec::new(),
@@ -125,6 +131,11 @@ impl Report {
     /// The samples and tokens a second, and whose they are.
     pub(crate) fn throughput_in_words(&self) -> Option<String> {
         self.throughput.in_words(self.job_ranks())
+    }
+
+    /// Its warnings, and that it is incomplete if it is, for whatever is drawn from it.
+    pub(crate) fn caveats(&self) -> impl Iterator<Item = String> {
+        (!self.complete).then(|| terminal::INCOMPLETE.into()).into_iter().chain(self.warnings.iter().cloned())
     }
 
     pub(crate) fn warn(&mut self, warnings: Vec<String>) {

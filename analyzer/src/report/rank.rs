@@ -10,7 +10,7 @@ use crate::parallel;
 use crate::rank::{Capture, Rank};
 use crate::steps::StepSource;
 use crate::stragglers::CollectiveSplit;
-use crate::track::{Track, median};
+use crate::track::{Track, median, p95};
 use serde::Serialize;
 use stepscope_traces::{Interval, Ns, OpKind};
 
@@ -188,12 +188,11 @@ impl Activity {
 
 impl Summary {
     fn new(rank: &Rank, steady: &[&StepReport]) -> Self {
-        let mut walls: Vec<Ns> = steady.iter().map(|step| step.wall_ns).collect();
-        walls.sort_unstable();
+        let walls: Vec<Ns> = steady.iter().map(|step| step.wall_ns).collect();
         let mut summary = Self {
             steps: steady.len() as u64,
-            p95_step_ns: (walls.len() * 95).div_ceil(100).checked_sub(1).map(|index| walls[index]),
-            median_step_ns: median(walls),
+            median_step_ns: median(walls.iter().copied()),
+            p95_step_ns: p95(walls),
             ..Self::default()
         };
         for step in steady {

@@ -2,9 +2,10 @@
 
 use super::largest;
 use crate::attribution::stalls;
-use crate::host::frames;
-use crate::owners::{Cause, LoaderCause, Usage, Wait, accumulate, update};
+use crate::host::places::{Framework, Places};
+use crate::owners::{Cause, Label, LoaderCause, Split, Usage, Wait, accumulate, update};
 use crate::rank::Capture;
+use crate::track::hull;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use stepscope_traces::packed::Timeline;
@@ -18,6 +19,8 @@ pub(crate) struct Stalls {
     pub files: Vec<Resource>,
     pub mounts: Vec<Resource>,
     pub peers: Vec<Resource>,
+    #[serde(skip)]
+    pub framework: Option<Framework>,
 }
 
 #[derive(Debug, Serialize)]
@@ -63,12 +66,16 @@ pub(crate) struct Blocks {
     /// Their whole length.
     pub blocked_ns: Ns,
     pub max_latency_ns: Ns,
+    /// What `wall_ns` counts as.
+    #[serde(skip)]
+    pub by_cause: Split<Cause, { Cause::ALL.len() }>,
 }
 
 impl Blocks {
     fn add(&mut self, other: Self) {
         accumulate(&mut self.wall_ns, other.wall_ns);
         accumulate(&mut self.blocked_ns, other.blocked_ns);
+        self.by_cause.merge(&other.by_cause);
         self.waits += other.waits;
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.max_latency_ns = self.max_latency_ns.max(other.max_latency_ns);
@@ -88,15 +95,18 @@ impl Stalls {
     pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
         let mut sites = FxHashMap::<Site, Ns>::default();
         let [mut files, mut mounts, mut peers] = <[FxHashMap<&str, Blocks>; 3]>::default();
+        let mut framework = None;
         for (capture, windows) in measured {
             let timeline = capture.timeline;
+            let places = Places::new(timeline, capture.trainer, hull(windows.iter().copied()));
+            framework = framework.or(places.framework());
             let tallies = Tallies::new(capture, windows);
             for ((cause, dataloader, stalled, awaited), time) in tallies.stacks {
                 let site = Site {
                     cause,
                     dataloader,
-                    at: line(timeline, stalled),
-                    waiting_for: line(timeline, awaited),
+                    at: line(timeline, &places, stalled),
+                    waiting_for: line(timeline, &places, awaited),
                 };
                 if site.at.is_some() || site.waiting_for.is_some() {
                     accumulate(sites.entry(site).or_default(), time);
@@ -121,6 +131,7 @@ impl Stalls {
             files: top(files),
             mounts: top(mounts),
             peers: top(peers),
+            framework,
         }
     }
 }
@@ -137,13 +148,13 @@ impl Tallies {
                 });
             });
             if matches!(wait.cause, Cause::Dataloader | Cause::Checkpoint | Cause::HostIo | Cause::Network) {
-                tallies.add_blocks(capture, wait.awaited.unwrap_or(thread), segment.time);
+                tallies.add_blocks(capture, wait.cause, wait.awaited.unwrap_or(thread), segment.time);
             }
         }
         tallies
     }
 
-    fn add_blocks(&mut self, capture: &Capture, thread: ThreadId, time: Interval) {
+    fn add_blocks(&mut self, capture: &Capture, cause: Cause, thread: ThreadId, time: Interval) {
         for (time, spell) in capture.host.spells(thread, time) {
             let change = spell.change;
             if !matches!(change.state, ThreadState::Storage | ThreadState::Network) {
@@ -161,17 +172,18 @@ impl Tallies {
                 };
             }
             blocks.wall_ns = time.len();
+            blocks.by_cause.add(cause, time.len());
             self.blocks.entry((change.state, change.resource, change.mount)).or_default().add(blocks);
         }
     }
 }
 
-fn line(timeline: &Timeline, stack: StackId) -> Option<Line> {
-    let frame = frames::telling_frame(timeline, stack)?;
+fn line(timeline: &Timeline, places: &Places, stack: StackId) -> Option<Line> {
+    let (frame, label) = places.of(stack)?;
     Some(Line {
         function: timeline.names.text(frame.function).into(),
         file: (frame.file != Name::NONE).then(|| timeline.names.text(frame.file).into()),
         line: (frame.line > 0).then_some(frame.line),
-        label: frames::label(timeline, frame),
+        label,
     })
 }

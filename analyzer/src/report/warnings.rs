@@ -3,10 +3,11 @@
 use super::rank::RankReport;
 use crate::Options;
 use crate::merge::RankSet;
-use crate::owners::{Cause, Owner};
+use crate::owners::{Cause, Owner, Usage};
 use crate::rank::Rank;
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
+use crate::track::median;
 use crate::workers::handed_to;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -115,6 +116,28 @@ fn speaking_for(alike: &[&str]) -> String {
     }
 }
 
+/// Words for gaps that are all about as long, as the turns of another process on the card are.
+fn time_slices(rank: &Rank) -> Option<String> {
+    const FEWEST: usize = 8;
+    let mut gaps = Vec::new();
+    for (capture, steps) in rank.measured(None) {
+        let segments = steps.into_iter().flat_map(|step| capture.attribution.segments.within(step));
+        let unexplained = segments
+            .filter(|it| matches!(it.usage, Usage::Waiting(wait) if wait.cause == Cause::Unexplained));
+        gaps.extend(unexplained.map(|segment| segment.time.len()));
+    }
+    let total = |gaps: &[Ns]| gaps.iter().copied().fold(0, Ns::saturating_add);
+    let (typical, all) = (median(gaps.iter().copied())?, total(&gaps));
+    gaps.retain(|gap| (gap - typical).abs() <= typical / 10);
+    let [shortest, longest] = [gaps.iter().min()?, gaps.iter().max()?].map(|&gap| duration(gap));
+    (gaps.len() >= FEWEST && total(&gaps) >= all / 5 * 4).then(|| {
+        format!(
+            ", in {} of {shortest} to {longest}, which looks like time-slicing: check whether another process uses it",
+            counted(gaps.len() as u64, "gap")
+        )
+    })
+}
+
 fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<String>; KINDS] {
     let first = &rank.captures[0];
     let wall = report.summary.wall_ns;
@@ -141,7 +164,8 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
             _ => format!("{share} of the time is unknown: records were lost, or it was not timed"),
         }),
         share(report.summary.time.waiting[Cause::Unexplained]).map(|share| {
-            format!("for {share} of the time the GPU is idle with work queued: records are probably missing, or another process uses it")
+            let why = time_slices(rank).unwrap_or_else(|| ": records are probably missing, or another process uses it".into());
+            format!("for {share} of the time the GPU is idle with work queued{why}")
         }),
         match first.trainer {
             None => Some("there are no host events, so why the GPU waits is unknown".into()),

@@ -5,6 +5,7 @@ use crate::scene::*;
 use serde_json::Value;
 use stepscope_analyzer::Options;
 use stepscope_analyzer::audit::{Audit, Terms};
+use stepscope_testkit::assert_audit_agrees;
 use stepscope_traces::{DeviceSample, Format, Ns, ProcessId, ThreadState};
 
 const HOUR: Ns = 3_600_000 * MS;
@@ -16,7 +17,10 @@ fn try_audit(scenes: &[Scene], terms: Terms) -> Result<Audit, String> {
 }
 
 fn audit(scene: Scene, terms: Terms) -> Value {
-    serde_json::to_value(try_audit(&[scene], terms).unwrap()).unwrap()
+    let report = scene.report();
+    let audit = serde_json::to_value(try_audit(&[scene], terms).unwrap()).unwrap();
+    assert_audit_agrees(&audit, &report);
+    audit
 }
 
 fn text(scenes: &[Scene]) -> String {
@@ -147,6 +151,16 @@ fn mfu_is_against_the_dense_peak_and_what_is_not_given_is_null() {
 }
 
 #[test]
+fn a_busy_job_is_healthy_only_with_a_fair_mfu() {
+    for (mfu, state, advice) in [(0.1, "unknown", "Fix this job"), (0.45, "healthy", "That is no fault")] {
+        let audit =
+            audit(job(0, 1000 * MS, 99), Terms { flops_per_step: Some(mfu * 989e12), ..Terms::default() });
+        assert_eq!((&audit["verdict"]["state"], &audit["fix_before_buying"]), (&state.into(), &true.into()));
+        assert!(audit["advice"].to_string().contains(advice), "{audit:#}");
+    }
+}
+
+#[test]
 fn nvml_is_set_beside_the_useful_fraction() {
     let reading = |at: Ns| DeviceSample {
         utilisation_percent: Some(if at % 20_000 == 0 { 95 } else { 150_000 }),
@@ -174,7 +188,9 @@ fn a_slice_holds_the_peak_memory_and_a_fifth_more_and_the_compute() {
         let reading = |_| DeviceSample { memory_used_bytes: Some(peak * unit), ..Default::default() };
         let audit = audit(monitored(job(0, 100 * MS, percent), reading), Terms::default());
         assert_eq!(audit["mig"]["memory_gb"], slice, "{peak} GB, {percent}%");
-        assert_eq!(audit["findings"].to_string().contains("oversized_card"), slice < 80);
+        // The lighter of these jobs sleep in their steps, and would need more once they no longer do.
+        assert_eq!(audit["mig"]["is_starved"], percent < 80);
+        assert!(!audit.to_string().contains("MIG profile"), "{audit:#}");
     }
 }
 

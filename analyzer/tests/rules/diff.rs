@@ -5,6 +5,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use stepscope_analyzer::{Diff, DiffOptions, Error, Options, analyze};
+use stepscope_testkit::assert_diff_agrees;
 use stepscope_traces::{Ns, SpanKind, StackId};
 
 /// Each step waits for a batch of `samples` and runs `attention` and then `gemm`, for these microseconds.
@@ -47,6 +48,13 @@ fn written(diff: &Diff) -> Value {
 
 fn compare(before: &Scene, after: &Scene) -> Value {
     written(&try_compare(before, after, &DiffOptions::default()).unwrap())
+}
+
+/// As `compare`, and holds it against the two reports.
+fn compare_checked(before: &Scene, after: &Scene) -> Value {
+    let diff = compare(before, after);
+    assert_diff_agrees(&diff, [&before.report(), &after.report()]);
+    diff
 }
 
 fn svg(before: &Scene, after: &Scene) -> String {
@@ -107,10 +115,38 @@ fn one_long_stall_neither_makes_nor_hides_a_change() {
 }
 
 #[test]
+fn the_ratio_is_the_means_also_where_the_median_decides() {
+    // Workers halve most steps, and take long to start each of two later epochs: 50 steps of 20 ms become 16.4 ms.
+    let with_workers = run(0, (0..50).map(|step| [if step % 17 == 16 { 162_000 } else { 2000 }, 3000, 5000]));
+    let diff = compare_checked(&run(0, [[12_000, 3000, 5000]; 50]), &with_workers);
+    assert_eq!([&diff["verdict"], &diff["decided_by"]], ["faster", "median"]);
+    let summary = diff["summary"].as_str().unwrap();
+    assert!(
+        summary.starts_with("Faster by 18.0%: 20.0 ms to 16.4 ms") && summary.contains("1.22×"),
+        "{summary}"
+    );
+}
+
+#[test]
+fn the_same_waits_in_fewer_steps_are_no_change() {
+    let gathered = run(0, (0..50).map(|step| [if step % 5 == 4 { 52_000 } else { 2000 }, 3000, 5000]));
+    assert_eq!(compare_checked(&run(0, [[12_000, 3000, 5000]; 50]), &gathered)["verdict"], "no_change");
+}
+
+#[test]
+fn the_warnings_of_each_run_are_carried() {
+    let [mut before, mut after] = [(); 2].map(|()| run(0, [[2000, 3000, 5000]; 5]));
+    before.0.warnings = vec!["the clocks are skewed".into()];
+    after.0.warnings = vec!["the clocks are skewed".into(), "an event is broken".into()];
+    let expected = ["In both runs, the clocks are skewed.", "In the run after, an event is broken."];
+    assert_eq!(compare_checked(&before, &after)["warnings"], json!(expected));
+}
+
+#[test]
 fn a_doubled_batch_is_compared_by_the_sample_and_flagged() {
     let (small, mut large) = (run(32, [[2000, 3000, 5000]; 20]), run(64, [[2000, 5000, 9000]; 20]));
     large.0.devices[0].name = Some("H200".into());
-    let diff = compare(&small, &large);
+    let diff = compare_checked(&small, &large);
     assert_eq!([&diff["unit"], &diff["verdict"]], ["sample", "faster"]);
     assert_eq!([&diff["mean"]["before_ns"], &diff["mean"]["after_ns"]], [312_500.0, 250_000.0]);
     let expected = [

@@ -9,13 +9,13 @@ use stepscope_traces::{DeviceSample, Ns, ProcessId, SpanKind, ThreadState};
 
 const STEPS: usize = 100;
 
-fn ids(report: &Value) -> Vec<&str> {
+pub fn ids(report: &Value) -> Vec<&str> {
     list(&report["findings"]).iter().map(|finding| finding["id"].as_str().unwrap()).collect()
 }
 
 /// The first finding must be `id`, predict `step` milliseconds to within 2%, and say all of `words`.
 #[track_caller]
-fn assert_leads(report: &Value, id: &str, step: Option<f64>, words: &[&str]) {
+pub fn assert_leads(report: &Value, id: &str, step: Option<f64>, words: &[&str]) {
     let first = &report["findings"][0];
     assert_eq!(first["id"], id, "{:#}", report["findings"]);
     let predicted = first["predicted_step_ns"].as_f64().map(|time| time / 1e6);

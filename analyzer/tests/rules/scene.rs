@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_testkit::assert_consistent;
 use stepscope_traces::*;
 
 pub const US: Ns = 1000;
@@ -196,10 +197,14 @@ pub fn idle_for_8_ms(launcher: impl FnOnce(&mut Scene) -> ThreadId) -> Scene {
     scene
 }
 
+/// Whatever the scene, it must agree with itself.
 pub fn report(job: &[Timeline], options: &Options) -> Value {
-    let mut json = Vec::new();
-    analyze(job, options).report().write_json(&mut json).unwrap();
-    serde_json::from_slice(&json).unwrap()
+    let (analysis, mut json, mut text) = (analyze(job, options), Vec::new(), Vec::new());
+    analysis.report().write_json(&mut json).unwrap();
+    analysis.report().write_text(&mut text, false).unwrap();
+    let report = serde_json::from_slice(&json).unwrap();
+    assert_consistent(&report, &String::from_utf8(text).unwrap());
+    report
 }
 
 pub fn ns(value: &Value) -> Ns {

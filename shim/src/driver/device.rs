@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use stepscope_wire::record::{Device, UNKNOWN};
 
 const ATTRIBUTE_MULTIPROCESSORS: u32 = 16;
+const ATTRIBUTES_OF_COMPUTE_CAPABILITY: [u32; 2] = [75, 76];
 
 /// Counts teardowns, after which a handle may stand for another context.
 static EPOCH: AtomicU32 = AtomicU32::new(0);
@@ -71,6 +72,9 @@ fn describe(ordinal: u32) -> Option<bool> {
         memory_bytes: output(|bytes| api.device_memory(bytes, ordinal)).unwrap_or(0),
         uuid: output(|uuid| api.device_uuid(uuid, ordinal)).unwrap_or_default(),
         multiprocessors: multiprocessors.unwrap_or(0),
+        compute_capability: ATTRIBUTES_OF_COMPUTE_CAPABILITY.map(|attribute| {
+            output(|number| api.device_attribute(number, attribute, ordinal)).unwrap_or(0) as u16
+        }),
         ..Device::default()
     };
     with_writer(|writer| {

@@ -234,7 +234,8 @@ pub struct Device {
     pub ordinal: u32,
     pub name: u32,
     pub multiprocessors: u32,
-    pub padding: u32,
+    /// Its major and minor numbers; zero if unknown.
+    pub compute_capability: [u16; 2],
 }
 
 /// How a source stands in this process from now on.

@@ -241,6 +241,8 @@ fn describe_device(pid: u32, device: record::Device, sink: &mut Watching) -> eve
         uuid,
         multiprocessors: known(device.multiprocessors).filter(|&count| count > 0),
         memory_bytes: Some(device.memory_bytes).filter(|&bytes| bytes > 0),
+        compute_major: Some(device.compute_capability[0].into()),
+        compute_minor: Some(device.compute_capability[1].into()),
     }
 }
 

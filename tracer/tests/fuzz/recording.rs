@@ -70,7 +70,18 @@ fn describe_rank(number: u32, job: &Job, sink: &mut dyn Sink, dice: &mut Dice) {
     sink.event(event::ThreadName { pid, tid: pid + 1, name }.into());
     let (name, uuid) = (sink.text("NVIDIA H100 80GB HBM3"), sink.text("GPU-1"));
     let (multiprocessors, memory_bytes) = (Some(dice.usually(132) as u32), Some(dice.usually(80 << 30)));
-    sink.event(event::Device { pid, ordinal: number, name, uuid, multiprocessors, memory_bytes }.into());
+    let [compute_major, compute_minor] = [9, 0].map(|usual| Some(dice.usually(usual) as u32));
+    let device = event::Device {
+        pid,
+        ordinal: number,
+        name,
+        uuid,
+        multiprocessors,
+        memory_bytes,
+        compute_major,
+        compute_minor,
+    };
+    sink.event(device.into());
 }
 
 fn event_of(item: &Item, sink: &mut dyn Sink) -> Event {

@@ -52,6 +52,7 @@ pub struct Device {
     pub name: Option<String>,
     pub uuid: Option<String>,
     pub multiprocessors: Option<u32>,
+    pub compute_capability: Option<crate::ComputeCapability>,
     pub memory_bytes: Option<u64>,
     pub ops: Rows<DeviceOp>,
     pub gaps: Vec<Interval>,

@@ -267,6 +267,7 @@ impl Assembler {
         let device = &mut self.timeline.devices[index];
         (device.name, device.uuid) = (name, uuid);
         (device.multiprocessors, device.memory_bytes) = (event.multiprocessors, event.memory_bytes);
+        device.compute_capability = crate::ComputeCapability::new(event.compute_major, event.compute_minor);
     }
 
     fn take_device_sample(&mut self, sample: event::DeviceSample) {

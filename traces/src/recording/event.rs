@@ -186,6 +186,8 @@ events! {
         uuid: TextId,
         multiprocessors: Option<u32>,
         memory_bytes: Option<u64>,
+        compute_major: Option<u32>,
+        compute_minor: Option<u32>,
     }
 
     13 DeviceSample {

@@ -12,6 +12,7 @@ pub struct Device {
     /// As NVML spells it: `GPU-…`.
     pub uuid: Option<String>,
     pub multiprocessors: Option<u32>,
+    pub compute_capability: Option<ComputeCapability>,
     pub memory_bytes: Option<u64>,
     /// Sorted by start.
     pub ops: Vec<DeviceOp>,
@@ -20,6 +21,20 @@ pub struct Device {
     pub gaps: Vec<Interval>,
     /// When the process had the device, by the GPU's context switches. Sorted; empty if they were not seen.
     pub resident: Vec<Interval>,
+}
+
+/// As CUDA numbers it. ROCm gives the first two numbers of its architecture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ComputeCapability {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl ComputeCapability {
+    /// `None` unless both are known.
+    pub fn new(major: Option<u32>, minor: Option<u32>) -> Option<Self> {
+        Some(Self { major: major.filter(|&major| major > 0)?, minor: minor? })
+    }
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Hash)]

@@ -9,7 +9,7 @@ mod names;
 mod origin;
 mod time;
 
-pub use device::{Device, DeviceOp, DeviceSample, OpKind, UserSample};
+pub use device::{ComputeCapability, Device, DeviceOp, DeviceSample, OpKind, UserSample};
 pub use host::{
     Call, CallKind, CallRef, CopyDirection, Process, ProcessId, Span, SpanKind, StackChange, StateChange,
     Thread, ThreadId, ThreadState,

@@ -1,5 +1,6 @@
 //! What tests and benchmarks share: the tools that `cargo xtask test` installs, the real traces, and skipping.
 
+mod conclusions;
 mod disturbance;
 mod places;
 mod sandbox;
@@ -8,8 +9,9 @@ mod throttle;
 mod torch_cuda;
 mod users;
 
+pub use conclusions::{assert_audit_agrees, assert_consistent, assert_diff_agrees, contradictions};
 pub use disturbance::{Disturbance, Tally, VERDICTS, Watch};
-pub use places::{python, real_traces, repository, site_package, tool, tools_folder};
+pub use places::{python, real_cases, real_traces, repository, site_package, tool, tools_folder};
 pub use sandbox::{Sandbox, succeed, text, wait_until};
 pub use skipping::skip;
 pub use throttle::Throttle;

@@ -40,3 +40,8 @@ pub fn real_traces() -> Option<PathBuf> {
     let beside_the_checkout = || repository().join("../shared/traces");
     existing(std::env::var_os("STEPSCOPE_REAL_TRACES").map_or_else(beside_the_checkout, PathBuf::from), "")
 }
+
+/// The folder beside it, of real traces whose right conclusions are known.
+pub fn real_cases() -> Option<PathBuf> {
+    existing(real_traces()?.join("../cases"), "")
+}

@@ -1,5 +1,6 @@
 //! A folder in which to run the binary as a user would.
 
+use crate::conclusions::assert_consistent;
 use serde_json::Value;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -49,8 +50,15 @@ impl Sandbox {
         fs::read_to_string(self.path(relative)).unwrap_or_default()
     }
 
+    /// A report that a run wrote must agree with itself.
+    #[track_caller]
     pub fn json(&self, relative: &str) -> Value {
-        serde_json::from_str(&self.read(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"))
+        let json =
+            serde_json::from_str(&self.read(relative)).unwrap_or_else(|error| panic!("{relative}: {error}"));
+        if relative.ends_with("/report.json") {
+            assert_consistent(&json, "");
+        }
+        json
     }
 
     /// Any program, started in this folder.
@@ -73,9 +81,13 @@ impl Sandbox {
         command
     }
 
-    /// `stepscope report out --json`.
+    /// `stepscope report out --json`, which must agree with itself.
+    #[track_caller]
     pub fn report(&self) -> Value {
-        serde_json::from_slice(&succeed(&mut self.stepscope(&["report", "out", "--json"])).stdout).unwrap()
+        let json = succeed(&mut self.stepscope(&["report", "out", "--json"])).stdout;
+        let report = serde_json::from_slice(&json).unwrap();
+        assert_consistent(&report, "");
+        report
     }
 }
 

@@ -101,9 +101,10 @@ fn comma(rank: &RankReport) -> &'static str {
     if each(rank).is_empty() { "" } else { ", per step" }
 }
 
-/// The rank's steps a second and the job's samples and tokens, from enough steps to show a course.
+/// The job's steps, samples and tokens a second, from enough steps to show a course.
 pub(crate) fn pace(report: &Report, rank: &RankReport) -> Option<String> {
-    let steps = rounded(rank.steps_per_second().filter(|_| rank.throughput.len() >= 8)?, "steps/s");
+    let steps =
+        rounded(report.step_time.steps_per_second().filter(|_| rank.throughput.len() >= 8)?, "steps/s");
     Some(report.throughput_in_words().iter().fold(steps, |steps, rest| format!("{steps}, {rest}")))
 }
 

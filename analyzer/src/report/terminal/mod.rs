@@ -18,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::Ns;
 
 pub(crate) const SIMULATED: &str = "the GPU's figures come from the simulator, not from a real card";
+pub(crate) const INCOMPLETE: &str = "the capture was cut short or damaged";
 
 pub(super) fn render(report: &Report, colour: bool) -> String {
     let mut page = Page { text: String::new(), colour };
@@ -57,8 +58,11 @@ fn verdict(page: &mut Page, report: &Report) {
 pub(crate) fn featured(report: &Report) -> Option<&RankReport> {
     let straggler =
         report.stragglers.first().and_then(|worst| report.ranks.iter().find(|rank| rank.rank == worst.rank));
-    let most = report.ranks.iter().map(|rank| rank.owned(Owner::Compute)).max()?;
-    straggler.or_else(|| report.ranks.iter().find(|rank| rank.owned(Owner::Compute) >= most / 2))
+    let takes_the_steps =
+        |&(place, _): &(usize, _)| report.step_time.steps == 0 || report.step_time.includes(place);
+    let mut ranks = report.ranks.iter().enumerate().filter(takes_the_steps).map(|(_, rank)| rank);
+    let most = ranks.clone().map(|rank| rank.owned(Owner::Compute)).max()?;
+    straggler.or_else(|| ranks.find(|rank| rank.owned(Owner::Compute) >= most / 2))
 }
 
 pub(crate) fn headline(report: &Report, rank: &RankReport) -> String {
@@ -77,12 +81,13 @@ pub(crate) fn headline(report: &Report, rank: &RankReport) -> String {
     if report.simulated && !rank.is_on_cpu() && !parts[0].to_lowercase().contains("simulated") {
         parts[0].push_str(" (simulated)");
     }
-    match (rank.summary.median_step_ns, rank.summary.p95_step_ns) {
-        (Some(only), _) if rank.steps.len() == 1 => parts.push(format!("1 step of {}", duration(only))),
-        (Some(median), Some(p95)) => parts.extend([
-            counted(rank.steps.len() as u64, "step"),
-            format!("{} median, {} p95", duration(median), duration(p95)),
-        ]),
+    let time = &report.step_time;
+    let steps = time.places.iter().map(|&place| report.ranks[place].steps.len() as u64).max().unwrap_or(0);
+    match [time.mean_ns, time.median_ns, time.p95_ns].map(|time| time.map(duration)) {
+        [Some(only), ..] if steps == 1 => parts.push(format!("1 step of {only}")),
+        [Some(mean), Some(median), Some(p95)] => {
+            parts.extend([counted(steps, "step"), format!("{mean} mean, {median} median, {p95} p95")]);
+        }
         _ => parts.push(format!("no steps · {} of activity", duration(rank.summary.wall_ns))),
     }
     for (_, key, name) in &SOURCES[..2] {
@@ -110,6 +115,10 @@ pub(crate) fn basis(report: &Report, rank: &RankReport) -> String {
     match rank.steps.len() as u64 - rank.summary.steps {
         0 => {}
         warmup => basis += &format!(", after {warmup} of warm-up"),
+    }
+    let own = duration(rank.per_step(rank.summary.wall_ns));
+    if report.step_time.mean_ns.is_some_and(|mean| duration(mean) != own) {
+        basis += &format!(", {own} on this rank");
     }
     if report.ranks.len() > 1 { format!("rank {}: {basis}", rank.rank) } else { basis }
 }
@@ -196,7 +205,7 @@ pub(crate) fn notes(report: &Report) -> Vec<(Cell, &str)> {
         notes.push((cell(Style::Warning, "simulated:"), SIMULATED));
     }
     if !report.complete {
-        notes.push((cell(Style::Warning, "incomplete:"), "the capture was cut short or damaged"));
+        notes.push((cell(Style::Warning, "incomplete:"), INCOMPLETE));
     }
     notes.extend(report.warnings.iter().map(|warning| (cell(Style::Warning, "warning:"), warning.as_str())));
     let has_gpu = report.ranks.iter().any(|rank| !rank.is_on_cpu());

@@ -237,6 +237,7 @@ fn describe_devices(devices: &mut [Device], cards: &[Device]) {
         let own = cards.get(&device.ordinal).copied();
         if let Some(card) = own.or(only_model) {
             (device.name, device.multiprocessors) = model(card);
+            device.compute_capability = card.compute_capability;
             (device.uuid, device.memory_bytes) = (own.and_then(|card| short(&card.uuid)), card.memory_bytes);
         }
     }

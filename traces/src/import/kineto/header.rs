@@ -3,7 +3,7 @@
 use super::json::{self, member};
 use super::number::integer;
 use crate::packed::Device;
-use crate::{Limit, Ns};
+use crate::{ComputeCapability, Limit, Ns};
 
 #[derive(Default)]
 pub(super) struct Header {
@@ -40,6 +40,10 @@ fn card(properties: &[u8]) -> Option<Device> {
         ordinal: integer(member(properties, "id")?)?,
         name: member(properties, "name").and_then(name),
         multiprocessors: member(properties, "numSms").and_then(integer),
+        compute_capability: ComputeCapability::new(
+            member(properties, "computeMajor").or(member(properties, "major")).and_then(integer),
+            member(properties, "computeMinor").or(member(properties, "minor")).and_then(integer),
+        ),
         memory_bytes: member(properties, "totalGlobalMem").and_then(integer),
         ..Device::default()
     })

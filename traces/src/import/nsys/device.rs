@@ -94,18 +94,23 @@ impl Export<'_> {
     }
 
     fn read_cards(&mut self) -> Result<(), Limit> {
-        let columns = ["id", "name", "uuid", "smCount", "totalMemory"];
-        self.database.scan("TARGET_INFO_GPU", columns, |[id, name, uuid, multiprocessors, memory]| {
-            self.capture.cards.extend(id.number().map(|ordinal| Device {
-                ordinal,
-                name: name.text().map(Into::into),
-                uuid: uuid.text().map(|uuid| format!("GPU-{}", uuid.trim_start_matches("GPU-"))),
-                multiprocessors: multiprocessors.number(),
-                memory_bytes: memory.number(),
-                ..Device::default()
-            }));
-            Ok(())
-        })
+        let columns = ["id", "name", "uuid", "smCount", "totalMemory", "computeMajor", "computeMinor"];
+        self.database.scan(
+            "TARGET_INFO_GPU",
+            columns,
+            |[id, name, uuid, multiprocessors, memory, major, minor]| {
+                self.capture.cards.extend(id.number().map(|ordinal| Device {
+                    ordinal,
+                    name: name.text().map(Into::into),
+                    uuid: uuid.text().map(|uuid| format!("GPU-{}", uuid.trim_start_matches("GPU-"))),
+                    multiprocessors: multiprocessors.number(),
+                    compute_capability: crate::ComputeCapability::new(major.number(), minor.number()),
+                    memory_bytes: memory.number(),
+                    ..Device::default()
+                }));
+                Ok(())
+            },
+        )
     }
 }
 

@@ -1,0 +1,71 @@
+//! When a cause on the host keeps the device waiting: inside each step, and outside the steps.
+
+use super::launches;
+use super::member::{Member, total, waits};
+use crate::owners::{Cause, Usage, Wait};
+use crate::rank::Capture;
+use crate::report::stalls::Stalls;
+use crate::track::Track;
+use stepscope_traces::{Interval, Ns};
+
+/// When the device waits for `cause`. The cost of launching is another finding's.
+pub(super) fn stalls(capture: &Capture, cause: Cause) -> Vec<Interval> {
+    match cause {
+        Cause::HostCpu => between_bursts(capture, |wait| wait.cause == cause),
+        _ => waits(capture, move |wait| wait.cause == cause).collect(),
+    }
+}
+
+/// The waits that `wanted` accepts, while the host is not busy launching.
+pub(super) fn between_bursts(capture: &Capture, wanted: impl Fn(&Wait) -> bool) -> Vec<Interval> {
+    let pieces = launches::bursts(capture).pieces(Interval::new(Ns::MIN, Ns::MAX));
+    let between = pieces.filter(|(_, burst)| burst.is_none()).map(|(time, _)| time);
+    between
+        .flat_map(|time| capture.attribution.segments.within(time))
+        .filter(|segment| matches!(&segment.usage, Usage::Waiting(wait) if wanted(wait)))
+        .map(|segment| segment.time)
+        .collect()
+}
+
+/// How much of `times` is in each of the rank's steady steps, or in each capture of a rank without steps.
+pub(super) fn by_step(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>) -> Vec<Ns> {
+    let of_capture = |(capture, steps): (&Capture, Vec<Interval>)| {
+        let times = Track::union(times(capture));
+        steps.into_iter().map(move |step| times.covered(step))
+    };
+    member.rank.measured(None).into_iter().flat_map(of_capture).collect()
+}
+
+/// Stalls in time that the summary leaves out, and that no evaluation, checkpoint or pause accounts for.
+pub(super) struct Outside<'j, 'a> {
+    stalls: Vec<(&'j Capture<'a>, Vec<Interval>)>,
+    pub time: Ns,
+    /// How many of the gaps have a real part of it.
+    pub gaps: usize,
+    /// Of the measured time and the gaps together.
+    pub share: f64,
+}
+
+impl<'j, 'a> Outside<'j, 'a> {
+    pub fn of(member: &Member<'j, 'a>, times: impl Fn(&Capture) -> Vec<Interval>) -> Self {
+        let (mut stalls, mut by_gap, mut whole) = (Vec::new(), Vec::new(), member.report.summary.wall_ns);
+        for (capture, gaps) in member.gaps().into_iter().filter(|(_, gaps)| !gaps.is_empty()) {
+            let times = Track::union(times(capture));
+            by_gap.extend(gaps.iter().map(|&gap| times.covered(gap)));
+            stalls.push((capture, gaps.iter().flat_map(|&gap| times.within(gap)).map(|it| it.0).collect()));
+            whole = whole.saturating_add(total(gaps));
+        }
+        let time = by_gap.iter().copied().fold(0, Ns::saturating_add);
+        Self { stalls, time, gaps: affected(&by_gap), share: time as f64 / whole.max(1) as f64 }
+    }
+
+    pub fn places(&self) -> Stalls {
+        Stalls::new(&self.stalls)
+    }
+}
+
+/// How many of `times` are at least a quarter of their mean.
+pub(super) fn affected(times: &[Ns]) -> usize {
+    let least = times.iter().copied().fold(0, Ns::saturating_add) / (4 * times.len() as Ns).max(1);
+    times.iter().filter(|&&time| time >= least.max(1)).count()
+}

@@ -1,0 +1,125 @@
+//! The conclusions drawn from traces of real GPUs, against what their raw events and their authors say.
+
+use crate::findings::ids;
+use crate::scene::{list, ns, report};
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+use stepscope_analyzer::audit::{Audit, Terms};
+use stepscope_analyzer::{Diff, DiffOptions, Options, analyze};
+use stepscope_testkit::{assert_audit_agrees, assert_diff_agrees, need, real_cases, real_traces};
+use stepscope_traces::Timeline;
+use stepscope_traces::import::read_file;
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut entries: Vec<PathBuf> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    entries.sort();
+    entries
+}
+
+fn read(folder: &Path) -> Vec<Timeline> {
+    entries(folder).iter().map(|file| read_file(file, &|_| {}).unwrap()).collect()
+}
+
+fn case(name: &str) -> Option<Value> {
+    Some(report(&read(&real_cases()?.join(name)), &Options::default()))
+}
+
+fn diff(before: &[Timeline], after: &[Timeline]) -> Value {
+    let [before, after] = [before, after].map(|job| analyze(job, &Options::default()));
+    serde_json::to_value(Diff::new(&before, &after, &DiffOptions::default()).unwrap()).unwrap()
+}
+
+/// In order.
+const FINDINGS: [(&str, &[&str]); 19] = [
+    ("resnet50-workers0", &["dataloader", "fp32"]),
+    ("resnet50-workers4", &["launch_bound", "copies", "fp32"]),
+    ("nsys-h100-2gpu", &["copies"]),
+    ("resnet-2080ti-nosteps", &["dataloader", "fp32"]),
+    ("a100-ddp-nccl", &["launch_bound"]),
+    ("a100-compile-graphs", &["collectives"]),
+    ("b200-vllm", &["launch_bound"]),
+    ("dlrm-8rank", &["launch_bound", "dataloader", "straggler"]),
+    ("v100-ns-epoch", &["fp32"]),
+    ("h100-qwen", &[]),
+    ("mi210-gpu-only", &[]),
+    ("nsys-mfu-2gpu", &[]),
+    ("rocm-vllm-graph", &[]),
+    ("triton-tiny", &[]),
+    ("h100-owlv2", &["dataloader"]),
+    ("nanogpt-overlap-before", &[]),
+    ("puzzler-d2h-sync", &["sync"]),
+    ("tinylm-compile", &["fp32"]),
+    ("tinylm-graphs", &["fp32"]),
+];
+
+#[test]
+fn every_real_job_gets_its_findings_and_one_story_from_report_audit_and_diff() {
+    let folders = [need!(real_traces()), need!(real_cases())].map(|folder| entries(&folder)).concat();
+    let mut wrong = Vec::new();
+    let mut unseen = Vec::from(FINDINGS);
+    // XPlane is no format of ours.
+    for folder in folders.iter().filter(|folder| folder.is_dir() && !folder.ends_with("xplane-jax")) {
+        println!("{}", folder.display());
+        let job = read(folder);
+        let report = report(&job, &Options::default());
+        assert_diff_agrees(&diff(&job, &job), [&report; 2]);
+        let audit = Audit::new(job, &Options::default(), &Terms::default()).unwrap();
+        assert_audit_agrees(&serde_json::to_value(audit).unwrap(), &report);
+        for (name, expected) in unseen.extract_if(.., |(name, _)| folder.ends_with(name)) {
+            let blames_the_loader = report["findings"].to_string().contains("dataloader");
+            if ids(&report) != expected || blames_the_loader != expected.contains(&"dataloader") {
+                wrong.push(format!("{name}: {:?}", ids(&report)));
+            }
+        }
+    }
+    assert!(wrong.is_empty() && unseen.is_empty(), "{wrong:#?} {unseen:?}");
+}
+
+#[test]
+fn the_puzzlers_4096_copies_are_each_waited_for() {
+    let report = need!(case("puzzler-d2h-sync"));
+    let summary = &report["ranks"][0]["summary"];
+    assert!(ns(&summary["waiting"]["sync"]) > ns(&summary["wall_ns"]) / 10 * 9, "{summary}");
+    assert!(report["findings"][0].to_string().contains("first_sum"), "{}", report["findings"]);
+}
+
+#[test]
+fn the_fetch_that_ends_owlv2s_pass_is_no_batch() {
+    let findings = &need!(case("h100-owlv2"))["findings"];
+    assert!(findings.to_string().contains("5 batches of 124 ms"), "{findings}");
+}
+
+#[test]
+fn megatrons_regular_gaps_are_no_logging() {
+    let report = need!(case("megatron-tp2-train"));
+    let warnings = report["warnings"].to_string();
+    assert!(warnings.contains("23 gaps of 2.3") && warnings.contains("time-slicing"), "{warnings}");
+    assert!(!report["findings"].to_string().contains("logging"), "{}", report["findings"]);
+}
+
+#[test]
+fn nanogpt_is_healthy_and_its_flash_attention_is_attention() {
+    let report = need!(case("nanogpt-overlap-before"));
+    assert_eq!(report["verdict"]["state"], "healthy");
+    let kernels = list(&report["ranks"][0]["top_kernels"]).iter();
+    let kinds: Vec<&Value> =
+        kernels.filter(|it| it["name"].to_string().contains("FlashAttn")).map(|it| &it["kind"]).collect();
+    assert!(!kinds.is_empty() && kinds.iter().all(|kind| *kind == "attention"), "{kinds:?}");
+}
+
+#[test]
+fn qwen_with_its_elementwise_kernels_is_not_called_healthy() {
+    let verdict = &report(&read(&need!(real_traces()).join("h100-qwen")), &Options::default())["verdict"];
+    assert!(
+        verdict["state"] == "unknown" && verdict["text"].to_string().contains("elementwise"),
+        "{verdict}"
+    );
+}
+
+#[test]
+fn graphs_make_tinylm_no_faster() {
+    let cases = need!(real_cases());
+    let diff = diff(&read(&cases.join("tinylm-compile")), &read(&cases.join("tinylm-graphs")));
+    assert_eq!(diff["verdict"], "no_change", "{}", diff["summary"]);
+    assert!((diff["mean"]["after_ns"].as_f64().unwrap() / 22.9e6 - 1.0).abs() < 0.03, "{}", diff["summary"]);
+}
