@@ -79,6 +79,23 @@ fn an_export_fills_the_timeline() {
 }
 
 #[test]
+fn a_processs_cuda_ordinal_leads_to_its_own_gpu() {
+    let gpus = |changes: &str| -> Vec<(u32, String)> {
+        let timeline = sample_and(&format!(
+            "INSERT INTO TARGET_INFO_GPU VALUES (0, 'Card', 'zero', 108, 1024), (2, 'Card', 'two', 108, 1024);
+             CREATE TABLE TARGET_INFO_CUDA_DEVICE (gpuId, cudaId, pid); {changes}"
+        ));
+        timeline.devices.iter().map(|device| (device.ordinal, device.uuid.clone().unwrap())).collect()
+    };
+    let each_sees_its_own = "UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET deviceId = 0;
+        INSERT INTO TARGET_INFO_CUDA_DEVICE VALUES (2, 0, 10), (1, 0, 20);";
+    assert_eq!(gpus(each_sees_its_own), [(2, "GPU-two".into()), (1, "GPU-ab-cd".into())]);
+    let in_another_order =
+        "INSERT INTO TARGET_INFO_CUDA_DEVICE VALUES (2, 0, 10), (0, 1, 10), (2, 0, 20), (0, 1, 20);";
+    assert_eq!(gpus(in_another_order), [(0, "GPU-two".into()), (1, "GPU-zero".into())]);
+}
+
+#[test]
 fn the_file_and_its_folder_stay_untouched() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("50% of a run?#1.sqlite");

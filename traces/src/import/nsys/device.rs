@@ -1,6 +1,7 @@
 //! The GPUs and their work.
 
 use super::database::Cell;
+use super::numbers::DeviceNumbers;
 use super::{COPIES, Export, KERNELS, MEMSETS, pid_and_tid};
 use crate::import::{counted, vocabulary};
 use crate::packed::Device;
@@ -23,6 +24,7 @@ const MEMORY_KINDS: [&str; 7] = ["Pageable", "Pinned", "Device", "Array", "Manag
 
 impl Export<'_> {
     pub(super) fn read_device_work(&mut self) -> Result<(), Limit> {
+        self.numbers = DeviceNumbers::read(self.database)?;
         self.read_kernels()?;
         self.read_copies()?;
         self.read_memsets()?;
@@ -88,9 +90,11 @@ impl Export<'_> {
 
     fn add_op(&mut self, [start, end, device, stream, correlation, process]: [Cell; 6], op: DeviceOp) {
         let Some(time) = self.time(start, end) else { return };
-        let process = process.number::<i64>().map(|_| self.capture.process(pid_and_tid(process).0));
+        let pid = process.number::<i64>().map(|_| pid_and_tid(process).0);
+        let process = pid.map(|pid| self.capture.process(pid));
+        let ordinal = self.numbers.of_work(pid, device.number().unwrap_or(0));
         let op = DeviceOp { time, stream: stream.number().unwrap_or(0), count: 1, ..op };
-        self.capture.add_op(process, device.number().unwrap_or(0), op, correlation.number().unwrap_or(0));
+        self.capture.add_op(process, ordinal, op, correlation.number().unwrap_or(0));
     }
 
     fn read_cards(&mut self) -> Result<(), Limit> {
@@ -99,7 +103,8 @@ impl Export<'_> {
             "TARGET_INFO_GPU",
             columns,
             |[id, name, uuid, multiprocessors, memory, major, minor]| {
-                self.capture.cards.extend(id.number().map(|ordinal| Device {
+                let ordinal = id.number().and_then(|id| self.numbers.of_gpu(id));
+                self.capture.cards.extend(ordinal.map(|ordinal| Device {
                     ordinal,
                     name: name.text().map(Into::into),
                     uuid: uuid.text().map(|uuid| format!("GPU-{}", uuid.trim_start_matches("GPU-"))),

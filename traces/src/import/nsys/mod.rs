@@ -3,6 +3,7 @@
 mod database;
 mod device;
 mod host;
+mod numbers;
 mod states;
 
 use super::capture::{Capture, valid_interval};
@@ -11,6 +12,7 @@ use super::error::Cause;
 use crate::packed::Timeline;
 use crate::{Format, Interval, Limit, Name};
 use database::{Cell, Database};
+use numbers::DeviceNumbers;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,6 +28,7 @@ struct Export<'a> {
     database: &'a Database,
     strings: &'a FxHashMap<i64, Box<str>>,
     capture: Capture,
+    numbers: DeviceNumbers,
     /// Rows without a possible time.
     untimed: u64,
     /// The tables that hold the work which the calls queued.
@@ -42,6 +45,7 @@ pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
         database,
         strings,
         capture: Capture::default(),
+        numbers: DeviceNumbers::default(),
         untimed: 0,
         expected_tables: BTreeSet::new(),
     };
