@@ -47,6 +47,7 @@ pub use diff::{Diff, DiffOptions};
 pub use error::Error;
 pub use export::{Export, Table};
 pub use flame::{FlameGraph, FlameOptions};
+pub use merge::collective_ends;
 pub use options::Options;
 pub use report::Report;
 pub use steps::StepCounter;

@@ -2,30 +2,52 @@
 
 mod claims;
 mod nodes;
+mod one_job;
 mod search;
 
 use crate::launches::Launch;
 use crate::terminal::notice;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use search::{Role, Search, TraceFile};
+use one_job::Capture;
+use search::{OutputFolder, Role, Search, TraceFile};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use stepscope_traces::packed::Timeline;
-use stepscope_traces::{import, recording};
+use stepscope_traces::{Format, import, recording};
 
 enum Loaded {
     Trace(Box<Timeline>),
     SomethingElse(anyhow::Error),
 }
 
+/// The one job that the paths stand for. Any other that they hold is named in a warning.
 pub fn job(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
+    load(paths, one_job::choose)
+}
+
+/// Every job that the paths stand for, as the tenants of a GPU are several.
+pub fn jobs(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
+    load(paths, |captures| (all_timelines(captures), Vec::new()))
+}
+
+fn load(
+    paths: &[PathBuf],
+    choose: impl FnOnce(Vec<Capture>) -> (Vec<Timeline>, Vec<String>),
+) -> Result<Vec<Timeline>> {
     let mut search = Search::default();
     paths.iter().try_for_each(|path| search.add(path, Role::Named, 0))?;
-    let (mut timelines, mut warnings) = read_all(&search.files, paths)?;
+    let (captures, mut warnings) = read_all(&search.files, paths)?;
+    let (mut timelines, left_out) = choose(one_job::without_copies(captures));
+    left_out.iter().for_each(notice);
+    warnings.extend(left_out);
     for mut rest in search.passed_over() {
+        if !timelines.iter().any(|timeline| Path::new(&timeline.origin.label).starts_with(&rest.chosen)) {
+            continue;
+        }
         nodes::adopt(&mut timelines, &mut rest);
         let Some(message) = rest.message() else { continue };
         notice(&message);
@@ -38,7 +60,11 @@ pub fn launches(attempts: &[Launch]) -> Result<Vec<Timeline>> {
     let mut search = Search::default();
     attempts.iter().try_for_each(|launch| search.add_launch(launch))?;
     let folders: Vec<_> = attempts.iter().map(|launch| launch.folder.clone()).collect();
-    read_all(&search.files, &folders).map(|(timelines, warnings)| warned(timelines, &warnings))
+    read_all(&search.files, &folders).map(|(captures, warnings)| warned(all_timelines(captures), &warnings))
+}
+
+fn all_timelines(captures: Vec<Capture>) -> Vec<Timeline> {
+    captures.into_iter().flat_map(|capture| capture.timelines).collect()
 }
 
 /// Every timeline carries what concerns the whole job, so that a report puts it down to no rank.
@@ -47,23 +73,20 @@ fn warned(mut timelines: Vec<Timeline>, warnings: &[String]) -> Vec<Timeline> {
     timelines
 }
 
-/// Gives at least one timeline, and warnings of what was left out. `paths` are where the files were found.
-fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Timeline>, Vec<String>)> {
-    let (mut timelines, mut places, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+/// Gives at least one capture, and warnings of what was left out. `paths` are where the files were found.
+fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Capture>, Vec<String>)> {
+    let (mut timelines, mut read, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
     for (file, loaded) in files.iter().zip(read_in_parallel(files)) {
         match loaded? {
-            Loaded::Trace(timeline) if is_packed_copy(&timeline, &timelines) => {
-                notice(format_args!("skipped {}: it is also there unpacked", file.path.display()))
-            }
             Loaded::Trace(timeline) => {
                 timelines.push(*timeline);
-                places.push(file.place);
+                read.push(file);
             }
             Loaded::SomethingElse(error) if file.role == Role::Named => return Err(error),
             Loaded::SomethingElse(error) => skipped.push((file.role, error)),
         }
     }
-    claims::settle(&mut timelines, &places);
+    claims::settle(&mut timelines, &read.iter().map(|file| file.place).collect::<Vec<_>>());
     let Some(first) = timelines.first_mut() else {
         let folders: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         let example = skipped.first().map(|(_, error)| format!(" ({error:#})")).unwrap_or_default();
@@ -78,13 +101,24 @@ fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Timeline>, Ve
             notice(format_args!("skipped {error:#}"));
         }
     }
-    Ok((timelines, warnings))
+    Ok((captures(timelines, &read), warnings))
 }
 
-/// Whether this is `NAME.gz`, and `NAME` holds the same capture. It would count as one more rank.
-fn is_packed_copy(packed: &Timeline, others: &[Timeline]) -> bool {
-    let Some(name) = packed.origin.label.strip_suffix(".gz") else { return false };
-    others.iter().any(|other| other.origin.label == name && other.origin.recorded == packed.origin.recorded)
+/// The recordings of one output folder stay together, and so do all that the user named. `files` go with `timelines`.
+fn captures(timelines: Vec<Timeline>, files: &[&TraceFile]) -> Vec<Capture> {
+    let mut first_places = BTreeMap::<OutputFolder, usize>::new();
+    let mut groups = BTreeMap::<usize, (Vec<Timeline>, bool)>::new();
+    for (place, (timeline, file)) in timelines.into_iter().zip(files).enumerate() {
+        let is_named = file.output.map_or(file.role != Role::Found, |output| output == OutputFolder::Named);
+        let is_recording = timeline.origin.format == Format::Recording;
+        let output = file.output.or((is_recording && is_named).then_some(OutputFolder::Named));
+        let first = output.map_or(place, |output| *first_places.entry(output).or_insert(place));
+        groups.entry(first).or_insert((Vec::new(), is_named)).0.push(timeline);
+    }
+    groups
+        .into_iter()
+        .map(|(place, (timelines, is_named))| Capture::new(timelines, place, is_named))
+        .collect()
 }
 
 fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {

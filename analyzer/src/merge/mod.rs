@@ -6,15 +6,32 @@ mod rank_set;
 pub(crate) use attempts::{Attempt, attempts};
 pub(crate) use rank_set::RankSet;
 
+use crate::kernels::{KernelKind, Kinds};
 use crate::rank::{Capture, Rank};
 use crate::track::hull;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::{Format, Interval, Process};
+use stepscope_traces::packed::Timeline;
+use stepscope_traces::{Format, Interval, Ns, Process, SpanKind};
 
 /// Sorted by number. The captures of one process follow each other in `captures`.
 pub(crate) fn ranks(captures: Vec<Capture>) -> Vec<Rank> {
     number(join(captures))
+}
+
+/// When the collectives of a timeline's first GPU ended, or else those on the host. They show which timelines
+/// are of one job.
+pub fn collective_ends(timeline: &Timeline) -> Vec<Ns> {
+    let ops = || timeline.devices.iter().take(1).flat_map(|device| device.ops.values());
+    let kinds = Kinds::new(&timeline.names, ops(), &[]);
+    let mut ends: Vec<Ns> =
+        ops().filter(|op| kinds.of(op) == KernelKind::Collective).map(|op| op.time.end).collect();
+    if ends.is_empty() {
+        let spans = timeline.threads.iter().flat_map(|thread| &thread.spans);
+        ends.extend(spans.filter(|span| span.kind == SpanKind::Collective).map(|span| span.time.end));
+    }
+    ends.sort_unstable();
+    ends
 }
 
 /// Puts together the captures of one rank that follow each other in time.

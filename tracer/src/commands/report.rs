@@ -24,7 +24,7 @@ pub struct ReportFormats {
 
 pub fn report(input: &Input, beside: &[PathBuf], formats: &ReportFormats) -> Result<()> {
     let job = load::job(&input.traces)?;
-    let neighbours = if beside.is_empty() { Vec::new() } else { load::job(beside)? };
+    let neighbours = if beside.is_empty() { Vec::new() } else { load::jobs(beside)? };
     let analysis = analyze_packed(&job, &neighbours, &(&input.analysis).into());
     let colour = terminal::wants_colour(&io::stdout());
     if let Some(file) = &formats.html {

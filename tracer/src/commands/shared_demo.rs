@@ -34,7 +34,7 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
         );
     }
 
-    let mut timelines = load::job(&recordings)?;
+    let mut timelines = load::jobs(&recordings)?;
     let mut tally = Tally::new(Billing::default());
     add_timelines(&timelines, Billing::default().period(), &mut tally);
     timelines.rotate_right(1);

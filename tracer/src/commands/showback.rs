@@ -72,7 +72,7 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     }
     read_ledgers(&ledgers, &mut tally)?;
     if !traces.is_empty() {
-        add_timelines(&load::job(&traces)?, period, &mut tally);
+        add_timelines(&load::jobs(&traces)?, period, &mut tally);
     }
     let showback = tally.showback();
     if let Some(file) = &options.html {

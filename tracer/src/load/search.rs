@@ -18,6 +18,15 @@ pub struct TraceFile {
     pub restart: u32,
     /// Among the tasks of its launch.
     pub place: Option<Place>,
+    /// For a recording in a folder that the user named or that was found below one: that output folder.
+    pub output: Option<OutputFolder>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OutputFolder {
+    Named,
+    /// With the place of its first recording among the files.
+    Found(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +50,7 @@ pub struct Search {
 pub struct PassedOver {
     pub folder: PathBuf,
     /// The last of those that were chosen.
-    chosen: PathBuf,
+    pub chosen: PathBuf,
     pub others: Vec<Launch>,
     pub is_from_a_cluster: bool,
 }
@@ -62,12 +71,16 @@ impl Search {
         if !metadata.is_dir() {
             if metadata.is_file() || role == Role::Named {
                 let (path, bytes) = (path.to_owned(), metadata.len());
-                self.files.push(TraceFile { path, bytes, role, restart, place: None });
+                self.files.push(TraceFile { path, bytes, role, restart, place: None, output: None });
             }
             return Ok(());
         }
         if let Some(choice) = Choice::in_folder(path) {
-            return self.add_choice(path, choice);
+            let known = self.files.len();
+            self.add_choice(path, choice)?;
+            let output = if role == Role::Named { OutputFolder::Named } else { OutputFolder::Found(known) };
+            self.files[known..].iter_mut().for_each(|file| file.output = Some(output));
+            return Ok(());
         }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut entries: Vec<PathBuf> = entries.with_context(cannot_read)?;

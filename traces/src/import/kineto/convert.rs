@@ -3,9 +3,10 @@
 use super::cache::Cache;
 use super::event::Event;
 use super::number::{integer, nanoseconds, trailing_integer};
+use super::parts::{Parts, split_label};
 use crate::import::capture::{Capture, Category, Correlation, Detail, Handle, Label, valid_interval};
 use crate::import::vocabulary;
-use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, Ns, OpKind, StackId};
+use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, Ns, OpKind, StackId, ThreadId};
 use rustc_hash::FxHashMap;
 
 /// A pid and a tid.
@@ -48,6 +49,7 @@ pub(super) struct Converter {
     op_names: Cache<(Name, CopyDirection, bool)>,
     call_stacks: Cache<StackId>,
     text_ids: Cache<i64>,
+    parts: Parts,
     process_names: FxHashMap<i64, Name>,
     thread_names: FxHashMap<Track, Name>,
     /// The ends of the arrows from launches to their work, for events that have no correlation id.
@@ -68,7 +70,7 @@ impl Converter {
         }
     }
 
-    pub fn into_capture(mut self) -> Capture {
+    pub fn into_capture(mut self) -> (Capture, Parts) {
         for (track, at, id) in self.flows {
             if let Some(&handle) = self.uncorrelated.get(&(track, at)) {
                 self.capture.correlate(handle, id);
@@ -80,7 +82,7 @@ impl Converter {
         for ((pid, tid), name) in self.thread_names {
             self.capture.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
         }
-        self.capture
+        (self.capture, self.parts)
     }
 
     fn add_complete(&mut self, event: &Event, role: Role) -> Result<(), Limit> {
@@ -107,7 +109,7 @@ impl Converter {
     }
 
     fn add_slice(&mut self, event: &Event, time: Interval, category: Category) -> Result<(), Limit> {
-        let (pid, tid) = self.track(event)?;
+        let thread = self.thread(event)?;
         let capture = &mut self.capture;
         let label = self.labels[category as usize].get(event.name, |name| capture.label(category, name))?;
         let mut detail = Detail::default();
@@ -121,18 +123,16 @@ impl Converter {
             detail.bytes = args.message_bytes().or_else(|| args.first_input_bytes()).unwrap_or(0);
             detail.ranks = integer(args.group_size).unwrap_or(0);
         }
-        let thread = capture.thread(pid, tid);
         capture.add_slice(thread, time, label, detail);
         Ok(())
     }
 
     fn add_call(&mut self, event: &Event, time: Interval, correlation: Correlation) -> Result<Handle, Limit> {
-        let (pid, tid) = self.track(event)?;
+        let thread = self.thread(event)?;
         let (name, kind) = self.functions.get(event.name, |function| {
             self.uses_rocm |= function.starts_with("hip");
             Ok((self.capture.name(function)?, vocabulary::call_kind(function)))
         })?;
-        let thread = self.capture.thread(pid, tid);
         Ok(self.capture.add_call(thread, Call { time, kind, name, ..Call::default() }, correlation))
     }
 
@@ -160,7 +160,9 @@ impl Converter {
             }
         }
         let ordinal = integer(args.device).or_else(|| trailing_integer(event.pid)).unwrap_or(0);
-        Ok(self.capture.add_op(None, ordinal, op, correlation))
+        let label = split_label(event.pid).map(|(label, _)| self.id(label)).transpose()?;
+        let process = label.map(|label| self.capture.process(label));
+        Ok(self.capture.add_op(process, ordinal, op, correlation))
     }
 
     fn add_flow(&mut self, event: &Event) -> Result<(), Limit> {
@@ -186,8 +188,17 @@ impl Converter {
     }
 
     #[inline]
+    fn thread(&mut self, event: &Event) -> Result<ThreadId, Limit> {
+        let (pid, tid) = self.track(event)?;
+        let thread = self.capture.thread(pid, tid);
+        self.parts.note(self.capture.timeline.thread(thread).process, event.pid);
+        Ok(thread)
+    }
+
+    #[inline]
     fn track(&mut self, event: &Event) -> Result<Track, Limit> {
-        Ok((self.id(event.pid)?, self.id(event.tid)?))
+        let pid = split_label(event.pid).map_or(event.pid, |(label, _)| label);
+        Ok((self.id(pid)?, self.id(event.tid)?))
     }
 
     /// A pid or tid. One that is not a number gets a number that no real one has.

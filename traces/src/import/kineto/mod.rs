@@ -7,6 +7,7 @@ mod event;
 mod header;
 mod json;
 mod number;
+mod parts;
 mod text;
 
 use super::SQLITE_MAGIC;
@@ -16,6 +17,7 @@ use crate::packed::Timeline;
 use crate::{Format, Interval, Ns};
 use document::Document;
 use header::Header;
+use parts::Parts;
 use std::io::{ErrorKind, Read};
 use text::Text;
 
@@ -32,7 +34,7 @@ pub(super) fn read(
     let Document { header, converter, mut damage, .. } = text::with_text(head, rest, progress, parse)??;
     damage.lost_events += converter.untimed;
     let gpu_method = if converter.uses_rocm { "roctracer" } else { "cupti" };
-    let mut capture = converter.into_capture();
+    let (mut capture, parts) = converter.into_capture();
     if capture.is_empty() {
         return Err(match header.is_kineto {
             _ if damage.cut_short || damage.lost_events > 0 => Cause::Unreadable,
@@ -42,7 +44,7 @@ pub(super) fn read(
     }
     capture.cut_short = damage.cut_short;
     damage.warnings().for_each(|warning| capture.report_damage(warning));
-    Ok(finish(capture, header, gpu_method))
+    Ok(finish(capture, header, &parts, gpu_method))
 }
 
 fn parse(mut text: Text) -> Result<Document, Cause> {
@@ -97,19 +99,14 @@ fn check_start(text: &mut Text) -> Result<(), Cause> {
     })
 }
 
-fn finish(mut capture: Capture, header: Header, gpu_method: &str) -> Timeline {
-    capture.cards = header.cards;
+fn finish(mut capture: Capture, mut header: Header, parts: &Parts, gpu_method: &str) -> Timeline {
+    capture.cards = std::mem::take(&mut header.cards);
     capture.join_aliased_threads();
     let mut timeline = capture.finish(Format::Kineto, gpu_method);
     let base_time = header.base_time.filter(|base| (0..=Interval::LIMIT).contains(base));
     timeline.origin.epoch_offset =
         if timeline.origin.recorded.end > EPOCH_STAMPS { Some(0) } else { base_time };
+    parts.identify(&mut timeline, &header);
     timeline.origin.host = header.host;
-    // A file merged from several ranks keeps the header of only one.
-    let devices = &timeline.devices;
-    let is_one_rank = devices.iter().all(|device| device.process == devices[0].process);
-    for process in &mut timeline.processes {
-        (process.rank, process.world_size) = (header.rank.filter(|_| is_one_rank), header.world_size);
-    }
     timeline
 }
