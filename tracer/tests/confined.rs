@@ -71,8 +71,43 @@ fn ranks_that_are_each_pid_1_stay_apart_and_keep_their_scheduler_states() {
 }
 
 #[test]
-fn a_job_with_too_little_address_space_runs_and_the_report_names_the_cause() {
-    let report = report_of("ulimit -v 500000; ./job");
+fn a_job_with_little_address_space_is_recorded() {
+    assert_sleeping_ranks("ulimit -v 30000; ./job", 1);
+}
+
+/// Takes all the address space that it is allowed before its first record, or with an argument after a million.
+const GREEDY: &str = r#"
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+int main(int count, char **arguments) {
+    void (*span)(uint32_t, const char *, uint64_t, uint64_t, uint64_t, uint64_t) =
+        dlsym(RTLD_DEFAULT, "stepscope_python_span");
+    free(malloc(1));
+    for (int n = 0; span && count > 1 && n < 1000000; n++) span(0, "early", 0, 1, 0, 0);
+    long pages = 0;
+    while (mmap(0, 1 << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) pages++;
+    if (span) span(0, "late", 0, 1, 0, 0);
+    printf("%ld", pages / 16);
+}
+"#;
+
+#[test]
+fn a_busy_job_keeps_nearly_all_its_address_space_and_one_that_has_none_left_runs_on() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_stepscope"));
+    sandbox.write("greedy.c", GREEDY);
+    succeed(sandbox.command("cc").args(["-D_GNU_SOURCE", "greedy.c", "-o", "greedy", "-ldl"]));
+    let megabytes = |command: &str| -> i64 {
+        let script = format!("ulimit -v 4000000; {command}");
+        text(&succeed(sandbox.command("sh").args(["-c", &script])).stdout).parse().unwrap()
+    };
+    let taken = megabytes("./greedy busy") - megabytes("./stepscope run -o busy -- ./greedy busy");
+    assert!((8..16).contains(&taken), "the shim, the header and a large ring take {taken} MiB");
+
+    megabytes("./stepscope run -o out -- ./greedy");
+    let report = sandbox.report();
     assert!(report["warnings"].to_string().contains("ulimit -v"), "{report}");
     assert!(report["sources"]["gpu"]["reason"].to_string().contains("could not map"), "{report}");
 }

@@ -1,17 +1,18 @@
 //! The layout of the shared memory, and how the tracer makes it and the job finds it.
 
 use crate::door::{self, Door};
+use crate::mapping::{GRAIN, Mapping};
 use crate::record::Slot;
 use std::cell::UnsafeCell;
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 /// A thread starts in a small ring and moves to a large one once it proves busy, so that thousands of
 /// quiet threads cost little.
@@ -21,9 +22,20 @@ pub(crate) const RINGS: usize = LARGE_RINGS.end;
 const SMALL_SLOTS: usize = 1 << 10;
 const LARGE_SLOTS: usize = 1 << 17;
 
-const SLOTS_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
+const SLOTS_OFFSET: usize = size_of::<Header>().next_multiple_of(GRAIN);
 const TOTAL_SLOTS: usize = SMALL_RINGS.end * SMALL_SLOTS + (RINGS - SMALL_RINGS.end) * LARGE_SLOTS;
 const AREA_BYTES: usize = SLOTS_OFFSET + TOTAL_SLOTS * size_of::<Slot>();
+
+const _: () = assert!((SMALL_SLOTS * size_of::<Slot>()).is_multiple_of(GRAIN));
+
+/// Where a ring is in the file, in bytes, and how many slots it has.
+fn offset_and_slots(ring: usize) -> (usize, usize) {
+    let (first, count) = match ring.checked_sub(LARGE_RINGS.start) {
+        None => (ring * SMALL_SLOTS, SMALL_SLOTS),
+        Some(large) => (SMALL_RINGS.end * SMALL_SLOTS + large * LARGE_SLOTS, LARGE_SLOTS),
+    };
+    (SLOTS_OFFSET + first * size_of::<Slot>(), count)
+}
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub enum GpuTiming {
@@ -61,6 +73,8 @@ pub(crate) struct Counters {
     tick_length: AtomicU64,
     /// Records dropped because no ring was free.
     pub homeless: AtomicU64,
+    /// The `errno` of a process that could not map a thread's first ring, or zero.
+    pub mapping_error: AtomicU32,
     /// A bit for each ring that is taken, so that neither side has to visit the others.
     pub taken: [AtomicU64; RINGS.div_ceil(64)],
 }
@@ -121,9 +135,13 @@ impl Liveness {
     }
 }
 
-/// The mapping. It is never unmapped: threads write to it for as long as they live.
+/// The shared memory as one process sees it. Nothing is ever unmapped: threads write to it for as long as they live.
 #[derive(Clone, Copy)]
-pub struct Area(NonNull<Header>);
+pub struct Area {
+    header: NonNull<Header>,
+    /// Where each ring's slots are; null until this process first needs them.
+    rings: &'static [AtomicPtr<Slot>; RINGS],
+}
 
 // SAFETY: the header is all atomics and mutexes, and each ring's slots are handed over by its head and tail.
 unsafe impl Send for Area {}
@@ -187,34 +205,46 @@ impl Area {
     }
 
     fn map(file: &File) -> io::Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
-        // SAFETY: a new mapping at an address of the kernel's choice.
-        let base =
-            unsafe { libc::mmap(std::ptr::null_mut(), AREA_BYTES, access, flags, file.as_raw_fd(), 0) };
-        if base == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+        // SAFETY: all zeroes are null pointers.
+        let rings = Box::leak(unsafe { Box::<[AtomicPtr<Slot>; RINGS]>::new_zeroed().assume_init() });
+        let header = Mapping::of_file(file, SLOTS_OFFSET)?;
+        // SAFETY: it is the start of a mapping of the file.
+        if unsafe { Mapping::beyond(header.start(), 0, GRAIN) }.is_ok() {
+            return Ok(Self { header: header.leak().cast(), rings });
         }
-        // SAFETY: advice on the mapping just made.
-        unsafe { libc::madvise(base, AREA_BYTES, libc::MADV_DONTDUMP) };
-        NonNull::new(base.cast()).map(Self).ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+        // Emulators cannot map a ring later.
+        let whole = Mapping::of_file(file, AREA_BYTES)?.leak();
+        for (ring, place) in rings.iter().enumerate() {
+            // SAFETY: every ring is inside the mapping.
+            place.store(unsafe { whole.add(offset_and_slots(ring).0) }.cast().as_ptr(), Relaxed);
+        }
+        Ok(Self { header: whole.cast(), rings })
     }
 
     #[inline]
     pub(crate) fn header(self) -> &'static Header {
         // SAFETY: the mapping is never unmapped, and any bytes are a valid header.
-        unsafe { self.0.as_ref() }
+        unsafe { self.header.as_ref() }
     }
 
-    /// The slots of a ring; their number is a power of two.
-    pub(crate) fn slots(self, ring: usize) -> NonNull<[Slot]> {
-        let (first, count) = match ring.checked_sub(LARGE_RINGS.start) {
-            None => (ring * SMALL_SLOTS, SMALL_SLOTS),
-            Some(large) => (SMALL_RINGS.end * SMALL_SLOTS + large * LARGE_SLOTS, LARGE_SLOTS),
-        };
-        // SAFETY: callers pass rings below `RINGS`, whose slots are inside the mapping.
-        let first = unsafe { self.0.byte_add(SLOTS_OFFSET).cast::<Slot>().add(first) };
-        NonNull::slice_from_raw_parts(first, count)
+    pub(crate) fn has_mapped(self, ring: usize) -> bool {
+        !self.rings[ring].load(Relaxed).is_null()
+    }
+
+    /// The slots of a ring, whose number is a power of two. They are mapped if this process has not used them yet.
+    pub(crate) fn slots(self, ring: usize) -> io::Result<NonNull<[Slot]>> {
+        let (offset, count) = offset_and_slots(ring);
+        loop {
+            if let Some(first) = NonNull::new(self.rings[ring].load(Acquire)) {
+                return Ok(NonNull::slice_from_raw_parts(first, count));
+            }
+            // SAFETY: the header is the start of a mapping of the file.
+            let mapping = unsafe { Mapping::beyond(self.header.cast(), offset, count * size_of::<Slot>()) }?;
+            let first = mapping.start().cast().as_ptr();
+            if self.rings[ring].compare_exchange(std::ptr::null_mut(), first, AcqRel, Relaxed).is_ok() {
+                mapping.leak();
+            }
+        }
     }
 
     pub(crate) fn tick_length(self) -> u64 {

@@ -7,6 +7,7 @@ mod area;
 mod clock;
 mod door;
 pub mod launcher;
+mod mapping;
 mod monotonic;
 mod reader;
 pub mod record;

@@ -7,6 +7,7 @@ use crate::record::{Record, Slot, TextPart};
 use crate::writer::LONGEST_TEXT;
 use std::fs::File;
 use std::io;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A full ring takes milliseconds to drain, and its thread needs room meanwhile.
@@ -101,6 +102,9 @@ impl Reader {
         if let Some(door) = &self.door {
             door.answer(&self.file, |error| self.mapping_failure = Some(error));
         }
+        if let errno @ 1.. = self.area.header().shared.mapping_error.load(Relaxed) {
+            self.mapping_failure = Some(io::Error::from_raw_os_error(errno as i32));
+        }
         if let Some(calibration) = &mut self.calibration {
             calibration.advance(self.area);
         }
@@ -129,7 +133,8 @@ impl Reader {
         let head = header.head.load(Acquire);
         let namespace = Some(header.namespace.load(Relaxed)).filter(|&inode| inode != 0);
         let source = Source { pid: header.pid.load(Relaxed), tid: header.tid.load(Relaxed), namespace };
-        let slots = self.area.slots(ring);
+        // The records of a ring that cannot be mapped count as lost, as those of one that is overrun do.
+        let slots = self.area.slots(ring).unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
         let cursor = &mut self.cursors[ring];
 
         let mut damaged = 0;

@@ -11,13 +11,15 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 /// Longer strings are cut; C++ kernel names reach a few thousand bytes.
 pub(crate) const LONGEST_TEXT: usize = 16 << 10;
 
-/// One thread's ring. It never blocks, allocates or, after its first record, makes a system call.
+/// One thread's ring. It never blocks, allocates or makes a system call, except to take a ring.
 ///
 /// It has no destructor, so it can live in a `const` thread-local: the tracer takes the ring back when the
 /// thread is gone. It must stay on its thread, and a forked child must replace it with a new one.
 pub struct Writer {
     area: Area,
     ring: Option<Ring>,
+    /// Set once a ring could not be mapped, so that not every record tries again.
+    lacks_address_space: bool,
 }
 
 struct Ring {
@@ -31,7 +33,7 @@ struct Ring {
 
 impl Writer {
     pub const fn new(area: Area) -> Self {
-        Self { area, ring: None }
+        Self { area, ring: None, lacks_address_space: false }
     }
 
     pub fn area(&self) -> Area {
@@ -94,7 +96,7 @@ impl Writer {
     #[cold]
     fn make_room(&mut self, slots: u64) -> bool {
         if self.ring.is_none() {
-            self.ring = Ring::claim(self.area, SMALL_RINGS);
+            self.ring = Ring::claim(self.area, SMALL_RINGS, &mut self.lacks_address_space);
         }
         let Some(ring) = &mut self.ring else { return false };
         let capacity = ring.slots.len() as u64;
@@ -102,7 +104,7 @@ impl Writer {
         if SMALL_RINGS.contains(&ring.index) {
             ring.check_at = tail + capacity / 2;
             if ring.head + slots > ring.check_at
-                && let Some(large) = Ring::claim(self.area, LARGE_RINGS)
+                && let Some(large) = Ring::claim(self.area, LARGE_RINGS, &mut self.lacks_address_space)
             {
                 ring.header.consumer.owner.release();
                 *ring = large;
@@ -127,12 +129,24 @@ impl Writer {
 }
 
 impl Ring {
-    fn claim(area: Area, candidates: Range<usize>) -> Option<Self> {
-        let taken = &area.header().shared.taken;
-        let index = candidates.into_iter().find(|index| {
-            let (word, bit) = (&taken[index / 64], 1 << (index % 64));
+    /// Takes a free ring, and by preference one that this process has mapped already.
+    fn claim(area: Area, candidates: Range<usize>, lacks_address_space: &mut bool) -> Option<Self> {
+        let shared = &area.header().shared;
+        let word_and_bit = |index: usize| (&shared.taken[index / 64], 1 << (index % 64));
+        let mapped = candidates.clone().filter(|&index| area.has_mapped(index));
+        let index = mapped.chain(candidates.filter(|_| !*lacks_address_space)).find(|&index| {
+            let (word, bit) = word_and_bit(index);
             word.load(Relaxed) & bit == 0 && word.fetch_or(bit, AcqRel) & bit == 0
         })?;
+        let give_back = |error: &std::io::Error| {
+            let (word, bit) = word_and_bit(index);
+            word.fetch_and(!bit, Release);
+            *lacks_address_space = true;
+            if SMALL_RINGS.contains(&index) {
+                shared.mapping_error.store(error.raw_os_error().unwrap_or(libc::ENOMEM) as u32, Relaxed);
+            }
+        };
+        let slots = area.slots(index).inspect_err(give_back).ok()?;
         let header = &area.header().rings[index];
         header.consumer.owner.hold();
         header.consumer.tail.store(0, Relaxed);
@@ -146,7 +160,7 @@ impl Ring {
         let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
         header.namespace.store(namespace, Relaxed);
         header.ready.store(1, Release);
-        Some(Self { index, header, slots: area.slots(index), head: 0, check_at: 0 })
+        Some(Self { index, header, slots, head: 0, check_at: 0 })
     }
 
     #[inline]

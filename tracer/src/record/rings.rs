@@ -76,7 +76,7 @@ impl Rings {
     pub(super) fn finish(self, sink: &mut dyn Sink) {
         if let Some(error) = self.reader.mapping_failure() {
             let cause = format!("a process of the job could not map stepscope's shared memory: {error}");
-            let fix = "If `ulimit -v` limits it, allow 2 GiB more";
+            let fix = "If `ulimit -v` limits it, allow 100 MiB more";
             sink.warning(&format!("GPU work and steps are missing, since {cause}. {fix}"));
             for source in [SourceKind::Gpu, SourceKind::Python] {
                 sink.status(source, &SourceStatus::off(&cause));
