@@ -41,10 +41,20 @@ impl Variables<'_> {
     /// A batch script and an interactive shell call themselves task 0 of all, and yet run alone.
     fn place_in_slurm_step(&self) -> Option<Place> {
         let is_a_task = match self.text("SLURM_STEP_ID") {
-            Some(_) => self.slurm_step().is_some() && self.text("SLURM_PTY_PORT").is_none(),
+            Some(_) => self.slurm_step().is_some() && !self.is_under_a_pty_shell(),
             None => self.text("ENVIRONMENT").is_none_or(|kind| kind != "BATCH"),
         };
         let (number, count) = self.place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS").filter(|_| is_a_task)?;
         Some((number, count.or_else(|| self.number("SLURM_NTASKS"))))
+    }
+
+    /// `srun --pty` gives a terminal to task 0 alone. The tasks of an `srun` that is typed there inherit
+    /// `SLURM_PTY_PORT`, but not the terminal.
+    fn is_under_a_pty_shell(&self) -> bool {
+        let is_the_task_itself = self.number("SLURM_TASK_PID") == Some(std::process::id());
+        self.text("SLURM_PTY_PORT").is_some()
+            && self.number("SLURM_PROCID") == Some(0)
+            && !is_the_task_itself
+            && std::fs::File::open("/dev/tty").is_ok()
     }
 }

@@ -106,7 +106,7 @@ mod tests {
         let cases = [
             (batch.to_owned(), "0 of 1 in slurm-7"),
             (format!("SLURM_STEP_ID=4294967290 {batch}"), "0 of 1 in slurm-7"),
-            (format!("SLURM_PTY_PORT=1 {step}"), "0 of 1 in slurm-7.2"),
+            (format!("SLURM_PTY_PORT=1 {step}"), "3 of 4 in slurm-7.2"),
             (format!("RANK=0 WORLD_SIZE=32 {step}"), "3 of 4 in slurm-7.2"),
             (format!("SLURM_RESTART_COUNT=2 {step}"), "3 of 4 in slurm-7.2-restart-2"),
             (format!("SLURM_ARRAY_JOB_ID=5 SLURM_ARRAY_TASK_ID=2 {step}"), "3 of 4 in slurm-5_2.2"),

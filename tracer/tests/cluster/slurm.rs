@@ -71,3 +71,20 @@ fn steps_array_tasks_and_the_batch_script_stay_apart() {
     assert_eq!(each(&latest["ranks"], "rank"), json!([0, 1, 2]));
     assert_eq!(latest["warnings"].to_string().matches("out/slurm-1_").count(), 4, "{}", latest["warnings"]);
 }
+
+#[test]
+fn a_shell_of_srun_pty_is_alone_and_the_tasks_that_it_starts_are_not() {
+    let site = need!(Site::new());
+    site.sandbox.write(
+        "typed.sh",
+        r#"[ "$SLURM_PROCID" = 0 ] || exit 0
+        stepscope run -o alone $SMALL_JOB
+        srun --overlap sh -c 'test -n "$SLURM_PTY_PORT" && exec stepscope run -o out $SMALL_JOB'"#,
+    );
+    site.run_with_slurm(
+        r#"python -c 'import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)' srun --ntasks 3 --pty sh -e typed.sh >&2"#,
+    );
+    assert_eq!(site.report("alone")["world_size"], json!(null));
+    assert!(!site.sandbox.path("alone/slurm-1.0").exists());
+    assert_eq!(each(&site.report("out/slurm-1.1")["ranks"], "rank"), json!([0, 1, 2]));
+}
