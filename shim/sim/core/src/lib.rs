@@ -3,6 +3,7 @@
 pub mod callbacks;
 pub mod ffi;
 pub mod machine;
+mod shared_file;
 pub mod slices;
 pub mod tool;
 pub mod usage;

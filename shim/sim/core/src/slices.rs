@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::ptr::NonNull;
 
-use crate::{machine, now};
+use crate::{machine, now, shared_file};
 
 pub use crate::machine::slice_ns;
 
@@ -180,10 +180,20 @@ impl Slices {
     pub fn open(device: u32, create: bool) -> Option<Self> {
         let path = machine::folder()?.join(format!("{device}.slices"));
         let file =
-            OpenOptions::new().read(true).write(true).create(create).truncate(false).open(path).ok()?;
+            OpenOptions::new().read(true).write(true).create(create).truncate(false).open(&path).ok()?;
         let (bytes, access) = (size_of::<Scheduler>(), libc::PROT_READ | libc::PROT_WRITE);
         if file.metadata().ok()?.len() != bytes as u64 {
-            file.set_len(bytes as u64).ok()?;
+            if !create {
+                return None;
+            }
+            if let Err(error) = shared_file::allocate(&file, bytes) {
+                let _ = std::fs::remove_file(&path);
+                machine::complain(&format!(
+                    "no time-slicing, as {} cannot be written: {error}",
+                    path.display()
+                ));
+                return None;
+            }
         }
         // SAFETY: a new mapping, of a file that is as long.
         let address =

@@ -3,6 +3,7 @@
 //! Like real hardware, it samples: one bit for each tick says whether a kernel is running then.
 //! The bits of streams and of processes combine by OR.
 
+use crate::shared_file;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::ops::Range;
@@ -41,8 +42,9 @@ impl Usage {
     pub fn create(folder: &Path, device: u32) -> io::Result<Self> {
         let pid = std::process::id();
         let path = folder.join(format!("{pid}.{device}.usage"));
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
-        file.set_len(size_of::<Shared>() as u64)?;
+        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&path)?;
+        shared_file::allocate(&file, size_of::<Shared>())
+            .inspect_err(|_| drop(std::fs::remove_file(path)))?;
         Self::map(&file, pid, libc::PROT_READ | libc::PROT_WRITE)
     }
 
