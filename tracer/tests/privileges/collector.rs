@@ -144,3 +144,23 @@ fn another_users_thread_is_never_the_waker() {
         assert!(timeline.threads[0].states.iter().all(|change| change.waker.is_none()));
     });
 }
+
+#[test]
+fn one_user_gets_sixteen_collectors_and_the_next_job_runs_without() {
+    on_a_machine(|machine| {
+        // SAFETY: a plain call, which changes only this thread and what it starts.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
+        machine.install_collector();
+        let mut runs: Vec<Child> = (0..16).map(|_| start_waiting_job(machine, "--no-stacks").0).collect();
+        let method = |folder: &str| {
+            let ended = succeed(&mut machine.as_user(&format!("stepscope run -o {folder} -- true")));
+            (machine.host_source(folder)["method"] == "ebpf", text(&ended.stderr))
+        };
+        let (has_ebpf, notices) = method("refused");
+        assert!(!has_ebpf && notices.contains("already runs 16 eBPF collectors"), "{notices}");
+
+        runs.iter_mut().for_each(|run| assert!(run.wait().unwrap().success()));
+        assert_eq!(machine.host_source("out/run-16")["method"], "ebpf");
+        assert!(method("afterwards").0);
+    });
+}

@@ -3,8 +3,10 @@
 //! It loads the probes, gives its privileges up, and copies records to its socket until its caller is gone.
 
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use libc::c_int;
@@ -13,6 +15,9 @@ use super::protocol::{Request, send_answer};
 use crate::capabilities::{self, Capabilities};
 use crate::ebpf::{Batch, Feed, Programs};
 use crate::shared::{Caller, VERSION};
+
+/// Each locks kernel memory and adds to every context switch of the machine. This is one for each GPU of a large node.
+const MOST_FOR_A_USER: u32 = 16;
 
 fn checked(result: c_int) -> io::Result<c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -140,9 +145,32 @@ fn follow(pid: u32, caller: Caller, held: u64) -> Result<Programs, String> {
     Ok(programs)
 }
 
+/// A slot is the name of an abstract socket. The kernel frees it when the collector ends, and the user has no way
+/// to free it sooner.
+fn take_slot(uid: u32) -> Result<UnixDatagram, String> {
+    let bind = |slot| {
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!(
+            "stepscope-ebpf-{uid}-{slot}"
+        ))?)?;
+        socket.shutdown(Shutdown::Both).map(|()| socket)
+    };
+    let is_taken =
+        |bound: &io::Result<_>| bound.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
+    let bound = (0..MOST_FOR_A_USER).map(bind).find(|bound| !is_taken(bound)).ok_or_else(|| {
+        format!(
+            "this user already runs {MOST_FOR_A_USER} eBPF collectors here, which is the most for one user"
+        )
+    })?;
+    bound.map_err(|error| format!("the collector cannot count its user's other collectors: {error}"))
+}
+
 fn serve(socket: &UnixStream, caller: Caller) -> io::Result<()> {
     let held = match step_down(caller) {
         Ok(held) => held,
+        Err(reason) => return send_answer(socket, Err(reason)),
+    };
+    let _slot = match take_slot(caller.uid) {
+        Ok(slot) => slot,
         Err(reason) => return send_answer(socket, Err(reason)),
     };
     let requests = Requests::open(socket, caller);
