@@ -82,6 +82,8 @@ const TOOLS: &[(&str, Recipe)] = &[
     ),
     // Google's own Python code for pprof's profile.proto.
     ("pprof-proto", Recipe::WheelFiles(&["google-cloud-profiler==4.1.0"])),
+    // pprof itself, which Go ships.
+    ("pprof", Recipe::DebianFiles("golang-1.19-go")),
     ("chromium", Recipe::Debian("chromium")),
     ("driver-12", Recipe::CondaFiles("cuda-compat-impl=575.57.08")),
     ("driver-13", Recipe::CondaFiles("cuda-compat-impl=595.45.04")),

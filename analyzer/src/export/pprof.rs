@@ -55,6 +55,10 @@ struct Label {
     key: i64,
     #[prost(int64, tag = "2")]
     text: i64,
+    #[prost(int64, tag = "3")]
+    number: i64,
+    #[prost(int64, tag = "4")]
+    unit: i64,
 }
 
 #[derive(Message)]
@@ -115,9 +119,12 @@ impl Builder {
             .chain([owner])
             .map(|frame| self.location(frame))
             .collect();
-        let labels = [("rank", rank.to_string()), ("owner", owner.into())];
-        let label =
-            labels.map(|(key, text)| Label { key: self.string(key), text: self.string(&text) }).into();
+        // pprof reads `rank=3` as a filter on a number, and drops a label of zero that has no unit.
+        let key = self.string("rank");
+        let label = vec![
+            Label { key, number: rank.into(), unit: key, ..Label::default() },
+            Label { key: self.string("owner"), text: self.string(owner), ..Label::default() },
+        ];
         self.profile.sample.push(Sample { location_id, value: vec![time], label });
     }
 }

@@ -69,6 +69,28 @@ fn real_traces_are_exported_whole() {
 }
 
 #[test]
+fn pprof_itself_picks_a_rank_or_an_owner_by_its_label() {
+    let (traces, pprof) =
+        (need!(real_traces()), need!(tool("pprof/usr/lib/go-1.19/pkg/tool/linux_amd64/pprof")));
+    let (sandbox, job) = (sandbox(), traces.join("dlrm-8rank"));
+    stdout(&sandbox, &["export", job.to_str().unwrap(), "--format", "pprof", "-o", "job.pb.gz"]);
+    let total = |focus: &str| -> i64 {
+        let options =
+            ["-top", "-unit=ns", "-nodefraction=0", "-symbolize=none", "-tagfocus", focus, "job.pb.gz"];
+        let printed = stepscope_testkit::text(&succeed(sandbox.command(&pprof).args(options)).stdout);
+        let shown = printed.split_once("accounting for ").and_then(|(_, rest)| rest.split_once("ns,"));
+        shown.unwrap_or_else(|| panic!("{focus}: {printed}")).0.parse().unwrap()
+    };
+    let report = json_of(&sandbox, &["report", job.to_str().unwrap(), "--json"]);
+    let ranks = list(&report["ranks"]);
+    for rank in [0, 3] {
+        assert_eq!(total(&format!("rank={rank}")), ranks[rank]["summary"]["wall_ns"]);
+    }
+    let compute = ranks.iter().map(|rank| rank["summary"]["compute_ns"].as_i64().unwrap());
+    assert_eq!(total("owner=compute"), compute.sum::<i64>());
+}
+
+#[test]
 fn names_stay_text_in_every_export() {
     let sandbox = sandbox();
     write_hostile_trace(&sandbox, "trace.json", 1000);
