@@ -193,5 +193,7 @@ pub fn read_recording(path: &Path, progress: &dyn Fn(u64)) -> Result<Timeline> {
     ensure!(!bytes.is_empty(), "{} is empty: nothing of the job was recorded", path.display());
     let mut timeline = recording::read_packed(&bytes, progress).with_context(cannot_read)?;
     timeline.origin.label = path.display().to_string();
+    // The release that recorded it may have masked less.
+    timeline.origin.command = crate::secrets::masked(&timeline.origin.command);
     Ok(timeline)
 }

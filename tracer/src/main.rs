@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod embedded;
+mod helper;
 mod launches;
 mod load;
 mod options;
@@ -10,6 +11,7 @@ mod ownership;
 mod privileges;
 mod record;
 mod run;
+mod secrets;
 mod terminal;
 
 use clap::{CommandFactory, Parser};

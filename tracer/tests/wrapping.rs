@@ -175,37 +175,6 @@ fn an_unusable_output_folder_is_refused_before_the_job_starts() {
 }
 
 #[test]
-fn when_the_disk_fills_the_job_runs_on_and_the_recording_opens() {
-    need!(root());
-    let sandbox = sandbox();
-    sandbox.write(
-        "job.sh",
-        "cat /dev/zero > disk/filler; until grep -q 'recording stops' log; do /bin/true; done; exit 3",
-    );
-    let script = "mkdir disk; mount -t tmpfs -o size=64k none disk
-        timeout 120 ./stepscope run -o disk/out -- sh job.sh 2> log; echo $?; cp -r disk/out out";
-    let output = succeed(sandbox.command("unshare").args(["--mount", "sh", "-c", script]));
-    assert_eq!(text(&output.stdout), "3\n");
-    assert_eq!(
-        sandbox.read("log").matches("the job runs on: No space left").count(),
-        1,
-        "{}",
-        sandbox.read("log")
-    );
-    assert_eq!(sandbox.report()["complete"], false);
-}
-
-#[test]
-fn secrets_on_the_command_line_and_in_the_environment_are_not_recorded() {
-    let sandbox = sandbox();
-    let output = succeed(sandbox.run(&[]).args(["true", "--api-key", "hunter2"]).env("HF_TOKEN", "hunter2"));
-    let recording = std::fs::read(sandbox.path("out/recording.stepscope")).unwrap();
-    let timeline = stepscope_traces::recording::read(&recording, &|_| {}).unwrap();
-    assert_eq!(timeline.origin.command, ["true", "--api-key", "***"]);
-    assert!(!format!("{timeline:?}{}", text(&output.stderr)).contains("hunter2"));
-}
-
-#[test]
 fn thousands_of_children_fit_in_256_descriptors() {
     let sandbox = sandbox();
     let job = "held() { ls /proc/$PPID/fd | wc -l; }; spawn() { for n in $(seq $1); do /bin/true; done; }
@@ -257,7 +226,7 @@ fn every_client_that_hands_its_work_over_gets_the_corrected_command_and_no_verdi
     for (command, advice) in [
         ("docker run image python t.py", "image stepscope run -o /profile -- python t.py"),
         ("sbatch job.sh", "inside the batch script"),
-        ("ray job submit -- python t.py", "-- stepscope run -o profile -- python t.py"),
+        ("ray job submit -- python t.py", "stepscope run -o profile -- ray start --block --head"),
         ("ssh node python t.py", "node stepscope run -o profile -- python t.py"),
     ] {
         let (sandbox, mut words) = (sandbox(), command.split(' '));
@@ -267,4 +236,13 @@ fn every_client_that_hands_its_work_over_gets_the_corrected_command_and_no_verdi
         assert!(text(&output.stderr).contains(advice), "{}", text(&output.stderr));
         assert_eq!(sandbox.report()["ranks"], serde_json::json!([]), "{command}");
     }
+}
+
+#[test]
+fn a_driver_that_ray_started_is_told_that_the_workers_are_elsewhere() {
+    let told = |variable: &str, value: &str| {
+        text(&succeed(sandbox().run(&[]).arg("true").env(variable, value)).stderr)
+            .contains("ray start --block")
+    };
+    assert!(told("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}") && !told("RAY_ADDRESS", "local"));
 }

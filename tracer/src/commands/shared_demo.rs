@@ -17,7 +17,7 @@ const TENANTS: [(&str, [u32; 3]); 3] =
 const MILLISECONDS: u32 = 3_000;
 
 pub fn shared_demo(output: Option<&Path>) -> Result<()> {
-    let folder = output.map_or_else(|| run::dated_folder().into(), Path::to_owned);
+    let folder = output.map_or_else(run::dated_folder, |folder| Ok(folder.to_owned()))?;
     let recordings: Vec<PathBuf> = TENANTS.iter().map(|(name, _)| folder.join(name)).collect();
     ensure!(!recordings.iter().any(|path| path.exists()), "{} holds an earlier demo", folder.display());
     let simulator = folder.join("simulator");

@@ -1,6 +1,6 @@
-//! A file that is written on a thread of its own, so that a slow disk holds up neither rings nor signals.
+//! Feeds the recording's writer from a thread of its own, so that it holds up neither rings nor signals.
 
-use std::fs::File;
+use super::file_writer::FileWriter;
 use std::io::{self, Write};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
@@ -15,9 +15,12 @@ pub struct BackgroundFile {
 }
 
 impl BackgroundFile {
-    pub fn new(mut file: File) -> Self {
+    pub fn new(mut writer: FileWriter) -> Self {
         let (queue, queued) = sync_channel::<Vec<u8>>(QUEUED_WRITES);
-        let write_all = move || queued.iter().try_for_each(|bytes| file.write_all(&bytes));
+        let write_all = move || {
+            queued.iter().take_while(|bytes| writer.send(bytes)).for_each(drop);
+            writer.close()
+        };
         Self { queue, thread: Some(std::thread::Builder::new().name("recording".into()).spawn(write_all)) }
     }
 

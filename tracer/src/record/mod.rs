@@ -2,14 +2,17 @@
 
 mod background_file;
 mod clocks;
+mod file_writer;
 mod gpm;
 mod namespaces;
 mod nvml;
+mod reserve;
 mod rings;
 mod stops;
 mod unreached;
 mod window;
 
+pub use file_writer::FileWriter;
 pub use nvml::open as open_nvml;
 pub use rings::Rings;
 
@@ -17,7 +20,6 @@ use crate::options::{HostMethod, RunOptions};
 use crate::terminal::notice;
 use background_file::BackgroundFile;
 use nvml::Telemetry;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 use stepscope_host::{Collector, Elevated, Method};
@@ -64,7 +66,7 @@ impl Recorder {
     pub fn start(
         options: &RunOptions,
         job: Job,
-        file: File,
+        file: FileWriter,
         root: u32,
         collector: Option<Elevated>,
         rings: anyhow::Result<Rings>,

@@ -1,5 +1,6 @@
 //! How the tasks of a launch find out which of them is the last, with no lock and no waiting.
 
+use super::folder::{self, Claim};
 use crate::launches::task_folders;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ const MARKS: &str = ".ended";
 /// Notes that task `index` has ended. If it is the last of those that have started, says how many they are.
 pub fn is_last(launch: &Path, index: u32) -> Option<usize> {
     let marks = launch.join(MARKS);
-    fs::create_dir_all(&marks).and_then(|()| File::create(marks.join(index.to_string()))).ok()?;
+    folder::claim(&marks).ok().filter(|claim| *claim != Claim::Foreign)?;
+    File::create_new(marks.join(index.to_string())).ok()?;
     let is_task = |mark: &fs::DirEntry| mark.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let ended = fs::read_dir(&marks).ok()?.flatten().filter(is_task).count();
     // Two may end together and both see that all have.

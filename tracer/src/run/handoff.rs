@@ -1,6 +1,7 @@
 //! The corrected command for one that hands its work to something outside our process tree.
 
 use std::borrow::Cow;
+use stepscope_traces::packed::Timeline;
 
 const WRAPPER: &str = "stepscope run -o profile --";
 
@@ -11,7 +12,22 @@ const PROGRAMS: [&str; 10] =
 const CONTAINER_MOUNTS: &str =
     "-v \"$(command -v stepscope)\":/usr/local/bin/stepscope:ro -v \"$PWD/profile\":/profile";
 
+/// Ray's workers are children of the raylet on each node, and not of the driver or of `ray job submit`.
+const FOR_RAY: &str = "Ray starts its workers itself, so start each of its nodes under stepscope: stepscope run -o \
+    profile -- ray start --block --head (or --address HEAD). Submit the job as before; `ray stop` ends the recording";
+
+/// For a job that was the driver of a Ray cluster which runs elsewhere, and used no GPU itself.
+pub fn advice_for_a_driver(timeline: &Timeline) -> Option<&'static str> {
+    let is_submitted = std::env::var_os("RAY_JOB_CONFIG_JSON_ENV_VAR").is_some();
+    let has_cluster = std::env::var_os("RAY_ADDRESS").is_some_and(|it| !it.is_empty() && it != "local");
+    let has_raylet = timeline.processes.iter().any(|process| timeline.names.text(process.name) == "raylet");
+    ((is_submitted || has_cluster) && !has_raylet && timeline.devices.is_empty()).then_some(FOR_RAY)
+}
+
 pub fn advice(client: &str, command: &[String]) -> String {
+    if client == "ray" {
+        return FOR_RAY.into();
+    }
     let runs_a_script = matches!(client, "sbatch" | "qsub" | "bsub");
     match command.iter().position(|word| file_name(word) == client) {
         Some(position) if !runs_a_script => {
@@ -80,8 +96,8 @@ mod tests {
             ),
             (&["srun", "./train", "a b"], ": srun stepscope run -o profile -- ./train 'a b'"),
             (
-                &["ray", "job", "submit", "--", "train"],
-                ": ray job submit -- stepscope run -o profile -- train",
+                &["kubectl", "exec", "pod", "--", "train"],
+                ": kubectl exec pod -- stepscope run -o profile -- train",
             ),
             (
                 &["ssh", "gpu1", "cd x; ./t"],

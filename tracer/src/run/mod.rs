@@ -4,12 +4,12 @@ mod alias;
 mod apart;
 mod child;
 mod environment;
+mod folder;
 mod gathering;
 mod handoff;
 mod joining;
 mod output;
 mod reports;
-mod secrets;
 mod signals;
 mod supervisor;
 mod survivors;
@@ -22,7 +22,8 @@ pub use witness::serve_if_witness;
 
 use crate::embedded::Embedded;
 use crate::options::RunOptions;
-use crate::record::{Recorder, Rings};
+use crate::record::{FileWriter, Recorder, Rings};
+use crate::secrets;
 use crate::terminal::notice;
 use anyhow::{Context, Result, ensure};
 use child::HeldChild;
@@ -30,6 +31,7 @@ use environment::Environment;
 use output::Output;
 use signals::Inherited;
 use std::ffi::OsString;
+use std::sync::atomic::Ordering::Relaxed;
 use stepscope_host::Elevated;
 use stepscope_traces::Ns;
 use stepscope_traces::recording::Job;
@@ -44,6 +46,8 @@ pub fn profile(options: &RunOptions, command: &[OsString], collector: Option<Ele
     let inherited = Inherited::take_over();
     let job = describe(options, command);
     let (output, file) = Output::create(options.output.as_deref(), &job.command)?;
+    let file = FileWriter::start(file).inspect_err(|_| output.discard()).context("cannot start a process")?;
+    let is_folder_frozen = file.was_left_behind();
     let (environment, rings) = instrument(options, &output).inspect_err(|_| output.discard())?;
 
     let mut supervisor = Supervisor::new(command).context("cannot watch for signals")?;
@@ -62,8 +66,17 @@ pub fn profile(options: &RunOptions, command: &[OsString], collector: Option<Ele
 
     let ending = supervisor.watch(&child, recorder);
     let (analysis, tracer) = (options.analysis.clone(), std::process::id());
+    let folder = output.folder.clone();
     let report = move || reports::write(&output, &analysis, &masked_command, tracer);
-    supervisor.unless_interrupted(|| apart::make_reports(report));
+    supervisor.unless_interrupted(move || {
+        if is_folder_frozen.load(Relaxed) || apart::make_reports(report) == apart::Outcome::Stuck {
+            notice(format_args!(
+                "the output folder does not answer, so there are no reports. If it comes back, \
+                 `stepscope report {}` reads all that was recorded",
+                folder.display()
+            ));
+        }
+    });
     supervisor.shut_down();
     Ok(ending)
 }

@@ -1,12 +1,14 @@
 //! The folder of a run. An earlier recording in it is never overwritten.
 
+use super::folder::{self, Claim};
 use super::task::Task;
 use super::{alias, joining};
+use crate::helper::PATIENCE;
 use crate::launches::{LATER_RUN_PREFIX, MANIFEST, Manifest, TASK_PREFIX, later_run};
 use crate::terminal::notice;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use stepscope_traces::recording::{self, FILE_NAME};
 
@@ -23,13 +25,43 @@ pub struct Output {
     created: bool,
 }
 
-pub fn dated_folder() -> String {
-    jiff::Zoned::now().strftime("stepscope-%Y%m%d-%H%M").to_string()
+/// Creates the default folder, under a name that was free.
+pub fn dated_folder() -> Result<PathBuf> {
+    let name = jiff::Zoned::now().strftime("stepscope-%Y%m%d-%H%M").to_string();
+    folder::claim_first(&name, |claim| claim == Claim::Created).with_context(|| cannot_write(name.as_ref()))
+}
+
+fn cannot_write(folder: &Path) -> String {
+    format!("cannot write to the folder {}", folder.display())
+}
+
+/// A folder that the user named is taken as it is.
+fn create_named(folder: &Path) -> Result<Claim> {
+    let claim = if folder.exists() { Claim::Ours } else { Claim::Created };
+    fs::create_dir_all(folder).map(|()| claim).with_context(|| cannot_write(folder))
+}
+
+fn claimed(folder: PathBuf) -> Result<(PathBuf, Claim)> {
+    let claim = folder::claim(&folder).with_context(|| cannot_write(&folder))?;
+    Ok((folder, claim))
+}
+
+/// The job must not wait for a folder that it does not need itself.
+fn substitute_for(frozen: &Path) -> Result<PathBuf> {
+    let complaint = format!("the folder {} has not answered for {} s", frozen.display(), PATIENCE.as_secs());
+    let place = [std::env::temp_dir(), "/dev/shm".into()].into_iter().find(|place| folder::answers(place));
+    let made = place.and_then(|place| tempfile::Builder::new().prefix("stepscope-").tempdir_in(place).ok());
+    let substitute = made.with_context(|| complaint.clone())?.keep();
+    notice(format_args!("{complaint}, so the recording goes to {}", substitute.display()));
+    Ok(substitute)
 }
 
 impl Output {
-    /// Also gives the new recording. `command` has its secrets masked.
+    /// Also gives the new recording. `command` has its secrets masked. Call before any thread is started.
     pub fn create(wanted: Option<&Path>, command: &[String]) -> Result<(Self, File)> {
+        let place = wanted.unwrap_or(Path::new("."));
+        let substitute = (!folder::answers(place)).then(|| substitute_for(place)).transpose()?;
+        let wanted = substitute.as_deref().or(wanted);
         match Task::of_this_process() {
             Some(task) if !task.is_alone() => Self::among_tasks(wanted, task, command),
             task => Self::alone(wanted, task, command),
@@ -37,12 +69,10 @@ impl Output {
     }
 
     fn alone(wanted: Option<&Path>, task: Option<Task>, command: &[String]) -> Result<(Self, File)> {
-        let dated = dated_folder();
         let (mut output, file) = Self::first_free(1, |run| match (wanted, run) {
-            (Some(wanted), 1) => wanted.to_owned(),
-            (Some(wanted), _) => later_run(wanted, run),
-            (None, 1) => dated.clone().into(),
-            (None, _) => format!("{dated}-{run}").into(),
+            (Some(wanted), 1) => Ok((wanted.to_owned(), create_named(wanted)?)),
+            (Some(wanted), _) => claimed(later_run(wanted, run)),
+            (None, _) => Ok((dated_folder()?, Claim::Created)),
         })?;
         if let Some(wanted) = wanted.filter(|&wanted| wanted != output.folder) {
             output.root = wanted.to_owned();
@@ -55,7 +85,12 @@ impl Output {
 
     /// Every task works the names out for itself, and none holds a lock.
     fn among_tasks(wanted: Option<&Path>, task: Task, command: &[String]) -> Result<(Self, File)> {
-        let root = wanted.map_or_else(|| format!("stepscope-{}", task.job).into(), Path::to_owned);
+        let default = format!("stepscope-{}", task.job);
+        let root = match wanted {
+            Some(wanted) => create_named(wanted).map(|_| wanted.to_owned())?,
+            None => folder::claim_first(&default, |claim| claim != Claim::Foreign)
+                .with_context(|| cannot_write(default.as_ref()))?,
+        };
         let launch_of_run = |run| {
             let again = if run > 1 { format!("-{LATER_RUN_PREFIX}{run}") } else { String::new() };
             root.join(task.launch_name() + &again)
@@ -65,7 +100,10 @@ impl Output {
             true => 1,
             false => joining::earliest_run(launch_of_run, &own, joining::PATIENCE),
         };
-        let (output, file) = Self::first_free(earliest, |run| launch_of_run(run).join(&own))?;
+        let (output, file) = Self::first_free(earliest, |run| match claimed(launch_of_run(run))? {
+            (launch, Claim::Created | Claim::Ours) => claimed(launch.join(&own)),
+            foreign => Ok(foreign),
+        })?;
         output.write_manifest(&task.manifest(command), output.launch());
         if task.index == 0 {
             let launch = output.launch().display();
@@ -78,34 +116,34 @@ impl Output {
     }
 
     /// Creating a file that must be new is atomic on NFS too.
-    fn first_free(earliest: u32, folder_of_run: impl Fn(u32) -> PathBuf) -> Result<(Self, File)> {
+    fn first_free(
+        earliest: u32,
+        claim_run: impl Fn(u32) -> Result<(PathBuf, Claim)>,
+    ) -> Result<(Self, File)> {
         let mut run = earliest - 1;
         loop {
             run += 1;
-            let folder = folder_of_run(run);
-            // A task's alias, which leads nowhere once its launch is deleted.
-            if run > 1 && folder.is_symlink() {
+            let (folder, claim) = claim_run(run)?;
+            if claim == Claim::Foreign {
                 continue;
             }
-            let cannot_write = || format!("cannot write to the folder {}", folder.display());
-            let created = !folder.exists();
-            fs::create_dir_all(&folder).with_context(cannot_write)?;
             let file = match recording::create_new(&folder.join(FILE_NAME)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
-                file => file.with_context(cannot_write)?,
+                file => file.with_context(|| cannot_write(&folder))?,
             };
+            let created = claim == Claim::Created;
             return Ok((Self { root: folder.clone(), folder, task: None, alias: None, created }, file));
         }
     }
 
     /// Any task's copy will do, and each appears whole. The job runs without one.
     fn write_manifest(&self, manifest: &Manifest, launch: &Path) {
-        let (draft, path) = (self.folder.join(format!(".{MANIFEST}")), launch.join(MANIFEST));
+        let path = launch.join(MANIFEST);
         if path.exists() {
             return;
         }
-        let text = serde_json::to_vec(manifest).unwrap_or_default();
-        if let Err(error) = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &path)) {
+        let write = |out: &mut dyn io::Write| Ok(serde_json::to_writer(out, manifest)?);
+        if let Err(error) = folder::replace(&self.folder, &path, &write) {
             notice(format_args!("cannot write {}: {error}", path.display()));
         }
     }
@@ -127,9 +165,16 @@ impl Output {
     /// Gives its absolute path, since the job may change its folder. Jobs that are given one share its GPUs.
     pub fn create_simulator_folder(&self) -> Result<PathBuf> {
         let given = std::env::var_os("STEPSCOPE_SIM_DIR").filter(|folder| !folder.is_empty());
-        let folder = given.map_or_else(|| self.folder.join(SIMULATOR_FOLDER), PathBuf::from);
-        (fs::create_dir_all(&folder).and_then(|()| folder.canonicalize()))
-            .with_context(|| format!("cannot create {}", folder.display()))
+        let (folder, claim) = match given.map(PathBuf::from) {
+            Some(given) => create_named(&given).map(|claim| (given, claim))?,
+            None => claimed(self.folder.join(SIMULATOR_FOLDER))?,
+        };
+        ensure!(
+            claim != Claim::Foreign,
+            "{} is not a folder of yours: name another with -o",
+            folder.display()
+        );
+        folder.canonicalize().with_context(|| cannot_write(&folder))
     }
 
     /// Removes what was made for a job that never started.

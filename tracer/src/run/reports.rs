@@ -2,11 +2,11 @@
 
 use super::output::Output;
 use super::task::Task;
-use super::{gathering, handoff, survivors};
+use super::{folder, gathering, handoff, survivors};
 use crate::launches::{Choice, Launch, is_alias, task_folders};
 use crate::load;
 use crate::options::AnalysisOptions;
-use crate::terminal::{self, notice, write_to};
+use crate::terminal::{self, notice};
 use anyhow::{Context, Result};
 use std::fs;
 use std::io::{self, Write};
@@ -51,6 +51,8 @@ fn write_own(
     if let Some(client) = analysis.handed_to().filter(|_| output.task.as_ref().is_none_or(|it| it.index == 0))
     {
         notice(handoff::advice(client, command));
+    } else if let Some(advice) = handoff::advice_for_a_driver(&job[0]) {
+        notice(format_args!("this is only the driver. {advice}"));
     }
     survivors::tell_of(&job[0], tracer);
     summary
@@ -122,14 +124,8 @@ fn write_files(analysis: &Analysis, drafts: &Path, folder: &Path) -> Vec<&'stati
     written
 }
 
-/// The file appears whole or not at all, even if another launch writes it at the same time.
 fn replace(drafts: &Path, path: &Path, write: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let draft = drafts.join(".draft");
-    let placed = write_to(Some(&draft), write).and_then(|()| Ok(fs::rename(&draft, path)?));
-    placed.map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        anyhow::anyhow!("cannot write {}: {}", path.display(), error.root_cause())
-    })
+    folder::replace(drafts, path, write).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn summary(analysis: &Analysis, folder: &Path, written: &[&str]) -> Vec<u8> {

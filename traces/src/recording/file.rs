@@ -11,7 +11,7 @@ use std::path::Path;
 pub fn create_new(path: &Path) -> io::Result<File> {
     let with_header = || {
         let mut builder = tempfile::Builder::new();
-        let file = builder.permissions(Permissions::from_mode(0o666)).tempfile_in(path.parent()?).ok()?;
+        let file = builder.permissions(Permissions::from_mode(0o664)).tempfile_in(path.parent()?).ok()?;
         file.as_file().write_all_at(&file_header(), 0).ok()?;
         file.persist_noclobber(path).ok()
     };
