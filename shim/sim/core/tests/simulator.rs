@@ -253,7 +253,8 @@ fn the_runtimes_callback_ids_are_those_of_nvidias_header() {
     let header = fs::read_to_string(need!(site_package("nvidia/cu13/include/cupti_runtime_cbid.h"))).unwrap();
     let header: String = header.split_whitespace().collect();
     let ids = 0..callbacks::RUNTIME_COUNT;
-    let known: Vec<_> = ids.filter_map(|id| Some((id, callbacks::runtime_name(id)?.to_str().ok()?))).collect();
+    let known: Vec<_> =
+        ids.filter_map(|id| Some((id, callbacks::runtime_name(id)?.to_str().ok()?))).collect();
     assert!(known.len() >= 10);
     for (id, name) in known.into_iter().chain([(callbacks::RUNTIME_COUNT, "SIZE")]) {
         assert!(header.contains(&format!("_CBID_{name}={id},")), "{name} is not {id}");
