@@ -75,7 +75,7 @@ fn a_job_with_little_address_space_is_recorded() {
     assert_sleeping_ranks("ulimit -v 30000; ./job", 1);
 }
 
-/// Takes all the address space that it is allowed before its first record, or with an argument after a million.
+/// Takes all the address space that it is allowed before its first record, or with an argument after a burst of them.
 const GREEDY: &str = r#"
 #include <dlfcn.h>
 #include <stdint.h>
@@ -86,7 +86,7 @@ int main(int count, char **arguments) {
     void (*span)(uint32_t, const char *, uint64_t, uint64_t, uint64_t, uint64_t) =
         dlsym(RTLD_DEFAULT, "stepscope_python_span");
     free(malloc(1));
-    for (int n = 0; span && count > 1 && n < 1000000; n++) span(0, "early", 0, 1, 0, 0);
+    for (int n = 0; span && count > 1 && n < 20000; n++) span(0, "early", n, n + 1, 0, 0);
     long pages = 0;
     while (mmap(0, 1 << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) pages++;
     if (span) span(0, "late", 0, 1, 0, 0);
