@@ -58,10 +58,16 @@ FAULTS = {
     "sleep_before_host_work": Fault(
         "nano.py --host-ms 60 --sleep-ms 30", "sleep", "Remove the sleep", "--sleep-ms 0"
     ),
-    "garbage_collection": Fault("nano.py --collect 1", "gc", r"gc\.collect\(\) out", "--collect 0"),
+    "garbage_collection": Fault(
+        "nano.py --collect-every 8", "gc", r"gc\.collect\(\) out", "--collect-every 0"
+    ),
     "pageable_copies": Fault("nano.py --upload-mb 120", "copies", "stream of its own", "--prefetch"),
     "small_kernels": Fault(
-        "graph.py --eager 1 --layers 8 --width 256", "launch_bound", "CUDA graph", "--eager 0", 0.1
+        "graph.py --eager 1 --layers 12 --width 256 --batch 4",
+        "launch_bound",
+        "CUDA graph",
+        "--eager 0",
+        0.15,
     ),
     "checkpoints": Fault(
         "nano.py --save-every 20", "checkpoint", "in the background", "--save-in-background"
@@ -86,7 +92,7 @@ def profile(options, name, job, size=1):
         command.append("--simulate-gpu")
         environment["STAND_IN_SLOWDOWN"] = str(SLOWDOWN * size)
     else:
-        arguments += ["--batch", str(round(options.batch * size))]
+        arguments = ["--batch", str(round(options.batch * size)), *arguments]
     command += ["--", sys.executable, "-B", Path(__file__).resolve().with_name(script), *arguments]
     with open(folder / "stderr.txt", "w") as errors:
         status = subprocess.run(command, cwd=folder, env=environment, stderr=errors).returncode

@@ -28,7 +28,7 @@ def train():
 
 
 stopwatch = Stopwatch()
-for step, tokens in enumerate(workload.training_loader(options, options.steps), 1):
+for step, tokens in zip(range(1, options.steps + 1), workload.training_loader(options)):
     inputs.copy_(tokens, non_blocking=True)
     if options.eager:
         loss = train()

@@ -71,7 +71,7 @@ trainer = TimedTrainer(
     model=model,
     args=arguments,
     data_collator=collate,
-    train_dataset=workload.Tokens(options, options.steps, is_slow=True),
+    train_dataset=workload.training_tokens(options),
     eval_dataset=workload.Tokens(options, options.evaluation_batches, is_slow=False),
     callbacks=[StepTimer()],
 )

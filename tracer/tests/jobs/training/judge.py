@@ -47,15 +47,15 @@ def clock(truth, report):
     if len(report["ranks"]) != 1:
         return [Check("ranks", False, f"{len(report['ranks'])} against 1", is_timed=False)]
     [rank], lengths = report["ranks"], step_lengths(truth)
-    count, summary = len(rank["steps"]), rank["summary"]
-    warmup = sum(step["warmup"] for step in rank["steps"])
+    count, warmup = len(rank["steps"]), sum(step["warmup"] for step in rank["steps"])
     checks = [
         Check("steps", count == len(lengths), f"{count} against {len(lengths)}", is_timed=False),
         Check("warm-up", warmup <= WARMUP_STEPS, f"{warmup} steps"),
     ]
-    if 0 < summary["steps"] <= len(lengths):
-        true = statistics.mean(lengths[-summary["steps"] :])
-        checks.append(near("mean step", summary["wall_ns"] / summary["steps"], true, STEP_ERROR))
+    # No step comes before the first to say where that begins.
+    steady = [(step["wall_ns"], true) for step, true in zip(rank["steps"], lengths) if not step["warmup"]]
+    if steady := steady[0 if warmup else 1 :]:
+        checks.append(near("mean step", *map(statistics.mean, zip(*steady)), STEP_ERROR))
     for phase in PHASES:
         true = sum(end - start for start, end in truth["spans"].get(phase, []))
         checks.append(near(phase, rank["phases"][f"{phase}_ns"], true, PHASE_ERROR))

@@ -7,10 +7,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from stopwatch import Stopwatch
 
-parser = workload.parser(__doc__)
-parser.add_argument("--epochs", type=int, default=1, help="how many the steps are divided into")
-parser.add_argument("--persistent-workers", action="store_true")
-options = parser.parse_args()
+options = workload.parser(__doc__).parse_args()
 
 
 class Module(lightning.LightningModule):
@@ -55,7 +52,7 @@ saver = TimedCheckpoint("checkpoints", every_n_train_steps=options.save_every, s
 trainer = lightning.Trainer(
     accelerator="gpu",
     devices=1,
-    max_epochs=options.epochs,
+    max_steps=options.steps,
     val_check_interval=options.evaluate_every or None,
     limit_val_batches=None if options.evaluate_every else 0,
     num_sanity_val_steps=0,
@@ -66,9 +63,7 @@ trainer = lightning.Trainer(
     enable_progress_bar=False,
     enable_model_summary=False,
 )
-batches = options.steps // options.epochs
-loader = workload.training_loader(options, batches, persistent_workers=options.persistent_workers)
 stopwatch = Stopwatch()
-trainer.fit(Module(), loader, workload.evaluation_loader(options))
+trainer.fit(Module(), workload.training_loader(options), workload.evaluation_loader(options))
 assert trainer.global_step == len(stopwatch.step_ends)
 stopwatch.finish()

@@ -64,11 +64,14 @@ class Tokens(torch.utils.data.Dataset):
         return [self.rows[index % len(self.rows)] for index in indices]
 
 
-def training_loader(options, batches, **settings):
-    tokens = Tokens(options, batches, is_slow=True)
-    return torch.utils.data.DataLoader(
-        tokens, options.batch, num_workers=options.workers, pin_memory=True, **settings
-    )
+def training_tokens(options):
+    """More than the steps take, as in most runs of a language model."""
+    return Tokens(options, 2 * options.steps, is_slow=True)
+
+
+def training_loader(options):
+    tokens = training_tokens(options)
+    return torch.utils.data.DataLoader(tokens, options.batch, num_workers=options.workers, pin_memory=True)
 
 
 def evaluation_loader(options):
