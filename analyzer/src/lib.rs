@@ -15,7 +15,6 @@ mod findings;
 mod flame;
 mod host;
 mod html;
-mod inference;
 mod kernels;
 mod lanes;
 mod markdown;

@@ -5,6 +5,7 @@ use crate::attribution::{Attribution, attribute};
 use crate::host::Host;
 use crate::kernels::KernelKind;
 use crate::parallel;
+use crate::phases::Break;
 use crate::sharing::{Contention, Neighbourhood};
 use crate::steps::{self, Step, StepSource};
 use crate::track::{Track, hull};
@@ -15,7 +16,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use stepscope_traces::packed::{Device, Rows, Thread, Timeline};
-use stepscope_traces::{Call, CallRef, DeviceOp, Format, Interval, Ns, ProcessId, ThreadId};
+use stepscope_traces::{Call, CallRef, DeviceOp, Format, Interval, ProcessId, ThreadId};
 
 /// One process's work on one device, across the timelines that saw it.
 pub(crate) struct Rank<'a> {
@@ -41,8 +42,8 @@ pub(crate) struct Capture<'a> {
     pub steps: Vec<Step>,
     /// Whether the range asked for as the step is not there.
     pub step_name_missing: bool,
-    /// How long after its marker the work of a typical imported step ends, if that is long.
-    pub device_lag: Option<Ns>,
+    /// Evaluation, checkpoints and pauses: sorted, disjoint and placed on the device. One may lie inside a step.
+    pub breaks: Vec<Break>,
     /// The device's communication kernels, by start.
     pub collectives: Vec<DeviceOp>,
     /// Its share of the timeline's time: all of it, unless the rank was restarted there.
@@ -94,7 +95,8 @@ impl<'a> Rank<'a> {
             let steps = capture.steps.iter().zip(&mut counter);
             let chosen =
                 steps.filter(|(step, index)| indices.map_or(!step.warmup, |wanted| wanted.contains(index)));
-            chosen.map(|(step, _)| step.time).chain(stepless.then_some(capture.activity)).collect()
+            let times = chosen.flat_map(|(step, _)| capture.without_breaks(step.time));
+            times.chain(stepless.then_some(capture.activity)).collect()
         };
         self.captures.iter().map(|capture| (capture, of_capture(capture))).collect()
     }
@@ -103,7 +105,7 @@ impl<'a> Rank<'a> {
 impl<'a> Capture<'a> {
     fn new(host: &Arc<Host<'a>>, contention: Contention, worker: Worker<'a>, step_on: Option<&str>) -> Self {
         let is_collective = |op: &DeviceOp| host.kinds.of(op) == KernelKind::Collective;
-        let (found, (working, collectives)) = parallel::join(
+        let (mut found, (working, collectives)) = parallel::join(
             worker.ops().len(),
             || steps::find(host, &worker, step_on),
             || {
@@ -116,6 +118,8 @@ impl<'a> Capture<'a> {
         let stepping = hull(found.steps.iter().map(|step| step.time));
         let activity = working.unwrap_or_else(|| activity(host, &worker, stepping));
         let window = stepping.map_or(activity, |stepping| stepping.hull(activity));
+        let attribution = attribute(host, &worker, &found.steps, window, contention);
+        steps::flag_warmup(host, &worker, &attribution, &found.breaks, &mut found.steps);
         Self {
             timeline: host.timeline,
             host: host.clone(),
@@ -123,16 +127,21 @@ impl<'a> Capture<'a> {
             device: worker.device,
             ordinal: worker.ordinal,
             trainer: worker.trainer,
-            attribution: attribute(host, &worker, &found.steps, window, contention),
+            attribution,
             step_source: found.source,
             steps: found.steps,
             step_name_missing: found.name_missing,
-            device_lag: found.device_lag,
+            breaks: found.breaks,
             collectives,
             bursts: OnceLock::new(),
             recorded: host.timeline.origin.recorded,
             activity,
         }
+    }
+
+    /// The parts of `time` that are no evaluation, checkpoint or pause.
+    pub fn without_breaks(&self, time: Interval) -> impl Iterator<Item = Interval> + Clone {
+        steps::without_breaks(time, &self.breaks)
     }
 
     pub fn ops(&self) -> &'a Rows<DeviceOp> {

@@ -269,6 +269,19 @@ fn a_capture_of_nothing_but_layers_gives_no_steps() {
 }
 
 #[test]
+fn giving_each_layer_its_weights_is_no_loop_of_steps() {
+    let random = ["at::native::distribution_elementwise_grid_stride_kernel", "at::native::FillFunctor"];
+    for (loads, kernels) in [(true, &[][..]), (true, &random), (false, &random)] {
+        let (mut job, _) = Job::new(4);
+        job.steps(12, |job, _| {
+            loads.then(|| job.load());
+            job.launch(kernels);
+        });
+        assert_eq!(job.inferred(), [0; 0], "{kernels:?}");
+    }
+}
+
+#[test]
 fn launches_in_no_order_give_no_steps() {
     for seed in 0..SEEDS {
         let (mut job, _) = Job::new(seed);

@@ -77,7 +77,6 @@ fn differences(rank: &Value, row: &Value) -> Vec<String> {
     if let Some(wanted) = row["marked_steps_idle_in_dataloader_ns"].as_i64() {
         let walls = of_steps(rank, "/wall_ns");
         compare("step_source", &rank["step_source"], &"marker".into());
-        compare("the steps", &walls.clone().into(), &row["marked_step_wall_ns"]);
         let actual: i64 = of_steps(rank, "/waiting/dataloader").iter().sum();
         if (actual - wanted).abs() * 100 > walls.iter().sum() {
             found.push(format!("dataloader is {actual}, not near {wanted}"));
@@ -104,6 +103,48 @@ fn every_expected_row_matches() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// The folder of a set, among the traces or the cases beside them.
+fn set_folder(traces: &Path, set: &str) -> PathBuf {
+    Some(traces.join(set))
+        .filter(|folder| folder.exists())
+        .unwrap_or_else(|| traces.join("../cases").join(set))
+}
+
+#[test]
+fn the_median_step_is_the_pace_of_the_device() {
+    let traces = need!(real_traces());
+    let cases = expected(&traces.join("../cases"));
+    let paces =
+        cases.as_object().unwrap().iter().filter_map(|(set, row)| Some((set, row["pace_ns"].as_f64()?)));
+    let errors: Vec<(&String, f64)> = paces
+        .map(|(set, pace)| {
+            let report = report(&read_folder(&set_folder(&traces, set)));
+            (set, report["ranks"][0]["summary"]["median_step_ns"].as_f64().unwrap() / pace - 1.0)
+        })
+        .collect();
+    assert!(errors.len() >= 10 && errors.iter().all(|(_, error)| error.abs() < 0.03), "{errors:?}");
+}
+
+#[test]
+fn steps_hold_their_own_work_and_none_from_before_the_capture() {
+    let traces = need!(real_traces());
+    for (set, count, milliseconds) in [
+        ("tinylm-compile", 5, 22.9),
+        ("tinylm-graphs", 5, 22.9),
+        ("v100-ns-epoch", 5, 95.6),
+        ("h100-qwen", 1, 35.0),
+        ("mi250-toy", 1, 9.29),
+        ("vllm-prefill-decode", 1, 156.5),
+        ("rocm-vllm-graph", 1, 10.7),
+        ("b200-vllm", 1, 87.4),
+    ] {
+        let rank = &report(&read_folder(&set_folder(&traces, set)))["ranks"][0];
+        let mean = rank["summary"]["wall_ns"].as_f64().unwrap() / rank["summary"]["steps"].as_f64().unwrap();
+        assert_eq!(list(&rank["steps"]).len(), count, "{set}");
+        assert!((mean / 1e6 / milliseconds - 1.0).abs() < 0.02, "{set}: {:?}", of_steps(rank, "/wall_ns"));
+    }
 }
 
 #[test]
@@ -191,19 +232,20 @@ fn a_trace_without_markers_gets_its_steps() {
 #[test]
 fn the_layers_of_one_pass_are_not_steps() {
     let traces = need!(real_traces());
-    for set in [
-        "alexnet-cudasync",
-        "b200-vllm",
-        "rocm-vllm-graph",
-        "nsys-h100-2gpu",
-        "nsys-mfu-2gpu",
-        "mi210-gpu-only",
-    ] {
+    for set in ["alexnet-cudasync", "nsys-h100-2gpu", "nsys-mfu-2gpu", "mi210-gpu-only"] {
         for rank in list(&report(&read_folder(&traces.join(set)))["ranks"]) {
             assert_eq!(rank["step_source"], "none", "{set}: {:?}", of_steps(rank, "/wall_ns"));
         }
     }
-    for set in ["h100-qwen", "b200-vllm", "dlrm-8rank", "mi250-toy", "nsys-mfu-2gpu"] {
+    for set in [
+        "h100-qwen",
+        "b200-vllm",
+        "rocm-vllm-graph",
+        "../cases/vllm-prefill-decode",
+        "dlrm-8rank",
+        "mi250-toy",
+        "nsys-mfu-2gpu",
+    ] {
         for (level, job) in stripped(read_folder(&traces.join(set))).iter().enumerate() {
             for rank in list(&report(job)["ranks"]) {
                 assert_eq!(

@@ -6,12 +6,20 @@ use stepscope_traces::{CallKind, recording};
 
 const GPU_TIME_A_STEP: i64 = 80_000_000;
 
-fn profile(flags: &[&str], steps: &str) -> Option<Sandbox> {
+fn profile(flags: &[&str], job: &[&str]) -> Option<Sandbox> {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_stepscope"));
     sandbox.write("job.py", include_str!("jobs/window/job.py"));
+    sandbox.write("unmarked.py", include_str!("jobs/window/unmarked.py"));
     sandbox.write("spin.ptx", include_str!("jobs/pytorch/spin.ptx"));
-    succeed(sandbox.run(&[&["--simulate-gpu"], flags].concat()).arg(python()?).args(["job.py", steps]));
+    succeed(sandbox.run(&[&["--simulate-gpu"], flags].concat()).arg(python()?).args(job));
     Some(sandbox)
+}
+
+#[track_caller]
+fn assert_each_computes(steps: &[Value], wanted: i64) {
+    for step in steps {
+        assert!((step["compute_ns"].as_i64().unwrap() - wanted).abs() < wanted / 50, "{step}");
+    }
 }
 
 fn steps(sandbox: &Sandbox) -> Vec<Value> {
@@ -31,28 +39,50 @@ fn last_recorded_step(sandbox: &Sandbox) -> u64 {
 #[test]
 fn a_window_holds_just_its_steps_whole_and_the_job_runs_on() {
     for timing in ["cupti", "events"] {
-        let sandbox =
-            need!(profile(&["--skip-steps", "20", "--max-steps", "6", "--gpu-timing", timing], "45"));
+        let sandbox = need!(profile(
+            &["--skip-steps", "20", "--max-steps", "6", "--gpu-timing", timing],
+            &["job.py", "45", "1"]
+        ));
         assert!(sandbox.path("finished").exists());
         assert_eq!((steps(&sandbox).len(), last_recorded_step(&sandbox)), (6, 25), "{timing}");
-        for step in steps(&sandbox) {
-            let compute = step["compute_ns"].as_i64().unwrap();
-            assert!((compute - GPU_TIME_A_STEP).abs() < GPU_TIME_A_STEP / 50, "{timing}: {step}");
-        }
+        assert_each_computes(&steps(&sandbox), GPU_TIME_A_STEP);
         assert_eq!(sandbox.json("out/report.json")["ranks"][0]["phases"]["startup_ns"], 0);
     }
 }
 
 #[test]
 fn stop_after_ends_the_job_and_succeeds() {
-    let sandbox = need!(profile(&["--stop-after", "7", "--skip-steps", "2"], "10000"));
+    let sandbox = need!(profile(&["--stop-after", "7", "--skip-steps", "2"], &["job.py", "10000", "1"]));
     assert!(!sandbox.path("finished").exists());
     assert_eq!((steps(&sandbox).len(), last_recorded_step(&sandbox)), (5, 6));
 }
 
 #[test]
+fn stop_after_waits_for_a_device_that_is_seconds_behind() {
+    for timing in ["cupti", "events"] {
+        let flags = ["--skip-steps", "20", "--stop-after", "30", "--gpu-timing", timing];
+        let sandbox = need!(profile(&flags, &["job.py", "10000", "40"]));
+        assert_eq!((steps(&sandbox).len(), last_recorded_step(&sandbox)), (10, 29), "{timing}");
+        assert_each_computes(&steps(&sandbox), GPU_TIME_A_STEP);
+    }
+}
+
+#[test]
+fn inferred_steps_are_counted_while_the_job_runs() {
+    for (flags, count, last) in [
+        (&["--stop-after", "12"][..], 12, 11),
+        (&["--skip-steps", "150", "--max-steps", "10", "--stop-after", "230"], 10, 159),
+    ] {
+        let sandbox = need!(profile(flags, &["unmarked.py", "100000"]));
+        assert!(!sandbox.path("finished").exists());
+        assert_eq!((steps(&sandbox).len(), last_recorded_step(&sandbox)), (count, last), "{flags:?}");
+        assert_each_computes(&steps(&sandbox), GPU_TIME_A_STEP / 4);
+    }
+}
+
+#[test]
 fn a_job_that_ends_before_its_window_says_so() {
-    let sandbox = need!(profile(&["--skip-steps", "500"], "4"));
+    let sandbox = need!(profile(&["--skip-steps", "500"], &["job.py", "4", "1"]));
     let report = sandbox.json("out/report.json");
     assert!(report["warnings"].to_string().contains("the job ended after 4 steps"), "{report}");
     assert!(report["ranks"].as_array().unwrap().iter().all(|rank| rank["steps"] == serde_json::json!([])));

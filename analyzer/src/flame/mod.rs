@@ -11,7 +11,7 @@ use crate::text::printable;
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
-use stepscope_traces::Ns;
+use stepscope_traces::{Interval, Ns};
 
 #[derive(Debug, Default, Clone)]
 pub struct FlameOptions {
@@ -50,7 +50,10 @@ impl FlameGraph {
             Self { stacks: BTreeMap::new(), total: 0, ranks: chosen.len(), steps: 0, simulated: false };
         for (capture, windows) in chosen.iter().flat_map(|rank| rank.measured(options.steps.as_ref())) {
             graph.simulated |= capture.timeline.origin.simulated;
-            graph.steps += if capture.steps.is_empty() { 0 } else { windows.len() };
+            let opens_a_step = |window: &&Interval| {
+                capture.steps.binary_search_by_key(&window.start, |step| step.time.start).is_ok()
+            };
+            graph.steps += windows.iter().filter(opens_a_step).count();
             for (owner, frames, time) in fold::stacks(capture, &windows) {
                 graph.total = graph.total.checked_add(time).ok_or(Error::TooLong)?;
                 let frames: Vec<String> = frames.iter().map(|name| frame(name)).collect();

@@ -18,7 +18,7 @@ pub(super) fn range_label(range: &str) -> Option<&str> {
 }
 
 /// The entry points of JAX's tracer and compiler, and of TorchDynamo.
-pub(super) fn is_compiler(function: &str, file: &str) -> bool {
+pub(crate) fn is_compiler(function: &str, file: &str) -> bool {
     const JAX: [&str; 6] = [
         "backend_compile",
         "compile_or_get_cached",

@@ -149,7 +149,7 @@ pub(super) fn phases(page: &mut Page, rank: &RankReport) {
         Phase::Steps => "compute",
         Phase::Eval => "communication",
         Phase::Checkpoint => "copy",
-        Phase::Teardown => "unknown",
+        Phase::Paused | Phase::Teardown => "unknown",
     };
     let describe = |&phase: &Phase| {
         let words = format!("{} {} ({})", phase.words(), duration(time[phase]), percent(time[phase], total));

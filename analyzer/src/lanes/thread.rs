@@ -58,6 +58,8 @@ fn span<'a>(timeline: &'a Timeline, span: &Span, kind: SpanKind) -> Slice<'a> {
         SpanKind::Batch => ("batch", "batch"),
         SpanKind::Stopped => ("stopped", "stopped"),
         SpanKind::Compile => ("compile", "compile"),
+        SpanKind::CompileStart => ("compile_start", "start compiling"),
+        SpanKind::OptimizerInit => ("optimizer_init", "make an optimizer"),
         SpanKind::Gc => ("gc", "garbage collection"),
         SpanKind::Collective => ("collective", "collective"),
         SpanKind::CollectiveWait => ("collective_wait", "wait for a collective"),

@@ -1,10 +1,11 @@
 //! Splits the recorded wall time into the phases of a run.
 
 use crate::owners::{Label, Split, labels};
+use crate::phases::BreakKind;
 use crate::rank::Capture;
-use crate::track::{Track, hull};
+use crate::track::hull;
 use serde::ser::{Serialize, Serializer};
-use stepscope_traces::{Interval, Ns, SpanKind};
+use stepscope_traces::{Interval, Ns};
 
 labels!(
     Phase {
@@ -12,6 +13,7 @@ labels!(
         Steps "steps_ns" "steps",
         Eval "eval_ns" "eval",
         Checkpoint "checkpoint_ns" "checkpoint",
+        Paused "paused_ns" "paused",
         Teardown "teardown_ns" "teardown",
     }
 );
@@ -34,52 +36,40 @@ impl Serialize for Phases {
 impl Phases {
     pub fn add(&mut self, capture: &Capture) {
         let origin = &capture.timeline.origin;
-        let spans = capture.trainer.map_or(&[][..], |trainer| &capture.timeline.thread(trainer).spans);
-        let of_kind =
-            |kind| Track::union(spans.iter().filter(|span| span.kind == kind).map(|span| span.time));
-        let interludes =
-            Interludes { evaluations: of_kind(SpanKind::Eval), checkpoints: of_kind(SpanKind::Checkpoint) };
-        let stepless = capture.steps.is_empty().then_some(capture.activity);
-        let steps = capture.steps.iter().map(|step| step.time).chain(stepless);
-        let recorded = Some(capture.recorded)
-            .filter(|time| !time.is_empty())
-            .or(hull(steps.clone()))
-            .unwrap_or_default();
+        let working = hull(capture.steps.iter().map(|step| step.time)).unwrap_or(capture.activity);
+        let mut recorded = Some(capture.recorded).filter(|time| !time.is_empty()).unwrap_or(working);
+        // The device finishes a window's last steps after the host has left it.
+        recorded.end = capture.steps.last().map_or(recorded.end, |last| last.time.end.max(recorded.end));
         self.is_window |= origin.starts_late || origin.ends_early;
 
-        let mut now = recorded.start;
+        for each in &capture.breaks {
+            let phase = match each.kind {
+                BreakKind::Eval => Phase::Eval,
+                BreakKind::Checkpoint => Phase::Checkpoint,
+                BreakKind::Pause => Phase::Paused,
+            };
+            self.time.add(phase, each.time.intersection(recorded).map_or(0, Interval::len));
+        }
+        let unbroken = |start: Ns, end: Ns| {
+            let time = Interval::new(start, end).intersection(recorded).unwrap_or_default();
+            capture.without_breaks(time).map(Interval::len).sum::<Ns>()
+        };
         // At the edges of a window are parts of steps, not the job's start or end.
-        let mut before = Some(if origin.starts_late { Phase::Steps } else { Phase::Startup });
-        for step in steps.filter_map(|time| time.intersection(recorded)) {
-            self.add_between(Interval::new(now, step.start), before.take(), &interludes);
-            self.time.add(Phase::Steps, step.len());
-            now = step.end;
+        let edge = |is_cut: bool, phase: Phase| if is_cut { Phase::Steps } else { phase };
+        let before = edge(origin.starts_late, Phase::Startup);
+        self.time.add(before, unbroken(recorded.start, working.start));
+        self.time.add(edge(origin.ends_early, Phase::Teardown), unbroken(working.end, recorded.end));
+        let mut stepping = unbroken(working.start, working.end);
+        for pair in capture.steps.windows(2) {
+            let between = unbroken(pair[0].time.end, pair[1].time.start);
+            // Such as the capture of a graph.
+            if pair[0].warmup {
+                self.time.add(before, between);
+                stepping -= between;
+            } else {
+                self.between_steps = self.between_steps.saturating_add(between);
+            }
         }
-        let after = if origin.ends_early { Phase::Steps } else { Phase::Teardown };
-        self.add_between(Interval::new(now, recorded.end), before.or(Some(after)), &interludes);
+        self.time.add(Phase::Steps, stepping);
     }
-
-    /// What is neither evaluation nor checkpoint goes to `edge`; between steps, to the interlude there.
-    fn add_between(&mut self, time: Interval, edge: Option<Phase>, interludes: &Interludes) {
-        let saving = interludes.checkpoints.covered(time);
-        let pass = hull(interludes.evaluations.within(time).map(|(time, ())| time));
-        let evaluating = pass.map_or(0, |pass| pass.len() - interludes.checkpoints.covered(pass));
-        let rest = time.len() - saving - evaluating;
-        let owner = edge.unwrap_or(match (evaluating, saving) {
-            (0, 0) => Phase::Steps,
-            (0, _) => Phase::Checkpoint,
-            _ => Phase::Eval,
-        });
-        if edge.is_none() && owner == Phase::Steps {
-            self.between_steps = self.between_steps.saturating_add(rest);
-        }
-        self.time.add(Phase::Checkpoint, saving);
-        self.time.add(Phase::Eval, evaluating);
-        self.time.add(owner, rest);
-    }
-}
-
-struct Interludes {
-    evaluations: Track,
-    checkpoints: Track,
 }

@@ -21,13 +21,16 @@ pub(crate) struct StepReport {
 
 impl StepReport {
     pub(super) fn new((index, (capture, step)): (usize, (&Capture, &Step))) -> Self {
+        let parts = capture.without_breaks(step.time);
+        let mut time = Breakdown::default();
+        parts.clone().for_each(|part| time.merge(&capture.attribution.segments.breakdown(part)));
         Self {
             index,
             warmup: step.warmup,
             start_ns: step.time.start,
-            wall_ns: step.time.len(),
-            time: capture.attribution.segments.breakdown(step.time),
-            overlap_ns: capture.attribution.overlap_in(step.time),
+            wall_ns: parts.clone().map(|part| part.len()).sum(),
+            time,
+            overlap_ns: parts.map(|part| capture.attribution.overlap_in(part)).sum(),
             samples: (step.samples > 0).then_some(step.samples),
             tokens: (step.tokens > 0).then_some(step.tokens),
         }

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use stepscope_traces::Ns;
 use stepscope_traces::packed::Timeline;
 
-const KINDS: usize = 8;
+const KINDS: usize = 7;
 const MOST_ALIKE: usize = 3;
 
 pub(super) fn collect(
@@ -148,12 +148,6 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
         step_on.filter(|_| first.step_name_missing).map(|name| format!("no range is named \"{name}\", so it makes no steps")),
         (report.step_source == StepSource::None).then(|| {
             "no steps were found, so the whole activity is reported; name a range that marks them with --step-on".into()
-        }),
-        rank.captures.iter().find_map(|capture| capture.device_lag).map(|lag| {
-            format!(
-                "the GPU runs about {} behind the step markers, so a step shows work that earlier ones launched",
-                duration(lag)
-            )
         }),
         (between_steps > wall / 10).then(|| {
             format!("{} passes between the marked steps and is in none of them", duration(between_steps))

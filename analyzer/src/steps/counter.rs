@@ -1,31 +1,35 @@
-//! Counts steps while a job runs.
+//! Counts steps while a job runs, by running the report's own detector on its latest events.
+//!
+//! Each look counts the recent steps afresh, so an early guess is put right by later evidence. Steps that are
+//! well in the past are kept as they are, and their events can be forgotten.
 
-use super::cycles::Cycles;
-use crate::range_names::{MarkerKey, is_named, marker_key};
-use rustc_hash::FxHashMap;
-use stepscope_traces::{Interval, SpanKind};
+use super::detect::{StepSource, detect};
+use super::marks::Marks;
+use crate::host::Host;
+use crate::workers;
+use std::collections::BTreeMap;
+use stepscope_traces::packed::Timeline;
+use stepscope_traces::{Interval, Ns};
 
-/// Counts one process's steps from its spans, by the rules of the report. It does not infer steps.
+/// The latest steps, which each look counts again.
+const OPEN_STEPS: usize = 8;
+/// The steps whose events are kept, so that the detector has enough to go by.
+const CONTEXT_STEPS: usize = 24;
+
 #[derive(Debug, Default)]
 pub struct StepCounter {
     step_on: Option<String>,
-    named: Series,
-    markers: FxHashMap<MarkerKey, Series>,
-    cycles: Cycles,
-    completed: u64,
+    by_pid: BTreeMap<i64, Count>,
 }
 
 #[derive(Debug, Default)]
-struct Series {
-    count: u64,
-    last: Option<Interval>,
-}
-
-impl Series {
-    fn observe(&mut self, time: Interval) {
-        self.count += u64::from(self.last.is_none_or(|inner| !time.encloses(inner)));
-        self.last = Some(time);
-    }
+struct Count {
+    source: StepSource,
+    /// When each step ended on the host.
+    ends: Vec<Ns>,
+    /// How many of them are final.
+    fixed: usize,
+    needed_from: Option<Ns>,
 }
 
 impl StepCounter {
@@ -34,30 +38,58 @@ impl StepCounter {
         Self { step_on: step_on.map(Into::into), ..Self::default() }
     }
 
-    /// Takes the process's spans in the order in which they end.
-    pub fn observe(&mut self, kind: SpanKind, name: &str, id: u64, time: Interval) {
-        if let Some(wanted) = &self.step_on {
-            if is_named(name, wanted) {
-                self.named.observe(time);
+    /// `recent` has each process's events since [`Self::needed_from`].
+    pub fn look(&mut self, recent: &Timeline) {
+        let host = Host::new(recent, &[]);
+        let step_on = self.step_on.as_deref();
+        let mut workers = workers::find(&host, step_on);
+        // Of a process's devices, the busiest speaks for it.
+        workers.sort_by_key(|worker| (worker.process, std::cmp::Reverse(worker.ops().len())));
+        workers.dedup_by_key(|worker| worker.process);
+        for worker in workers {
+            let marks = Marks::of(&host, &worker);
+            let detected = detect(&host, &worker, &marks, step_on);
+            let pid = recent.process(worker.process).pid;
+            let was_guessed = self.by_pid.get(&pid).is_some_and(|count| count.source == StepSource::Inferred);
+            // What came before the job made its optimizer or marked a step was not its main loop.
+            if was_guessed && (marks.has_optimizer || detected.source == StepSource::Marker) {
+                self.by_pid.remove(&pid);
             }
-            self.completed = self.named.count;
-            return;
+            if !detected.times.is_empty() && !detected.name_missing {
+                let settled = detected.times.len().saturating_sub(detected.unsettled);
+                let count = self.by_pid.entry(pid).or_default();
+                count.source = detected.source;
+                count.recount(&detected.times[..settled]);
+            }
         }
-        let key = (kind == SpanKind::Range).then(|| marker_key(name)).flatten();
-        if let Some(key) = key.filter(|key| !key.is_temporary() || self.cycles.completed() == 0) {
-            self.markers.entry(key).or_default().observe(time);
-        }
-        self.cycles.observe(kind, name, id, time);
-        // Of markers that nest, the outer ones are the steps, and they are the fewest.
-        let repeating = self.markers.iter().filter(|(key, series)| key.makes_steps(series.count));
-        let marked =
-            repeating.map(|(key, series)| (!key.is_ours(), series.count)).min().map(|(_, count)| count);
-        let first_marker = u64::from(!self.markers.is_empty());
-        self.completed = self.completed.max(marked.unwrap_or(self.cycles.completed().max(first_marker)));
     }
 
-    /// Never decreases.
-    pub fn completed(&self) -> u64 {
-        self.completed
+    /// For each process that takes steps, when each has ended on the host.
+    pub fn ends(&self) -> impl Iterator<Item = &[Ns]> {
+        self.by_pid.values().map(|count| &count.ends[..])
+    }
+
+    /// Whether the next look needs launches and device operations, and not only spans.
+    pub fn needs_launches(&self) -> bool {
+        self.step_on.is_none() && self.by_pid.values().all(|count| count.source == StepSource::Inferred)
+    }
+
+    /// The process's events from before this time are not needed any more.
+    pub fn needed_from(&self) -> impl Fn(u32) -> Ns {
+        let latest = self.by_pid.values().filter_map(|count| count.needed_from).max();
+        move |pid| self.by_pid.get(&pid.into()).map_or(latest, |count| count.needed_from).unwrap_or(Ns::MIN)
+    }
+}
+
+impl Count {
+    fn recount(&mut self, steps: &[Interval]) {
+        self.ends.truncate(self.fixed);
+        let counted_until = self.ends.last().copied().unwrap_or(Ns::MIN);
+        let later = steps.iter().filter(|step| step.start.midpoint(step.end) > counted_until);
+        self.ends.extend(later.map(|step| step.end));
+        if let Some(first_kept) = steps.len().checked_sub(CONTEXT_STEPS).filter(|&index| index > 0) {
+            self.fixed = self.fixed.max(self.ends.len().saturating_sub(OPEN_STEPS));
+            self.needed_from = Some(steps[first_kept].start);
+        }
     }
 }

@@ -1,9 +1,71 @@
 //! Steps that the program marks itself.
 
+use super::marks::{Marks, launch_times};
 use crate::host::Host;
 use crate::range_names::{is_named, marker_key};
+use crate::track::median;
+use crate::worker::Worker;
 use rustc_hash::FxHashMap;
 use stepscope_traces::{Interval, Name, Ns, ProcessId, Span, SpanKind, ThreadId};
+
+/// How many earlier markers show what a whole step looks like.
+const COMPARED: usize = 5;
+
+/// Whether these are calls of `stepscope.step()`: markers of one nanosecond, which only end a step.
+pub(super) fn are_calls(markers: &[Interval]) -> bool {
+    markers.iter().all(|time| time.len() == 1)
+}
+
+/// In a job that trains, each run of markers that do not.
+pub(super) fn validation_batches(marks: &Marks, markers: &[Interval]) -> Vec<Interval> {
+    // Without backward passes, accumulated batches would look the same.
+    if marks.backward.is_empty() {
+        return Vec::new();
+    }
+    let runs = markers.chunk_by(|&one, &next| marks.trains_in(one) == marks.trains_in(next));
+    runs.filter(|run| !marks.trains_in(run[0])).map(|run| run[0].hull(run[run.len() - 1])).collect()
+}
+
+/// A profiler opens a marker after its last step, and may close its last one only once it has stopped. Neither
+/// that stub nor that silence is a step's.
+pub(super) fn drop_profiler_stop(host: &Host, worker: &Worker, marks: &Marks, markers: &mut Vec<Interval>) {
+    let Some((&last, earlier)) = markers.split_last().filter(|_| !are_calls(markers)) else { return };
+    let earlier = &earlier[earlier.len().saturating_sub(COMPARED)..];
+    let usual = |of: &dyn Fn(Interval) -> Ns| median(earlier.iter().copied().map(of));
+    let work = |time: Interval| match worker.ordinal {
+        Some(_) => launch_times(host, worker, time).len() as Ns,
+        None => time.len(),
+    };
+    let stops_training = !earlier.is_empty() && earlier.iter().all(|&time| marks.trains_in(time));
+    if !marks.trains_in(last) && (stops_training || usual(&work).is_some_and(|usual| work(last) * 10 < usual))
+    {
+        markers.pop();
+        return;
+    }
+    let origin = &host.timeline.origin;
+    let is_at_the_end = origin.ends_early && (origin.recorded.end - last.end).abs() <= last.len() / 10;
+    let silence = |time| last_event(host, worker, time).map_or(0, |at| time.end - at);
+    let (own, usual) = (silence(last), usual(&silence).unwrap_or(0));
+    if is_at_the_end && own > last.len() / 10 && own / 2 > usual {
+        markers.last_mut().into_iter().for_each(|last| last.end -= own - usual);
+    }
+}
+
+/// When the process last did anything in a marker, in a trace that has its every operator.
+fn last_event(host: &Host, worker: &Worker, marker: Interval) -> Option<Ns> {
+    let threads = host.threads(worker.process).map(|(_, thread)| thread);
+    let traced = threads.filter(|thread| !thread.stacks_sampled && !thread.stacks.is_empty());
+    let latest = traced.flat_map(|thread| {
+        let changes = &thread.stacks[..thread.stacks.partition_point(|change| change.at < marker.end)];
+        let call = thread.calls.partition_point(|call| call.time.start < marker.end).checked_sub(1);
+        let call = call.map(|index| thread.calls.value(index)).map(|call| {
+            let stops = host.timeline.names.text(call.name).ends_with("ProfilerStop");
+            if stops { call.time.start } else { call.time.end.min(marker.end) }
+        });
+        changes.last().map(|change| change.at).into_iter().chain(call)
+    });
+    latest.max().filter(|&at| at > marker.start)
+}
 
 /// The longest series of spans called `wanted`, and its thread.
 pub(super) fn named(

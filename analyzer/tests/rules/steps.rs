@@ -2,7 +2,7 @@ use crate::scene::*;
 use serde_json::json;
 use std::ops::Range;
 use stepscope_analyzer::{Options, StepCounter};
-use stepscope_traces::{Format, Ns, SpanKind, SpanKind::*};
+use stepscope_traces::{CallKind, Format, Ns, SpanKind, SpanKind::*, StackChange};
 
 /// A span's kind, its id, and its time in a cycle.
 type Part = (SpanKind, u64, Range<Ns>);
@@ -22,14 +22,30 @@ fn add_cycle(scene: &mut Scene, start: Ns, parts: &[Part]) {
     }
 }
 
-fn counted_live(scene: &Scene, step_on: Option<&str>) -> u64 {
-    let mut spans = scene.0.thread(MAIN).spans.clone();
-    spans.sort_by_key(|span| (span.time.end, -span.time.start));
+/// The count once the loop has gone on to its next fetch.
+fn counted_live(scene: &Scene, step_on: Option<&str>) -> usize {
+    let mut scene = Scene(scene.0.clone());
+    scene.span(MAIN, Fetch, 1, 9_000..9_001);
+    scene.0.origin.ends_early = true;
     let mut counter = StepCounter::new(step_on);
-    spans
-        .iter()
-        .for_each(|span| counter.observe(span.kind, scene.0.names.text(span.name), span.id, span.time));
-    counter.completed()
+    counter.look(&scene.timeline().into());
+    counter.ends().map(<[Ns]>::len).max().unwrap_or(0)
+}
+
+fn warm_up(scene: &Scene) -> Vec<usize> {
+    let flags = list(&scene.rank()["steps"]).iter().map(|step| step["warmup"] == true).collect::<Vec<_>>();
+    (0..flags.len()).filter(|&index| flags[index]).collect()
+}
+
+/// Cycles of a backward pass and an update that take these times, after one fetch at zero.
+fn paced(lengths: &[Ns]) -> Scene {
+    let mut scene = Scene::new(lengths.iter().sum());
+    scene.span(MAIN, Fetch, 1, 0..1);
+    lengths.iter().fold(0, |start, length| {
+        add_cycle(&mut scene, start + length - 100, &PLAIN[1..]);
+        start + length
+    });
+    scene
 }
 
 #[test]
@@ -55,6 +71,16 @@ fn every_use_of_optimizers_makes_one_step_a_cycle() {
         ("two of one name", vec![backward.clone(), (Optimizer, 0, 82..88), (Optimizer, 0, 90..100)]),
         ("nested", vec![backward.clone(), (Optimizer, 1, 85..100), (Optimizer, 2, 90..95)]),
         ("calling super", vec![backward.clone(), (Optimizer, 1, 85..100), (Optimizer, 1, 90..95)]),
+        ("each group", vec![backward.clone(), (Optimizer, 1, 82..88), (Optimizer, 1, 90..100)]),
+        (
+            "a critic that takes three turns",
+            [(1, 25), (1, 45), (1, 65), (2, 90)]
+                .into_iter()
+                .flat_map(|(optimizer, at)| {
+                    [(Backward, 0, at..at + 4), (Optimizer, optimizer, at + 5..at + 10)]
+                })
+                .collect(),
+        ),
         ("scaled", vec![backward.clone(), (Optimizer, 1, 85..90), (ScalerUpdate, 0, 95..100)]),
     ] {
         let scene = cycles(&[1000, 1100, 1200], &[vec![fetch.clone()], parts].concat());
@@ -71,7 +97,6 @@ fn optimizers_of_single_parameters_end_their_step_with_the_backward_pass() {
         &[(Fetch, 1, 10..20), (Backward, 0, 50..100), (Optimizer, 1, 60..65), (Optimizer, 2, 70..75)],
     );
     assert_eq!(scene.steps(), [10..100, 100..200]);
-    assert_eq!(counted_live(&scene, None), 2);
 }
 
 #[test]
@@ -105,17 +130,154 @@ fn a_step_ends_when_the_compute_it_launched_ends() {
 }
 
 #[test]
-fn imported_markers_keep_their_intervals_and_warn_of_lag() {
+fn the_device_ends_marked_steps_whatever_their_source() {
     let mut scene = Scene::new(1000);
-    for (index, start) in [0, 100].into_iter().enumerate() {
-        scene.range(&format!("ProfilerStep#{index}"), start..start + 100);
-        scene.kernel(MAIN, start + 10, start + 50..start + 150);
+    for (index, start) in [0, 20].into_iter().enumerate() {
+        scene.range(&format!("ProfilerStep#{index}"), start..start + 20);
+        scene.kernel(MAIN, start + 10, 50 + 5 * start..150 + 5 * start);
     }
-    assert_eq!(scene.steps(), [0..150, 150..250]);
-    assert!(!scene.warns("behind the step markers"));
-    scene.0.origin.format = Format::Kineto;
+    for format in [Format::Recording, Format::Kineto, Format::Nsys] {
+        scene.0.origin.format = format;
+        assert_eq!(scene.steps(), [0..150, 150..250]);
+    }
+    // Work that was queued before the capture began.
+    scene.0.origin.starts_late = true;
+    scene.op("kernel", 2..50, None);
+    assert_eq!(scene.steps(), [50..150, 150..250]);
+}
+
+#[test]
+fn a_step_whose_work_was_not_seen_to_end_is_none_unless_timing_had_stopped() {
+    let mut scene = cycles(&[0, 100, 200, 300], &PLAIN);
+    scene.kernel(MAIN, 60, 60..1000);
+    scene.kernel(MAIN, 160, 1000..2000);
+    for at in [260, 360] {
+        scene.call(MAIN, CallKind::Launch, at..at + 1, Default::default());
+    }
+    assert_eq!(scene.steps(), [10..1000, 1000..2000]);
+    scene.0.devices[0].timing_stopped = Some(250 * US);
+    assert_eq!(scene.steps().len(), 4);
+}
+
+#[test]
+fn a_kernel_that_runs_beside_all_steps_ends_none() {
+    let starts: Vec<Ns> = (0..10).map(|step| step * 100).collect();
+    let mut scene = cycles(&starts, &PLAIN);
+    scene.kernel(MAIN, 5, 5..1000);
+    starts.iter().for_each(|start| scene.kernel(MAIN, start + 60, start + 60..start + 95));
+    assert_eq!(scene.steps()[..3], [10..100, 100..200, 200..300]);
+}
+
+#[test]
+fn an_optimizer_that_runs_rarely_or_late_lengthens_no_step() {
+    let other = [PLAIN[0].clone(), PLAIN[1].clone(), (Optimizer, 2, 90..100)];
+    let before =
+        [PLAIN[0].clone(), (Backward, 0, 25..30), (Optimizer, 2, 35..40), PLAIN[1].clone(), PLAIN[2].clone()];
+    for (usage, parts, when) in [
+        ("on batches of its own", &other[..], (|step| step % 5 == 4) as fn(Ns) -> bool),
+        ("before the other", &before, |step| step % 5 == 2),
+        ("late", &before, |step| step >= 12),
+    ] {
+        let mut scene = Scene::new(10_000);
+        (0..20).for_each(|step| add_cycle(&mut scene, step * 100, if when(step) { parts } else { &PLAIN }));
+        let ends: Vec<Ns> = scene.steps().iter().map(|step| step.end).collect();
+        assert_eq!(ends, (1..=20).map(|step| step * 100).collect::<Vec<_>>(), "{usage}");
+    }
+}
+
+#[test]
+fn two_optimizers_on_data_that_was_loaded_beforehand_take_many_steps() {
+    let starts: Vec<Ns> = (1..=40).map(|step| step * 100).collect();
+    let mut scene =
+        cycles(&starts, &[(Backward, 0, 25..30), (Optimizer, 2, 35..40), PLAIN[1].clone(), PLAIN[2].clone()]);
+    scene.span(MAIN, Fetch, 1, 10..20);
+    assert_eq!(scene.steps().len(), 40);
+}
+
+#[test]
+fn fetches_and_backward_passes_make_steps_only_without_an_optimizer() {
+    let mut scene = cycles(&[0, 100, 200, 300], &PLAIN[..2]);
+    assert_eq!(scene.steps(), [10..110, 110..210, 210..310, 310..380]);
+    assert_eq!(cycles(&[0, 100, 200], &PLAIN[1..2]).steps(), [0..80, 80..180, 180..280]);
+    scene.span(MAIN, OptimizerInit, 0, 1..2);
+    assert_eq!((scene.steps().len(), counted_live(&scene, None)), (0, 0));
+}
+
+#[test]
+fn markers_that_count_validation_batches_lose_to_the_optimizer() {
+    let mut scene = cycles(&[0, 100, 200, 360, 460], &PLAIN);
+    for (index, time) in
+        [0..100, 100..200, 200..300, 300..330, 330..360, 360..460, 460..560].into_iter().enumerate()
+    {
+        scene.range(&format!("ProfilerStep#{index}"), time);
+    }
+    assert_eq!(scene.steps(), [10..100, 100..200, 200..300, 360..460, 460..560]);
+    assert_eq!(scene.rank()["phases"]["eval_ns"], 60 * US);
+}
+
+#[test]
+fn a_profilers_closing_stub_and_its_silence_are_in_no_step() {
+    let mut scene = cycles(&[0, 100], &PLAIN);
+    for (index, time) in [0..100, 100..200, 200..260].into_iter().enumerate() {
+        scene.range(&format!("ProfilerStep#{index}"), time);
+    }
     assert_eq!(scene.steps(), [0..100, 100..200]);
-    assert!(scene.warns("50.0 µs behind the step markers"));
+
+    let mut scene = Scene::new(900);
+    scene.0.origin.ends_early = true;
+    for time in [0..100, 100..200, 200..900] {
+        scene.kernel(MAIN, time.start + 10, time.start + 10..time.start + 50);
+        scene.edit(MAIN).stacks.push(StackChange { at: (time.start + 95) * US, ..StackChange::default() });
+        scene.range(&format!("ProfilerStep#{}", time.start), time);
+    }
+    assert_eq!(scene.steps(), [0..100, 100..200, 200..300]);
+}
+
+#[test]
+fn evaluation_and_checkpoints_are_placed_on_the_device() {
+    let mut scene = cycles(&[0, 100, 220, 2600], &PLAIN);
+    scene.span(MAIN, Eval, 0, 200..220);
+    scene.span(MAIN, Checkpoint, 0, 320..2600);
+    for (queued, time) in
+        [(60, 60..500), (160, 500..1000), (210, 1000..1800), (280, 1800..2300), (2660, 2660..3100)]
+    {
+        scene.kernel(MAIN, queued, time);
+    }
+    assert_eq!(scene.steps(), [10..500, 500..1000, 1800..2300, 2600..3100]);
+    let phases = microseconds(&scene.rank()["phases"]);
+    assert_eq!((&phases["eval"], &phases["checkpoint"]), (&json!(800), &json!(300)));
+}
+
+#[test]
+fn a_batch_that_is_fetched_ahead_counts_in_the_step_that_trains_on_it() {
+    let mut scene = cycles(&[0, 100, 200], &PLAIN);
+    scene.span(MAIN, Fetch, 2, 22..24);
+    add_cycle(&mut scene, 300, &PLAIN[1..]);
+    scene.edit(MAIN).spans.iter_mut().filter(|span| span.kind == Fetch).for_each(|fetch| fetch.amount = 8);
+    let samples: Vec<_> = list(&scene.rank()["steps"]).iter().map(|step| step["samples"].clone()).collect();
+    assert_eq!(samples, [8; 4]);
+}
+
+#[test]
+fn warm_up_outlasts_a_quick_first_step_but_is_no_stall_that_recurs_and_no_wait_for_input() {
+    let with = |slow: &[(usize, Ns)]| {
+        let mut lengths = [100; 20];
+        slow.iter().for_each(|&(index, length)| lengths[index] = length);
+        paced(&lengths)
+    };
+    assert_eq!(warm_up(&with(&[(1, 900), (2, 400)])), [0, 1, 2]);
+    assert_eq!(warm_up(&with(&[(3, 400), (7, 400), (11, 400), (15, 400), (19, 400)])), [0; 0]);
+    let mut starved = with(&[(0, 300), (1, 900)]);
+    starved.span(MAIN, Fetch, 1, 300..1100);
+    assert_eq!(warm_up(&starved), [0]);
+    let mut mid_run = with(&[(0, 300), (1, 900), (2, 400)]);
+    mid_run.0.origin.starts_late = true;
+    [0..300, 300..1200, 1200..1600].into_iter().chain((16..33).map(|at| at * 100..at * 100 + 100)).for_each(
+        |time| {
+            mid_run.step(time);
+        },
+    );
+    assert_eq!(warm_up(&mid_run), [0]);
 }
 
 #[test]
@@ -178,10 +340,10 @@ fn phases_sum_to_the_recorded_time_and_steps_start_after_interludes() {
     scene.span(MAIN, Fetch, 9, 1300..1400);
     scene.span(MAIN, Checkpoint, 0, 2150..3000);
     scene.span(MAIN, Checkpoint, 0, 4000..4500);
-    assert_eq!(scene.steps(), [1010..1100, 1100..1200, 2000..2100, 3000..3100]);
+    assert_eq!(scene.steps(), [1010..1100, 1100..1200, 2000..2150, 3000..3100]);
     assert_eq!(
         microseconds(&scene.rank()["phases"]),
-        json!({"startup": 1010, "steps": 390, "eval": 800, "checkpoint": 1400, "teardown": 6400})
+        json!({"startup": 1010, "steps": 440, "eval": 800, "checkpoint": 1350, "teardown": 6400})
     );
 }
 
@@ -214,7 +376,7 @@ fn a_window_has_no_partial_steps_and_no_startup_or_teardown() {
     (origin.recorded, origin.starts_late, origin.ends_early) = (interval(150..400), true, true);
     scene.kernel(MAIN, 360, 360..420);
     assert_eq!(scene.steps(), [200..300, 300..420]);
-    assert_eq!(microseconds(&scene.rank()["phases"]), json!({"steps": 250}));
+    assert_eq!(microseconds(&scene.rank()["phases"]), json!({"steps": 270}));
 }
 
 #[test]
@@ -259,7 +421,7 @@ fn calls_of_stepscope_step_end_steps_and_give_their_counts() {
         |step: &serde_json::Value| ["start_ns", "wall_ns", "samples", "tokens"].map(|key| step[key].as_i64());
     let steps: Vec<_> = rank["steps"].as_array().unwrap().iter().map(figures).collect();
     let expected =
-        [[1010 * US, 100 * US, 8, 500], [1110 * US, 105 * US, 8, 600], [1700 * US, 130 * US, 8, 700]];
+        [[1010 * US, 100 * US, 8, 500], [1110 * US, 110 * US, 8, 600], [1700 * US, 130 * US, 8, 700]];
     assert_eq!(steps, expected.map(|step| step.map(Some)));
     assert_eq!(counted_live(&scene, None), 3);
 }

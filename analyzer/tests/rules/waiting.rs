@@ -30,10 +30,8 @@ fn a_marked_span_comes_before_the_state_and_the_first_cause_wins() {
     scene.span(MAIN, SpanKind::Gc, 0, 2000..2500);
     scene.span(MAIN, SpanKind::Compile, 0, 3000..4500);
     scene.span(MAIN, SpanKind::Gc, 0, 5000..5300);
-    assert_eq!(
-        scene.waiting(),
-        json!({"checkpoint": 2000, "compile": 1500, "gc": 300, "alloc": 1000, "sleep": 3200})
-    );
+    assert_eq!(scene.waiting(), json!({"compile": 1500, "gc": 300, "alloc": 1000, "sleep": 3200}));
+    assert_eq!(scene.rank()["phases"]["checkpoint_ns"], 2000 * US);
 }
 
 #[test]

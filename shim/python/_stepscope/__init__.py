@@ -34,6 +34,7 @@ PATCHES = {
     "torch.autograd.grad_mode": "evaluation.patch_grad_mode",
     "torch.autograd.profiler": "steps.patch_annotations",
     "torch.cuda.amp.grad_scaler": "steps.patch_scaler",
+    "torch.cuda.graphs": "graphs.patch",
     "torch.distributed": "collectives.patch_bindings",
     "torch.distributed.checkpoint.state_dict_saver": "checkpoints.patch_distributed",
     "torch.distributed.distributed_c10d": "collectives.patch_functions",

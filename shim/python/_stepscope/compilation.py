@@ -55,6 +55,14 @@ _late_compilation = _LateCompilation()
 
 def patch_jax(monitoring: Any) -> None:
     monitoring.register_event_duration_secs_listener(_jax_event)
+    if hasattr(monitoring, "register_scalar_listener"):
+        monitoring.register_scalar_listener(_jax_event_begins)
+
+
+def _jax_event_begins(event: str, _value: object, **_details: object) -> None:
+    """XLA tries out kernels while it compiles, and they must not be counted as steps meanwhile."""
+    if event.startswith(_JAX_EVENTS):
+        shim.span(shim.COMPILE_START, b"jax", shim.now(), 0, 0, 0)
 
 
 def _jax_event(event: str, seconds: float, **_details: object) -> None:

@@ -23,6 +23,8 @@ COLLECTIVE = 12
 COLLECTIVE_WAIT = 13
 NO_GRAD = 14
 BATCH = 15
+OPTIMIZER_INIT = 20
+COMPILE_START = 21
 
 # A PyDLL keeps the GIL: giving it up could cost the caller a whole switch interval.
 _library = ctypes.PyDLL(os.environ["STEPSCOPE_SHIM"])

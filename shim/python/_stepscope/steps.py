@@ -6,12 +6,13 @@ an annotation and ends by calling `_optimizer_step_code`, and those two are mark
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from types import ModuleType
 from typing import Any
 
-from . import collectives, evaluation, optimizers, shim, wrapping
+from . import collectives, evaluation, graphs, optimizers, shim, wrapping
 from .wrapping import RAISED, wrap
 
 _STEP_PREFIX = "Optimizer.step#"
@@ -33,6 +34,8 @@ _open_annotations: dict[int, tuple[int, bytes, bool]] = {}
 # The last two of those, by name. In every step these functions run with cold caches, so each call counts.
 _meanings: dict[str, tuple[bytes, bool] | None] = {}
 _step_names: dict[str, bytes] = {}
+# The process that has said so.
+_made_optimizer_in = 0
 
 
 def patch_annotations(module: Any) -> None:
@@ -77,7 +80,10 @@ def _close_annotation(annotation: Any, *_exception: object, **_kwargs: object) -
 
 def _mark_step(name: bytes, start: int, optimizer: int) -> None:
     evaluation.passes.stepped()
-    shim.span(shim.OPTIMIZER, name, start, 0, optimizer, 0)
+    graph = graphs.capturing
+    if graph is not None:
+        graph.optimizers[optimizer] = name
+    shim.span(shim.OPTIMIZER, name, start, 0, optimizer, int(graph is not None))
 
 
 def _stepped(optimizer: object) -> None:
@@ -115,7 +121,15 @@ class _ReplayTarget(ModuleType):
             super().__setattr__(name, value)
 
 
+def _note_optimizer(*_args: Any, **_kwargs: Any) -> None:
+    global _made_optimizer_in
+    if _made_optimizer_in != os.getpid():
+        _made_optimizer_in = os.getpid()
+        shim.span(shim.OPTIMIZER_INIT, b"Optimizer", shim.now(), 0, 0, 0)
+
+
 def patch_optimizer(module: Any) -> None:
+    wrap(module.Optimizer, "__init__", _note_optimizer)
     # Before torch 2.0 there is no such method, and optimizers are told apart by name.
     if hasattr(module.Optimizer, "_optimizer_step_code"):
         sys.modules[__name__].__class__ = _ReplayTarget
@@ -135,7 +149,7 @@ def _enter_update(scaler: Any, *_args: Any, **_kwargs: Any) -> int | None:
 def _leave_update(start: int, result: object) -> None:
     if result is not RAISED:
         evaluation.passes.stepped()
-        shim.span(shim.SCALER_UPDATE, b"GradScaler.update", start, 0, 0, 0)
+        shim.span(shim.SCALER_UPDATE, b"GradScaler.update", start, 0, 0, int(graphs.capturing is not None))
 
 
 def patch_autograd(module: Any) -> None:
@@ -151,6 +165,8 @@ def _enter_backward(roots: Any = (), *_args: Any, **kwargs: Any) -> tuple[int, A
     if not kwargs.get("accumulate_grad", True):
         return shim.now(), None
     evaluation.passes.training()
+    if graphs.capturing is not None:
+        graphs.capturing.has_backward = True
     return shim.now(), collectives.watch_reduction(roots)
 
 

@@ -2,6 +2,7 @@
 
 mod api;
 pub(crate) mod capture;
+pub(crate) mod contexts;
 mod inside;
 pub(crate) mod transfer;
 pub(crate) mod types;

@@ -1,7 +1,7 @@
 //! Which device a thread's context is on, and that device's description.
 
-use crate::cuda::Api;
 use crate::cuda::types::Handle;
+use crate::cuda::{Api, contexts};
 use crate::library::output;
 use crate::process;
 use crate::thread::with_writer;
@@ -24,6 +24,7 @@ thread_local! {
 }
 
 pub(super) fn forget_contexts() {
+    contexts::forget_all();
     EPOCH.fetch_add(1, Relaxed);
 }
 
@@ -34,6 +35,7 @@ pub(super) fn current_device(api: &Api) -> u32 {
     let key = (context, EPOCH.load(Relaxed));
     LAST_CONTEXT.with(|last| {
         if last.get().0 != key {
+            contexts::note(context);
             last.set((key, output(|device| api.context_device(device)).unwrap_or(UNKNOWN)));
         }
         last.get().1

@@ -73,8 +73,7 @@ pub(super) fn collection(starts: bool) {
 
 fn write(span: Span, name: &[u8], with_stack: bool) {
     with_writer(|writer| {
-        let counts_steps = [SpanKind::OPTIMIZER, SpanKind::SCALER_UPDATE, SpanKind::FETCH, SpanKind::RANGE]
-            .contains(&span.kind);
+        let counts_steps = ![SpanKind::PRODUCE, SpanKind::PIN, SpanKind::GC].contains(&span.kind);
         let recording = writer.area().recording();
         if recording || (counts_steps && writer.area().tracer_alive()) {
             let stack = if recording && with_stack { call_site(writer) } else { 0 };

@@ -2,14 +2,14 @@
 
 use super::cupti::Cupti;
 use super::{TEARDOWNS, events, give_up, ledger, reader};
-use crate::cuda::{Api, capture};
+use crate::cuda::{Api, capture, contexts};
 use crate::text::text_id;
 use crate::thread::{warn, with_writer};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, TryLockError};
 use std::time::{Duration, Instant};
-use stepscope_wire::record::{SourceKind, Status, UNKNOWN};
+use stepscope_wire::record::{SourceKind, Status, TimingEnded, UNKNOWN};
 use stepscope_wire::{Area, GpuTiming, now};
 
 /// Starting CUPTI takes the loader's lock, which a thread that waits for the timer may hold: a library's
@@ -148,11 +148,14 @@ impl Timer {
         report(None, reason);
     }
 
-    /// The reader's turn: takes in what the device has finished, and pauses if the window has closed.
+    /// The reader's turn: takes in what the device has finished, pauses if the window has closed, and
+    /// hands over the rest if the job is about to be ended.
     pub fn tick(&mut self, api: &Api, area: Area) {
         if TEARDOWNS.load(SeqCst) != 0 || capture::under_way() {
             return;
         }
+        // The tracer closes the window before it asks.
+        let is_last = area.wants_last_timings();
         self.read(api);
         if let Self::Cupti(cupti) = self
             && !area.recording()
@@ -160,6 +163,10 @@ impl Timer {
         {
             Mode::Paused.set();
             cupti.disable();
+        }
+        if is_last && !matches!(self, Self::Off) {
+            contexts::wait_for_work(api);
+            self.finish(api);
         }
     }
 
@@ -190,6 +197,7 @@ impl Timer {
         if let Some(since) = ledger::close(api) {
             ledger::write(api, |entries| entries.gap(UNKNOWN, since..now(), 0));
         }
+        with_writer(|writer| writer.try_write(TimingEnded { at: now() }));
         *self = Self::Off;
     }
 }

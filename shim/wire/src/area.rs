@@ -60,6 +60,7 @@ pub(crate) struct Header {
     gpu_timing: AtomicU32,
     call_sites: AtomicU32,
     recording: AtomicU32,
+    last_timings: AtomicU32,
     tracer: Liveness,
     pub shared: Counters,
     pub rings: [RingHeader; RINGS],
@@ -278,7 +279,19 @@ impl Area {
         self.header().tracer.is_held()
     }
 
+    /// Whether the job is about to be ended, and should first wait for its devices and write their timings.
+    pub fn wants_last_timings(self) -> bool {
+        self.header().last_timings.load(Acquire) != 0
+    }
+
+    pub fn ask_for_last_timings(self) {
+        self.header().last_timings.store(1, Release);
+    }
+
     pub fn set_recording(self, on: bool) {
-        self.header().recording.store(on.into(), Release);
+        // A needless store would take the cache line from every hook.
+        if self.header().recording.load(Relaxed) != u32::from(on) {
+            self.header().recording.store(on.into(), Release);
+        }
     }
 }

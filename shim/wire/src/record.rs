@@ -44,7 +44,7 @@ macro_rules! records {
     };
 }
 
-records!(1 TextPart, 2 Frame, 3 Process, 4 Call, 5 Correlation, 6 DeviceOp, 7 DeviceGap, 8 Span, 9 Device, 10 Status, 11 Warning, 12 ContextSwitch);
+records!(1 TextPart, 2 Frame, 3 Process, 4 Call, 5 Correlation, 6 DeviceOp, 7 DeviceGap, 8 Span, 9 Device, 10 Status, 11 Warning, 12 ContextSwitch, 13 TimingEnded);
 
 /// Stands for a device, a rank or a size that is not known.
 pub const UNKNOWN: u32 = u32::MAX;
@@ -107,6 +107,8 @@ codes!(
     COLLECTIVE_WAIT = 13,
     NO_GRAD = 14,
     BATCH = 15,
+    OPTIMIZER_INIT = 20,
+    COMPILE_START = 21,
 });
 
 codes!(SourceKind {
@@ -264,4 +266,11 @@ pub struct ContextSwitch {
     pub context: u32,
     /// Non-zero if to it.
     pub resident: u32,
+}
+
+/// The process has written the last of its devices' timings.
+#[repr(C)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Pod, Zeroable)]
+pub struct TimingEnded {
+    pub at: u64,
 }

@@ -4,6 +4,8 @@ mod background_file;
 mod clocks;
 mod file_writer;
 mod gpm;
+mod last_timings;
+mod live_steps;
 mod namespaces;
 mod nvml;
 mod reserve;
@@ -56,6 +58,8 @@ pub struct Recorder {
     stops: Stops,
     window: Window,
     sources_on: bool,
+    /// Whether `--stop-after` has been reached, and the device's last timings have come.
+    may_stop_job: bool,
     flushed_at: Ns,
     is_busy: bool,
     failure_told: bool,
@@ -97,6 +101,7 @@ impl Recorder {
             stops: Stops::start(),
             window,
             sources_on: true,
+            may_stop_job: false,
             flushed_at: start,
             is_busy: false,
             failure_told: false,
@@ -118,6 +123,8 @@ impl Recorder {
                 .inspect(|error| notice(format_args!("recording stops, and the job runs on: {error}")));
         }
         self.switch_sources();
+        self.may_stop_job = self.window.wants_job_stopped()
+            && self.rings.as_mut().is_none_or(|rings| rings.has_last_timings(now));
         if now - self.flushed_at >= FLUSH_INTERVAL && self.sources_on {
             self.writer.flush(now);
             self.flushed_at = now;
@@ -130,7 +137,7 @@ impl Recorder {
     }
 
     pub fn wants_job_stopped(&self) -> bool {
-        self.window.wants_job_stopped()
+        self.may_stop_job
     }
 
     pub fn finish(mut self, killed: bool) {
@@ -172,9 +179,10 @@ impl Recorder {
 
     fn switch_sources(&mut self) {
         let on = self.window.wants_sources_on() && !self.failure_told;
+        let launches = self.window.wants_launches() && !self.failure_told;
+        self.rings.iter().for_each(|rings| rings.set_recording(launches));
         if on != self.sources_on {
             self.sources_on = on;
-            self.rings.iter().for_each(|rings| rings.set_recording(on));
             self.host.set_recording(on);
             self.stacks.iter_mut().for_each(|stacks| stacks.set_recording(on));
             self.telemetry.set_recording(on);

@@ -1,6 +1,7 @@
 //! Turns the shim's records into the recording's events.
 
 use super::clocks::Clocks;
+use super::last_timings::LastTimings;
 use super::namespaces::{Namespaces, descends_from_us};
 use super::window::Window;
 use super::{RecordingWriter, Watching};
@@ -16,6 +17,7 @@ pub struct Rings {
     reader: Reader,
     namespaces: Namespaces,
     clocks: Clocks,
+    last_timings: LastTimings,
 }
 
 impl Rings {
@@ -31,6 +33,7 @@ impl Rings {
             reader: reader.context("cannot share memory with the job")?,
             namespaces: Namespaces::new(),
             clocks: Clocks::default(),
+            last_timings: LastTimings::default(),
         })
     }
 
@@ -40,6 +43,12 @@ impl Rings {
 
     pub(super) fn set_recording(&self, on: bool) {
         self.reader.area().set_recording(on);
+    }
+
+    /// Asks each process to wait for its devices and write their timings, and says whether all have.
+    pub(super) fn has_last_timings(&mut self, now: Ns) -> bool {
+        self.reader.area().ask_for_last_timings();
+        self.last_timings.have_come(now)
     }
 
     /// Says how many records there were.
@@ -59,8 +68,15 @@ impl Rings {
                 records += 1;
                 self.namespaces.translate(&mut source, Some(&mut record));
                 self.clocks.translate(source.pid, &mut record);
+                match record {
+                    Record::Status(status) if status.source == record::SourceKind::GPU => {
+                        self.last_timings.note_timing(source.pid, status.on != 0);
+                    }
+                    Record::TimingEnded(_) => self.last_timings.note_timing(source.pid, false),
+                    _ => {}
+                }
                 match translate(source, record, sink) {
-                    Some(Event::Span(span)) if !window.admit(&span) => {}
+                    Some(event) if !window.admit(&event) => {}
                     // The job may have fewer privileges than we do, and must not choose whose stacks we read.
                     Some(Event::Process(process)) if !descends_from_us(process.pid) => {
                         sink.writer.event(process.into());
@@ -133,7 +149,7 @@ fn lose(Source { pid, tid, .. }: Source, loss: Loss, sink: &mut dyn Sink) {
 
 fn translate(Source { pid, tid, .. }: Source, record: Record, sink: &mut Watching) -> Option<Event> {
     Some(match record {
-        Record::TextPart(_) => return None,
+        Record::TextPart(_) | Record::TimingEnded(_) => return None,
         Record::Frame(frame) => Event::Frame(event::Frame {
             id: shim_id(frame.id),
             caller: shim_id(frame.caller),
@@ -288,6 +304,8 @@ fn span_kind(kind: record::SpanKind) -> SpanKind {
         record::SpanKind::COLLECTIVE_WAIT => SpanKind::CollectiveWait,
         record::SpanKind::NO_GRAD => SpanKind::NoGrad,
         record::SpanKind::BATCH => SpanKind::Batch,
+        record::SpanKind::OPTIMIZER_INIT => SpanKind::OptimizerInit,
+        record::SpanKind::COMPILE_START => SpanKind::CompileStart,
         _ => SpanKind::Range,
     }
 }

@@ -1,68 +1,64 @@
-//! Counts steps while the job runs, for `--skip-steps`, `--max-steps` and `--stop-after`.
+//! Which steps are recorded, for `--skip-steps`, `--max-steps` and `--stop-after`.
 //!
-//! We hear of a step some milliseconds after its end, and the device's timings later still. So the sources
-//! run for a while before and after the window, whose edges are the ends of steps.
+//! We hear of a step some time after its end, and of the device's timings later still. So the sources are on for
+//! a while on either side of the window, and its edges are written afterwards, at the ends of the right steps.
+//! They are also on at the job's start, until its pace shows that the window is far off.
 
+use super::live_steps::LiveSteps;
 use crate::options::RunOptions;
 use crate::terminal::notice;
-use rustc_hash::FxHashMap;
-use stepscope_analyzer::StepCounter;
-use stepscope_traces::recording::{Sink, TextId, event};
-use stepscope_traces::{Interval, Ns, SpanKind};
+use stepscope_traces::recording::{Event, Sink, TextId, event};
+use stepscope_traces::{Ns, SpanKind};
 
 /// How long before the window the sources are turned on, and after it off.
 const MARGIN: Ns = 700_000_000;
-
 /// What they need at the least to start.
 const SETTLING: Ns = 30_000_000;
+/// The steps that the pace is judged by. A host that runs ahead of its device is slow in only some of them.
+const PACE_STEPS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
+    /// The sources have been on since the start.
+    Starting,
     Skipping,
-    Settling { since: Ns },
-    Open { steps_before: u64 },
-    Closed { at: Ns },
+    Settling {
+        since: Ns,
+    },
+    Open {
+        steps_before: usize,
+    },
+    Closed {
+        at: Ns,
+    },
     Done,
 }
 
 pub struct Window {
-    skip: u64,
-    max: Option<u64>,
-    stop_after: Option<u64>,
-    step_on: Option<String>,
+    skip: usize,
+    max: Option<usize>,
+    stop_after: Option<usize>,
     stage: Stage,
-    counters: FxHashMap<u32, StepCounter>,
-    names: FxHashMap<TextId, Box<str>>,
-    /// The count of the process that is furthest on, and when it got there.
-    steps: u64,
-    last_step_end: Ns,
-    /// When the job's last step under `--stop-after` ended.
-    finished_at: Option<Ns>,
+    /// `None` when nothing depends on the count.
+    steps: Option<LiveSteps>,
     wants_job_stopped: bool,
     edges: Vec<event::Window>,
 }
 
 impl Window {
     pub fn new(options: &RunOptions, start: Ns) -> Self {
-        let skips = options.skip_steps > 0;
+        let count = |steps: u64| steps.try_into().unwrap_or(usize::MAX);
+        let (skip, max, stop_after) =
+            (count(options.skip_steps), options.max_steps.map(count), options.stop_after.map(count));
+        let counts = skip > 0 || max.is_some() || stop_after.is_some();
         Self {
-            skip: options.skip_steps,
-            max: options.max_steps,
-            stop_after: options.stop_after,
-            step_on: options.analysis.step_on.clone(),
-            stage: match options.skip_steps {
-                0 => Stage::Open { steps_before: 0 },
-                // There would be no step to judge the pace by.
-                1 | 2 => Stage::Settling { since: start },
-                _ => Stage::Skipping,
-            },
-            counters: FxHashMap::default(),
-            names: FxHashMap::default(),
-            steps: 0,
-            last_step_end: start,
-            finished_at: None,
+            skip,
+            max,
+            stop_after,
+            stage: if skip > 0 { Stage::Starting } else { Stage::Open { steps_before: 0 } },
+            steps: counts.then(|| LiveSteps::new(options.analysis.step_on.as_deref(), start)),
             wants_job_stopped: false,
-            edges: Vec::from_iter(skips.then_some(event::Window { at: start, open: false })),
+            edges: Vec::from_iter((skip > 0).then_some(event::Window { at: start, open: false })),
         }
     }
 
@@ -70,88 +66,122 @@ impl Window {
         !matches!(self.stage, Stage::Skipping | Stage::Done)
     }
 
+    /// Inferred steps are counted from launches, so those are needed outside the window too.
+    pub fn wants_launches(&self) -> bool {
+        let needs_them = self.steps.as_ref().is_some_and(LiveSteps::needs_launches);
+        !self.wants_job_stopped && (self.wants_sources_on() || needs_them)
+    }
+
     pub fn wants_job_stopped(&self) -> bool {
         self.wants_job_stopped
     }
 
     pub fn is_counting(&self) -> bool {
-        let limited = self.skip > 0 || self.max.is_some();
-        limited && self.stage != Stage::Done || self.stop_after.is_some()
+        self.steps.is_some()
     }
 
     pub fn learn_name(&mut self, id: TextId, name: &str) {
-        if self.is_counting() {
-            self.names.insert(id, name.into());
-        }
+        self.steps.iter_mut().for_each(|steps| steps.define_text(id, name));
     }
 
-    /// Counts a span, and says whether it belongs in the recording.
-    pub fn admit(&mut self, span: &event::Span) -> bool {
-        // Workers come and go with every epoch, and must not each leave a counter behind.
-        if self.is_counting() && !matches!(span.kind, SpanKind::Produce | SpanKind::Gc) {
-            let counter =
-                self.counters.entry(span.pid).or_insert_with(|| StepCounter::new(self.step_on.as_deref()));
-            // The job can write any time into its rings.
-            let [start, end] = [span.start, span.start.saturating_add_unsigned(span.duration)];
-            let time = Interval::new(start.clamp(0, Interval::LIMIT), end.clamp(0, Interval::LIMIT));
-            counter.observe(span.kind, self.names.get(&span.name).map_or("", |name| name), span.id, time);
-            if counter.completed() > self.steps {
-                self.steps = counter.completed();
-                self.step_ended(time.end);
-            }
-        }
-        self.wants_sources_on()
-    }
-
-    fn step_ended(&mut self, at: Ns) {
-        let pace = at - std::mem::replace(&mut self.last_step_end, at);
-        let to_skip = self.skip.saturating_sub(self.steps);
-        if self.stop_after.is_some_and(|last| self.steps >= last) {
-            self.finished_at.get_or_insert(at);
-        }
-        match self.stage {
-            Stage::Skipping if to_skip <= 2 || pace.saturating_mul(to_skip as Ns) < MARGIN => {
-                self.stage = Stage::Settling { since: super::now() };
-            }
-            Stage::Settling { since }
-                if to_skip == 0 && at > since + SETTLING && self.finished_at.is_none() =>
-            {
-                self.edges.push(event::Window { at, open: true });
-                self.stage = Stage::Open { steps_before: self.steps };
-            }
-            Stage::Open { steps_before }
-                if self.finished_at.is_some()
-                    || self.max.is_some_and(|max| self.steps - steps_before >= max) =>
-            {
-                self.edges.push(event::Window { at, open: false });
-                self.stage = Stage::Closed { at };
-            }
-            _ => {}
+    /// Counts an event from the job, and says whether it belongs in the recording.
+    #[inline]
+    pub fn admit(&mut self, event: &Event) -> bool {
+        self.steps.iter_mut().for_each(|steps| steps.observe(*event));
+        match (self.stage, event) {
+            (_, Event::Span(span)) => self.wants_sources_on() || span.kind == SpanKind::OptimizerInit,
+            (_, Event::Call(_)) => self.wants_sources_on(),
+            // After the window, these may still be of its work.
+            (Stage::Skipping, Event::Correlation(_) | Event::DeviceOp(_)) => false,
+            _ => true,
         }
     }
 
     /// Call after each drain.
     pub fn advance(&mut self, now: Ns, sink: &mut dyn Sink) {
+        self.steps.iter_mut().for_each(|steps| steps.look_if_due(now));
+        self.follow_steps(now, false);
         self.edges.drain(..).for_each(|edge| sink.event(edge.into()));
-        if matches!(self.stage, Stage::Closed { at } if now > at + MARGIN) {
-            self.stage = Stage::Done;
-        }
-        self.wants_job_stopped = self.finished_at.is_some_and(|at| now > at + MARGIN);
     }
 
     pub fn finish(mut self, now: Ns, sink: &mut dyn Sink) {
-        self.advance(now, sink);
-        let (steps, skip) = (self.steps, self.skip);
-        if matches!(self.stage, Stage::Skipping | Stage::Settling { .. }) {
+        self.steps.iter_mut().for_each(LiveSteps::look);
+        let counted = self.steps.as_ref().map(|steps| steps.leader().len());
+        self.follow_steps(now, true);
+        self.edges.drain(..).for_each(|edge| sink.event(edge.into()));
+        if matches!(self.stage, Stage::Starting | Stage::Skipping | Stage::Settling { .. }) {
+            let (skip, steps) = (self.skip, counted.unwrap_or(0));
             sink.warning(&format!(
                 "nothing was recorded: --skip-steps is {skip}, and the job ended after {steps} steps"
             ));
         }
-        if self.is_counting() && steps == 0 {
-            notice(
-                "no step was counted while the job ran, which takes a PyTorch optimizer or a marked range: \
-                 name one with --step-on",
-            );
+        if counted == Some(0) {
+            notice("no step was counted while the job ran: name a range that marks them with --step-on");
         }
     }
+
+    fn follow_steps(&mut self, now: Ns, job_ended: bool) {
+        let Some(steps) = &self.steps else { return };
+        let leader = steps.leader();
+        // Ranks end a step at slightly different times, and the window must hold it whole for each.
+        let end_for_all = |number: usize| {
+            let led = *leader.get(number.checked_sub(1)?)?;
+            let has_waited =
+                job_ended || now > led + MARGIN || steps.ends_of(number).all(|end| end.is_some());
+            let next = leader.get(number).copied().unwrap_or(Ns::MAX);
+            steps
+                .ends_of(number)
+                .flatten()
+                .filter(|&end| end < next)
+                .max()
+                .or(Some(led))
+                .filter(|_| has_waited)
+        };
+        let time_to_window = expected_end(leader, self.skip).map(|at| at.saturating_sub(now));
+        self.stage = match self.stage {
+            Stage::Starting if time_to_window.is_some_and(|time| time > 2 * MARGIN) => Stage::Skipping,
+            Stage::Skipping if time_to_window.is_none_or(|time| time < MARGIN) => {
+                Stage::Settling { since: now }
+            }
+            stage => stage,
+        };
+        let on_since = match self.stage {
+            Stage::Starting => Some(Ns::MIN),
+            Stage::Settling { since } => Some(since + SETTLING),
+            _ => None,
+        };
+        if let Some(since) = on_since {
+            let steps_before = self.skip.max(leader.partition_point(|&end| end <= since) + 1);
+            let is_in_time = self.stop_after.is_none_or(|last| steps_before < last);
+            if let Some(at) = steps.ends_of(steps_before).flatten().min().filter(|_| is_in_time) {
+                self.edges.push(event::Window { at, open: true });
+                self.stage = Stage::Open { steps_before };
+            }
+        }
+        if let Stage::Open { steps_before } = self.stage {
+            let last =
+                self.max.map(|max| steps_before.saturating_add(max)).into_iter().chain(self.stop_after).min();
+            if let Some(at) = last.and_then(end_for_all) {
+                self.edges.push(event::Window { at, open: false });
+                self.stage = Stage::Closed { at };
+            }
+        }
+        self.wants_job_stopped |= self.stop_after.and_then(end_for_all).is_some();
+        if matches!(self.stage, Stage::Closed { at } if now > at + MARGIN && !self.wants_job_stopped) {
+            self.stage = Stage::Done;
+        }
+        let is_bounded = self.max.is_some() && matches!(self.stage, Stage::Open { .. });
+        let is_over =
+            matches!(self.stage, Stage::Open { .. } | Stage::Closed { .. } | Stage::Done) && !is_bounded;
+        if self.wants_job_stopped || is_over && self.stop_after.is_none() {
+            self.steps = None;
+        }
+    }
+}
+
+/// The soonest that the step of this number may end. `None` if it is next but one, or the pace is not known yet.
+fn expected_end(ends: &[Ns], number: usize) -> Option<Ns> {
+    let to_go = number.checked_sub(ends.len()).filter(|&to_go| to_go > 2 && ends.len() > 3)?;
+    let pace = ends.windows(2).rev().take(PACE_STEPS).map(|pair| pair[1] - pair[0]).min()?;
+    Some(ends.last()?.saturating_add(pace.saturating_mul(to_go.try_into().unwrap_or(Ns::MAX))))
 }

@@ -57,6 +57,7 @@ pub struct Device {
     pub ops: Rows<DeviceOp>,
     pub gaps: Vec<Interval>,
     pub resident: Vec<Interval>,
+    pub timing_stopped: Option<crate::Ns>,
 }
 
 impl Timeline {

@@ -26,4 +26,4 @@ twins!(
     lists { threads, devices } and Self::default()
 );
 twins!(Thread { process, tid, name, spans, states, stacks, stacks_sampled, gaps } lists { calls });
-twins!(Device { process, ordinal, name, uuid, multiprocessors, compute_capability, memory_bytes, gaps, resident } lists { ops });
+twins!(Device { process, ordinal, name, uuid, multiprocessors, compute_capability, memory_bytes, gaps, resident, timing_stopped } lists { ops });

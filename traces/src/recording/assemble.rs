@@ -65,7 +65,7 @@ impl Assembler {
     }
 
     #[inline(always)]
-    fn take(&mut self, event: Event) {
+    pub fn take(&mut self, event: Event) {
         match event {
             Event::Frame(_) => {}
             Event::Process(process) => self.take_process(process),

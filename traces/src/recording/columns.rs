@@ -76,6 +76,7 @@ numbered!(ThreadState { 0 Unknown, 1 Running, 2 Runnable, 3 Storage, 4 Network, 
 numbered!(SpanKind {
     0 Range, 1 Fetch, 2 Produce, 3 Pin, 4 LoaderStart, 5 Optimizer, 6 ScalerUpdate, 7 Backward, 8 Checkpoint,
     9 Eval, 10 Compile, 11 Gc, 12 Collective, 13 CollectiveWait, 14 NoGrad, 15 Batch, 16 Stopped,
+    20 OptimizerInit, 21 CompileStart,
 });
 numbered!(CallKind {
     0 Other, 1 Launch, 2 GraphLaunch, 3 Memset, 4 HostFunction, 5 Sync, 6 Alloc, 7 Captured,

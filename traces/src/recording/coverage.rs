@@ -68,11 +68,13 @@ impl Coverage {
                     *process == device.process && ordinal.is_none_or(|it| it == device.ordinal)
                 })
                 .map(|&(_, _, time)| time);
+            let timing_stopped = stated.clone().filter(|gap| gap.end == OPEN).map(|gap| gap.start).min();
             let damaged = self.damaged.iter().map(|damaged| widened_to_ops(*damaged, device));
             let gaps = (device.gaps.iter().copied().chain(stated).chain(damaged))
                 .chain(untimed_tail(device, timeline))
                 .filter_map(|gap| gap.intersection(watched));
             timeline.devices[index].gaps = disjoint(gaps.collect());
+            timeline.devices[index].timing_stopped = timing_stopped;
         }
         for thread in &mut timeline.threads {
             thread.gaps = disjoint(std::mem::take(&mut thread.gaps));

@@ -18,6 +18,10 @@ impl Definitions {
         self.names.insert(id, name);
     }
 
+    pub fn has_text(&self, id: TextId) -> bool {
+        self.names.contains_key(&id)
+    }
+
     pub fn add_frame(&mut self, event: Event) {
         if let Event::Frame(frame) = event {
             self.frames.push(frame);

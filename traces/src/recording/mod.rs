@@ -13,6 +13,7 @@ mod links;
 mod margins;
 mod op_names;
 mod reader;
+mod recent;
 #[rustfmt::skip]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, warnings, reason = "flatc writes it")]
 mod recording_generated;
@@ -24,6 +25,7 @@ pub use event::{Event, TextId};
 pub use file::create_new;
 pub use framing::{ReadError, is_recording};
 pub use reader::{Refusal, read, read_packed};
+pub use recent::Recent;
 pub use sink::Sink;
 pub use writer::{Job, Writer};
 

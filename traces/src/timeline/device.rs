@@ -21,6 +21,8 @@ pub struct Device {
     pub gaps: Vec<Interval>,
     /// When the process had the device, by the GPU's context switches. Sorted; empty if they were not seen.
     pub resident: Vec<Interval>,
+    /// When timing was turned off for the rest of the job, if it was.
+    pub timing_stopped: Option<Ns>,
 }
 
 /// As CUDA numbers it. ROCm gives the first two numbers of its architecture.

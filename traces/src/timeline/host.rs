@@ -133,8 +133,11 @@ pub enum SpanKind {
     Pin,
     /// The consumer starts a pass over a loader: it starts or resets the workers.
     LoaderStart,
-    /// `step()` of the optimizer `id` (zero if unknown: go by name).
+    /// `step()` of the optimizer `id` (zero if unknown: go by name). `amount` is one if it was captured into a
+    /// graph, and so did not run.
     Optimizer,
+    /// The process made its first optimizer.
+    OptimizerInit,
     /// `GradScaler.update()`.
     ScalerUpdate,
     /// The call of `backward()`; `stack` is its call site.
@@ -152,6 +155,8 @@ pub enum SpanKind {
     /// The thread's whole process is stopped or frozen. Its edges are only near the true ones.
     Stopped,
     Compile,
+    /// An instant: a `Compile` span has begun, which is written only when it ends.
+    CompileStart,
     Gc,
     /// A collective call: `amount` is its bytes and `id` its number of ranks, zero if unknown.
     Collective,

@@ -109,7 +109,7 @@ pub(crate) fn basis(report: &Report, rank: &RankReport) -> String {
     let mut basis = match rank.step_source {
         StepSource::Marker => format!("{steps} from markers"),
         StepSource::Optimizer => format!("{steps} from the optimizer"),
-        StepSource::Inferred => format!("{steps} inferred from repeating launches"),
+        StepSource::Inferred => format!("{steps} inferred from what repeats"),
         StepSource::None => "the whole activity".into(),
     };
     match rank.steps.len() as u64 - rank.summary.steps {

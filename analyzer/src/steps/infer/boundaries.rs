@@ -5,27 +5,27 @@ use super::launches::Launches;
 use std::ops::Range;
 use stepscope_traces::{Interval, Ns};
 
-/// A step runs from the end of the work before it to the end of its own, so it owns the wait for its input.
-pub(super) fn steps(launches: &Launches, cycle: &Cycle) -> Vec<Interval> {
+/// A step runs from the end of the one before to its own last launch, so it owns the wait for its input.
+/// `breaks_off` says that the capture ends at no particular point of a step.
+pub(super) fn steps(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec<Interval> {
     let mut steps = Vec::new();
-    let (mut passed, mut work_end) = (0, Ns::MIN);
-    let latest_end =
-        |range: Range<usize>, end: Ns| range.fold(end, |end, index| end.max(launches.ran(index).end));
-    for turn in turns(launches, cycle) {
-        let began = launches.at(turn.start).min(launches.ran(turn.start).start);
+    let (mut passed, mut end) = (0, Ns::MIN);
+    let end_of = |index| if launches.by_call { launches.at(index) + 1 } else { launches.ran(index).end };
+    let latest_end = |range: Range<usize>, end: Ns| range.map(end_of).fold(end, Ns::max);
+    for turn in turns(launches, cycle, breaks_off) {
         let follows_a_step = passed == turn.start && !steps.is_empty();
-        work_end = latest_end(passed..turn.start, work_end);
-        let start = if follows_a_step { work_end } else { work_end.max(began) };
-        (passed, work_end) = (turn.end, latest_end(turn, work_end));
-        steps.extend(Some(Interval::new(start, work_end)).filter(|step| !step.is_empty()));
+        end = latest_end(passed..turn.start, end);
+        let start = if follows_a_step { end } else { end.max(launches.at(turn.start)) };
+        (passed, end) = (turn.end, latest_end(turn, end));
+        steps.extend(Some(Interval::new(start, end)).filter(|step| !step.is_empty()));
     }
     steps
 }
 
 /// The launches of each whole step.
-fn turns(launches: &Launches, cycle: &Cycle) -> Vec<Range<usize>> {
+fn turns(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec<Range<usize>> {
     let (tokens, length) = (&launches.tokens, cycle.length());
-    let opener = opener(launches, cycle);
+    let opener = opener(launches, cycle, breaks_off);
     let lead = cycle.typical.end - opener;
     // Launches that vary move the opener a little against the anchor.
     let start_for = |anchor: usize| {
@@ -59,7 +59,7 @@ fn turns(launches: &Launches, cycle: &Cycle) -> Vec<Range<usize>> {
 }
 
 /// The index of the launch that opens a step: in the typical turn, or just after it.
-fn opener(launches: &Launches, cycle: &Cycle) -> usize {
+fn opener(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> usize {
     let (typical, total) = (&cycle.typical, launches.tokens.len());
     let (head, tail) = (cycle.anchors[0] as usize, total - cycle.last_anchor());
     let after_pause = launches.after_long_pause(typical.start + 1..typical.end + 1);
@@ -67,7 +67,7 @@ fn opener(launches: &Launches, cycle: &Cycle) -> usize {
     match after_pause {
         Some(index) if pauses => index,
         // Most captures end where a step does.
-        _ if tail <= cycle.length() => typical.start + tail,
+        _ if tail <= cycle.length() && !breaks_off => typical.start + tail,
         _ if head < cycle.length() => typical.end - head,
         _ => typical.end,
     }

@@ -1,7 +1,7 @@
 //! Which cycle is the step. A model's layers repeat inside a step, and logging and evaluation around it.
 
 use super::cycles::{Bag, Cycle, is_near};
-use super::launches::{Launches, Token};
+use super::launches::{Launch, Launches, Token};
 use crate::kernels::KernelKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::packed::{Device, Timeline};
@@ -18,7 +18,7 @@ struct Candidate {
     cycle: Cycle,
     /// The program itself shows that the turns are parts of a step.
     is_part: bool,
-    /// Each turn exchanges data with the host, or waits for it.
+    /// Each turn exchanges data with the host, waits for it, or is a graph's replay.
     meets_host: bool,
     optimizes: bool,
     has_backward: bool,
@@ -32,7 +32,9 @@ pub(super) fn step_cycle(
     cycles: Vec<Cycle>,
 ) -> Option<Cycle> {
     let program = Program::of(timeline, device, launches);
-    let candidates = cycles.into_iter().map(|cycle| Candidate::new(cycle, launches, &program));
+    let computes = |cycle: &Cycle| cycle.bag.0.keys().any(|&token| launches.computes[token as usize]);
+    let candidates =
+        cycles.into_iter().filter(computes).map(|cycle| Candidate::new(cycle, launches, &program));
     let best = candidates.reduce(|inner, outer| match inner.turns_in(&outer) {
         Some(turns) if inner.gives_way(&outer, turns, launches) => {
             Candidate { has_layers: turns >= 4, ..outer }
@@ -40,21 +42,25 @@ pub(super) fn step_cycle(
         _ if inner.cycle.explained() * 3 < outer.cycle.explained() * 2 => outer,
         _ => inner,
     })?;
-    let may_lie_inside_a_step = timeline.origin.starts_late && timeline.origin.ends_early;
+    let may_lie_inside_a_step = timeline.origin.ends_early;
     (best.is_step(launches) && !(may_lie_inside_a_step && best.could_be_a_layer(launches)))
         .then_some(best.cycle)
 }
 
 impl Candidate {
     fn new(cycle: Cycle, launches: &Launches, program: &Program) -> Self {
-        let meets_host = cycle.usually(|turn| launches.all[turn].iter().any(|launch| launch.meets_host))
+        let has = |test: fn(&Launch) -> bool| cycle.usually(|turn| launches.all[turn].iter().any(test));
+        // Servers replay a graph for each layer, and launch its attention between them.
+        let replays_a_step = has(|launch| launch.is_graph)
+            && !has(|launch| !launch.is_graph && launch.kind == KernelKind::Attention);
+        let meets_host = has(|launch| launch.meets_host)
+            || replays_a_step
             || cycle.usually(|turn| launches.after_long_pause(turn).is_some());
         Self {
             is_part: program.shows_parts(&cycle),
             meets_host,
             optimizes: cycle.bag.0.keys().any(|&token| launches.optimizes[token as usize]),
-            has_backward: cycle
-                .usually(|turn| launches.all[turn].iter().any(|launch| launch.starts_backward)),
+            has_backward: has(|launch| launch.starts_backward),
             has_layers: false,
             cycle,
         }

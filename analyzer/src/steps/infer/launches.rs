@@ -1,5 +1,6 @@
 //! A device's work in the order in which it was launched, which repeats more exactly than the order it ran in.
 
+use super::setup::only_fills;
 use crate::kernels::{KernelKind, Kinds};
 use crate::track::{hull, median_of_many};
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -25,8 +26,9 @@ pub(super) struct Launch {
     first: u32,
     pub is_kernel: bool,
     pub kind: KernelKind,
-    /// Whether it crosses between host and device, follows a synchronisation or replays a graph.
+    /// Whether it crosses between host and device, or follows a synchronisation.
     pub meets_host: bool,
+    pub is_graph: bool,
     /// Whether it is the first of a backward pass.
     pub starts_backward: bool,
 }
@@ -37,7 +39,7 @@ pub(super) struct Launches<'a> {
     /// Indices of `ops`.
     order: Vec<u32>,
     /// Whether `order` is that of the calls, and not that in which the operations ran.
-    by_call: bool,
+    pub by_call: bool,
     finger: Finger,
     pub all: Vec<Launch>,
     pub tokens: Vec<Token>,
@@ -45,12 +47,19 @@ pub(super) struct Launches<'a> {
     pub optimizes: Vec<bool>,
     /// For each token, whether it is a kernel of a neural network's layer, or any of PyTorch's own.
     pub is_from_a_network: Vec<bool>,
+    /// For each token, whether it computes anything. Copying, filling and drawing random numbers do not.
+    pub computes: Vec<bool>,
     /// The launches that follow a synchronisation.
     after_sync: Vec<u32>,
 }
 
 impl<'a> Launches<'a> {
-    pub fn of(timeline: &'a Timeline, device: &'a Device, kinds: &Kinds) -> Self {
+    pub fn of(
+        timeline: &'a Timeline,
+        device: &'a Device,
+        kinds: &Kinds,
+        mut is_left_out: impl FnMut(&DeviceOp) -> bool,
+    ) -> Self {
         let ops = &device.ops;
         // Work that was launched before the capture comes first, and is left out.
         let mut order: Vec<u32> = Vec::with_capacity(ops.len());
@@ -64,6 +73,7 @@ impl<'a> Launches<'a> {
         } else {
             order = (0..ops.len() as u32).collect();
         }
+        order.retain(|&op| !is_left_out(&ops.value(op as usize)));
         let mut launches = Self {
             timeline,
             ops,
@@ -74,6 +84,7 @@ impl<'a> Launches<'a> {
             tokens: Vec::new(),
             optimizes: Vec::new(),
             is_from_a_network: Vec::new(),
+            computes: Vec::new(),
             after_sync: Vec::new(),
         };
         launches.name_work(kinds);
@@ -96,13 +107,22 @@ impl<'a> Launches<'a> {
             self.tokens.push(*known.entry(content).or_insert_with(|| {
                 self.is_from_a_network.push(is_from_a_network(kinds.of(&opener), names.text(opener.name)));
                 self.optimizes.push(work.clone().any(|op| is_optimizer(names.text(op.name))));
+                self.computes.push(
+                    work.clone().any(|op| op.kind == OpKind::Kernel && !only_fills(names.text(op.name))),
+                );
                 self.optimizes.len() as Token - 1
             }));
             self.all.push(Launch {
                 first,
                 is_kernel: work.clone().any(|op| op.kind == OpKind::Kernel),
                 kind: kinds.of(&opener),
-                meets_host: meets_host(self.timeline, &opener),
+                meets_host: matches!(
+                    opener.kind,
+                    OpKind::Copy(CopyDirection::HostToDevice | CopyDirection::DeviceToHost)
+                ),
+                is_graph: opener
+                    .launch
+                    .is_some_and(|call| self.timeline.call(call).kind == CallKind::GraphLaunch),
                 starts_backward: false,
             });
             first += indices.len() as u32;
@@ -183,7 +203,7 @@ fn scramble(name: Name) -> u64 {
     hash.wrapping_mul(hash.rotate_left(32) | 1)
 }
 
-fn is_optimizer(kernel: &str) -> bool {
+pub(in crate::steps) fn is_optimizer(kernel: &str) -> bool {
     let kernel = kernel.to_ascii_lowercase();
     OPTIMIZER_WORDS.iter().any(|word| kernel.contains(word))
 }
@@ -192,9 +212,4 @@ fn is_from_a_network(kind: KernelKind, kernel: &str) -> bool {
     matches!(kind, KernelKind::Attention | KernelKind::Convolution | KernelKind::Normalisation)
         || kernel.contains("at::native::")
         || kernel.starts_with("triton_")
-}
-
-fn meets_host(timeline: &Timeline, op: &DeviceOp) -> bool {
-    matches!(op.kind, OpKind::Copy(CopyDirection::HostToDevice | CopyDirection::DeviceToHost))
-        || op.launch.is_some_and(|call| timeline.call(call).kind == CallKind::GraphLaunch)
 }

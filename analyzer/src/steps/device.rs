@@ -1,0 +1,121 @@
+//! What the device says of steps: when each ended, and whether it was seen to.
+
+use super::Step;
+use crate::host::Host;
+use crate::owners::Owner;
+use crate::phases::Break;
+use crate::worker::Worker;
+use rustc_hash::FxHashMap;
+use stepscope_traces::ordered::Finger;
+use stepscope_traces::packed::Thread;
+use stepscope_traces::{Call, CallKind, DeviceOp, Interval, Ns, ThreadId};
+
+/// An operation that starts this long after its launch was waiting behind other work.
+const LONGEST_LAUNCH_LATENCY: Ns = 1_000_000;
+/// With fewer steps than this, one kernel may well take half of their time.
+const FEW_STEPS: usize = 8;
+
+/// Moves each edge to the later of its time on the host and the end of the compute launched before it.
+pub(super) fn place(host: &Host, worker: &Worker, steps: &mut [Step], breaks: &mut Vec<Break>) {
+    // A kernel that serves all steps, polling beside them, ends none.
+    let longest = match (&steps[..], worker.ops().len().checked_sub(1)) {
+        ([first, ..], Some(last)) if steps.len() >= FEW_STEPS => {
+            (worker.ops().value(last).time.end - first.time.start) / 2
+        }
+        _ => Ns::MAX,
+    };
+    let mut times: Vec<&mut Interval> = steps
+        .iter_mut()
+        .map(|step| &mut step.time)
+        .chain(breaks.iter_mut().map(|each| &mut each.time))
+        .collect();
+    let mut edges: Vec<Ns> = times.iter().flat_map(|time| [time.start, time.end]).collect();
+    edges.sort_unstable();
+    edges.dedup();
+    let placed = caught_up(host, worker, &edges, longest);
+    let moved = |at: Ns| placed[edges.partition_point(|&edge| edge < at)];
+    times.iter_mut().for_each(|time| **time = Interval::new(moved(time.start), moved(time.end)));
+    breaks.retain(|each| !each.time.is_empty());
+}
+
+/// For each of the sorted `instants`, when the compute launched before it has ended, if that is later.
+fn caught_up(host: &Host, worker: &Worker, instants: &[Ns], longest_op: Ns) -> Vec<Ns> {
+    let mut ends = instants.to_vec();
+    if instants.is_empty() {
+        return ends;
+    }
+    let launched = |op: &DeviceOp| op.launch.map(|call| host.timeline.call(call).time.start);
+    let (first_launches, unseen_until) = inherited_work(host, worker);
+    ends[0] = ends[0].max(unseen_until);
+    let is_inherited = |op: &DeviceOp| {
+        first_launches
+            .get(&op.stream)
+            .is_some_and(|first| op.time.start < first.end && first.len() > LONGEST_LAUNCH_LATENCY)
+    };
+    let finger = Finger::default();
+    for op in worker.ops().values() {
+        let at = launched(&op).unwrap_or_else(|| if is_inherited(&op) { Ns::MIN } else { op.time.start });
+        if host.kinds.of(&op).owner() == Owner::Compute
+            && op.time.len() <= longest_op
+            && let Some(end) = ends.get_mut(finger.search(instants, |&instant| instant <= at))
+        {
+            *end = op.time.end.max(*end);
+        }
+    }
+    for index in 1..ends.len() {
+        ends[index] = ends[index].max(ends[index - 1]);
+    }
+    ends
+}
+
+/// Work that was queued before a capture began shows in how long each stream's first launch waits: these are
+/// the waits, by stream. Some profilers show that work, with no launch. Others do not, and then the first operation
+/// waits for nothing that can be seen: this is until when.
+fn inherited_work(host: &Host, worker: &Worker) -> (FxHashMap<u32, Interval>, Ns) {
+    let mut waits = FxHashMap::default();
+    if !host.timeline.origin.starts_late {
+        return (waits, Ns::MIN);
+    }
+    let wait = |op: &DeviceOp| Some(Interval::new(host.timeline.call(op.launch?).time.end, op.time.start));
+    for op in worker.ops().values() {
+        if !waits.contains_key(&op.stream) {
+            waits.extend(wait(&op).map(|wait| (op.stream, wait)));
+        }
+    }
+    let first = worker.ops().values().next().and_then(|first| wait(&first));
+    (waits, first.filter(|wait| wait.len() > LONGEST_LAUNCH_LATENCY).map_or(Ns::MIN, |wait| wait.end))
+}
+
+/// The first launch of the work at the capture's end that was never seen on a device. `None` where the device
+/// was not being timed by then.
+pub(super) fn unseen_from(host: &Host, worker: &Worker, steps: &[Interval]) -> Option<Ns> {
+    let (device, last_step) = (worker.device?, steps.last()?);
+    if device.ops.is_empty() || device.timing_stopped.is_some_and(|at| at < last_step.start) {
+        return None;
+    }
+    // By thread, since each thread's records are delivered on their own.
+    let mut seen_until = vec![Ns::MIN; host.timeline.threads.len()];
+    let devices = host.timeline.devices.iter().filter(|other| other.process == worker.process);
+    for op in devices.flat_map(|device| device.ops.values()) {
+        let Some(launch) = op.launch else { continue };
+        let call = host.timeline.call(launch);
+        // An operation that stands for several launches is linked to only one of them.
+        let until = if op.count > 1 && call.kind == CallKind::Launch { op.time.end } else { call.time.start };
+        seen_until[launch.thread.index()] = until.max(seen_until[launch.thread.index()]);
+    }
+    let latest = seen_until.iter().copied().max().filter(|&latest| latest > Ns::MIN)?;
+    let is_ours = |call: &Call| {
+        call.kind.is_launch() && call.device.is_none_or(|ordinal| u32::from(ordinal) == device.ordinal)
+    };
+    let first_unseen = |(id, thread): (ThreadId, &Thread)| {
+        let launch_after = |at: Ns| {
+            let later = thread.calls.values_from(thread.calls.partition_point(|call| call.time.start <= at));
+            later.filter(is_ours).map(|call| call.time.start).next()
+        };
+        // A thread that had stopped launching by then lost its work some other way.
+        let at_the_end = launch_after(latest)?;
+        let seen = seen_until[id.index()];
+        if seen == Ns::MIN { Some(at_the_end) } else { launch_after(seen) }
+    };
+    host.threads(worker.process).filter_map(first_unseen).min()
+}

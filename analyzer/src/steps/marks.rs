@@ -1,0 +1,97 @@
+//! The spans of a training loop that say where its steps are.
+
+use crate::host::Host;
+use crate::track::Track;
+use crate::worker::Worker;
+use stepscope_traces::{CallKind, Interval, Ns, Span, SpanKind};
+
+/// Each list is sorted by start, and leaves out what happens in an evaluation.
+pub(super) struct Marks<'a> {
+    pub fetches: Vec<&'a Span>,
+    pub loader_starts: Vec<&'a Span>,
+    pub backward: Vec<&'a Span>,
+    /// Calls of optimizers and of the gradient scaler that were run.
+    pub updates: Vec<&'a Span>,
+    /// Those that were only captured into a graph.
+    pub captured_updates: Vec<&'a Span>,
+    pub graph_launches: Vec<Ns>,
+    pub evaluations: Track,
+    pub has_optimizer: bool,
+}
+
+impl<'a> Marks<'a> {
+    pub fn of(host: &Host<'a>, worker: &Worker) -> Self {
+        let of_kinds = |kinds: &[SpanKind]| {
+            let mut spans: Vec<&Span> =
+                host.spans(worker.process).filter(|span| kinds.contains(&span.kind)).collect();
+            spans.sort_by_key(|span| span.time.start);
+            spans
+        };
+        let evaluations = Track::union(of_kinds(&[SpanKind::Eval]).iter().map(|span| span.time));
+        let in_training = |mut spans: Vec<&'a Span>| {
+            spans.retain(|span| evaluations.at(span.time.start).is_none());
+            spans
+        };
+        let all_updates = of_kinds(&[SpanKind::Optimizer, SpanKind::ScalerUpdate]);
+        let updating = Track::union(all_updates.iter().map(|span| span.time));
+        let (mut captured_calls, mut graph_launches) = (Vec::new(), Vec::new());
+        for call in host.threads(worker.process).flat_map(|(_, thread)| thread.calls.values()) {
+            match call.kind {
+                CallKind::Captured => captured_calls.push(call.time),
+                CallKind::GraphLaunch if updating.at(call.time.start).is_none() => {
+                    graph_launches.push(call.time.start);
+                }
+                _ => {}
+            }
+        }
+        graph_launches.sort_unstable();
+        let capturing = Track::union(captured_calls);
+        let has_optimizer =
+            !all_updates.is_empty() || host.has_span(worker.process, &[SpanKind::OptimizerInit]);
+        // The hook says so itself, since calls are not recorded outside a window.
+        let (captured_updates, updates) =
+            all_updates.into_iter().partition(|span| span.amount != 0 || capturing.covered(span.time) > 0);
+        let fetches = worker.trainer.map(|trainer| host.view(trainer).fetches.clone());
+        Self {
+            fetches: in_training(fetches.unwrap_or_default()),
+            loader_starts: in_training(of_kinds(&[SpanKind::LoaderStart])),
+            backward: in_training(of_kinds(&[SpanKind::Backward])),
+            updates,
+            captured_updates,
+            graph_launches,
+            evaluations,
+            has_optimizer,
+        }
+    }
+
+    /// When an update was first captured into a graph.
+    pub fn first_capture(&self) -> Option<Ns> {
+        self.captured_updates.first().map(|span| span.time.start)
+    }
+
+    /// Whether gradients are made or used in `time`. A graph may do either.
+    pub fn trains_in(&self, time: Interval) -> bool {
+        let next_graph = self.graph_launches.get(self.graph_launches.partition_point(|&at| at < time.start));
+        !starting_in(&self.backward, time).is_empty()
+            || !starting_in(&self.updates, time).is_empty()
+            || next_graph.is_some_and(|&at| time.contains(at))
+    }
+}
+
+/// The spans that start in `time`.
+pub(super) fn starting_in<'s, 'a>(spans: &'s [&'a Span], time: Interval) -> &'s [&'a Span] {
+    let rest = &spans[spans.partition_point(|span| span.time.start < time.start)..];
+    &rest[..rest.partition_point(|span| span.time.start < time.end)]
+}
+
+/// When the process launched each kernel or graph, in order.
+pub(super) fn launch_times(host: &Host, worker: &Worker, time: Interval) -> Vec<Ns> {
+    let mut times = Vec::new();
+    for (_, thread) in host.threads(worker.process) {
+        let first = thread.calls.partition_point(|call| call.time.start < time.start);
+        let calls = thread.calls.values_from(first).take_while(|call| call.time.start < time.end);
+        times.extend(calls.filter(|call| call.kind.is_launch()).map(|call| call.time.start));
+    }
+    times.sort_unstable();
+    times
+}

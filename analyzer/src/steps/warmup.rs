@@ -1,0 +1,62 @@
+//! Warm-up: the steps up to the last early one that compiles, or is far slower than the steady ones.
+//!
+//! A quick first step does not end it, since DDP rebuilds its buckets and compilers recompile in the second.
+//! After the first step, time spent waiting for input does not count: a starved job is not warming up.
+
+use super::{Step, without_breaks};
+use crate::attribution::Attribution;
+use crate::host::Host;
+use crate::owners::Cause;
+use crate::phases::Break;
+use crate::track::{Track, median};
+use crate::worker::Worker;
+use stepscope_traces::{Interval, Ns, SpanKind};
+
+/// Beyond these, warm-up goes on only while every step shows it.
+const FIRST_FEW: usize = 5;
+
+pub(crate) fn flag_warmup(
+    host: &Host,
+    worker: &Worker,
+    attribution: &Attribution,
+    breaks: &[Break],
+    steps: &mut [Step],
+) {
+    let few = FIRST_FEW.min(steps.len() / 2);
+    let length = |step: &Step| without_breaks(step.time, breaks).map(Interval::len).sum::<Ns>();
+    let mut steady: Vec<Ns> = steps[few..].iter().map(length).collect();
+    steady.sort_unstable();
+    let Some(usual) = median(steady.iter().copied()) else { return };
+    // A job that stalls every few steps does so among the first few too.
+    let stall = steady[steady.len().saturating_sub(1 + steady.len().div_ceil(20))];
+    let working = |index: usize| {
+        let starved = |part| attribution.segments.breakdown(part).waiting[Cause::Dataloader];
+        let parts = without_breaks(steps[index].time, breaks);
+        parts.map(|part| part.len() - if index > 0 { starved(part) } else { 0 }).sum::<Ns>()
+    };
+    let mid_run = host.timeline.origin.starts_late;
+    let is_slow = |index| (index == 0 || !mid_run) && working(index) / 2 > usual;
+    let stands_out = |index| {
+        !mid_run && working(index) > usual.saturating_add(usual / 2).max(stall.saturating_add(stall / 4))
+    };
+
+    let spans = host.spans(worker.process).filter(|span| span.kind == SpanKind::Compile);
+    let compiling = Track::union(spans.map(|span| span.time));
+    let compiles = |step: &Step| {
+        let marks =
+            |trainer, part| host.view(trainer).marks.within(part).any(|(_, it)| it.cause == Cause::Compile);
+        without_breaks(step.time, breaks).any(|part| {
+            compiling.covered(part) > 0 || worker.trainer.is_some_and(|thread| marks(thread, part))
+        })
+    };
+    // A job that compiles in every step is not warming up: that is how it runs.
+    let ever_stops = steps.iter().rev().any(|step| !compiles(step));
+    let compiles = |index: usize| ever_stops && compiles(&steps[index]);
+    let keeps_compiling = (few..steps.len()).filter(|&index| compiles(index)).take(2).count() > 1;
+
+    let early = (0..few).rfind(|&index| stands_out(index) || compiles(index) && !keeps_compiling);
+    let after_early = early.map_or(0, |index| index + 1);
+    let first_steady =
+        (after_early..steps.len()).find(|&index| !(steps[index].warmup || is_slow(index) || compiles(index)));
+    steps[..first_steady.unwrap_or(after_early)].iter_mut().for_each(|step| step.warmup = true);
+}

@@ -1,0 +1,62 @@
+"""Follows CUDA graphs: capturing a step runs nothing, and each replay then takes that step with no Python in it."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from . import evaluation, shim
+from .wrapping import RAISED, wrap
+
+
+class Contents:
+    """What a graph's replay does."""
+
+    def __init__(self) -> None:
+        self.has_backward = False
+        # Names, by the optimizer's number.
+        self.optimizers: dict[int, bytes] = {}
+
+
+# Of the graph that is being captured, by whichever thread: autograd's takes part.
+capturing: Contents | None = None
+_captured: weakref.WeakKeyDictionary[Any, Contents] = weakref.WeakKeyDictionary()
+
+
+def patch(module: Any) -> None:
+    wrap(module.CUDAGraph, "capture_begin", _graph, _begin)
+    wrap(module.CUDAGraph, "capture_end", _end)
+    wrap(module.CUDAGraph, "replay", _enter_replay, _leave_replay)
+
+
+def _graph(graph: Any, *_args: Any, **_kwargs: Any) -> Any:
+    return graph
+
+
+def _begin(graph: Any, result: object) -> None:
+    global capturing
+    if result is not RAISED:
+        capturing = _captured[graph] = Contents()
+
+
+def _end(*_args: Any, **_kwargs: Any) -> None:
+    global capturing
+    capturing = None
+
+
+def _enter_replay(graph: Any) -> Contents | None:
+    contents = _captured.get(graph)
+    if contents is None or not (contents.has_backward or contents.optimizers):
+        return None
+    evaluation.passes.training()
+    if contents.has_backward:
+        now = shim.now()
+        shim.span(shim.BACKWARD, b"backward", now, now, 0, 0)
+    return contents
+
+
+def _leave_replay(contents: Contents, result: object) -> None:
+    if contents.optimizers and result is not RAISED:
+        evaluation.passes.stepped()
+        for number, name in contents.optimizers.items():
+            shim.span(shim.OPTIMIZER, name, shim.now(), 0, number, 0)
