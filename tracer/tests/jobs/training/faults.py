@@ -101,6 +101,14 @@ class FromDisk(Samples):
         return runnable_ns() - start
 
 
+class Stamped(Samples):
+    """A sample is when it was ready. The rest of the wait is for handing it over."""
+
+    def __getitem__(self, index):
+        self.load()
+        return time.monotonic_ns()
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         for index in range(STEPS // 2):
@@ -207,7 +215,8 @@ def slow_server(loop):
 
 
 def brisk_server(loop):
-    loop.load(Samples(partial(download, 30), BRIEF_STEPS))
+    batches = loop.timed_batches(DataLoader(Stamped(partial(download, 30), BRIEF_STEPS), num_workers=1))
+    loop.train(loop.excuse(time.monotonic_ns() - int(ready)) for ready in batches)
 
 
 def sleeping_stream(loop):
