@@ -47,7 +47,9 @@ WORKERS = r"num_workers=(\d+)", r"--workers \1"
 SLOW_SOURCE = "--load-by sleeping --load-ms"
 
 FAULTS = {
-    "trainer_without_workers": Fault(f"hugging_face.py {SLOW_SOURCE} 25", "dataloader", *WORKERS),
+    "trainer_without_workers": Fault(
+        f"hugging_face.py {SLOW_SOURCE} 60 --nan-filter 0", "dataloader", *WORKERS
+    ),
     "trainer_nan_filter": Fault(
         "hugging_face.py --load-ms 15", "sync", "logging_nan_inf_filter", "--nan-filter 0"
     ),
@@ -56,7 +58,7 @@ FAULTS = {
     "reading_the_loss": Fault("nano.py --host-ms 15 --log-every 1", "sync", r"\.item\(\)", "--log-every 100"),
     "sleep": Fault("nano.py --sleep-ms 10 --log-every 1", "sleep", "Remove the sleep", "--sleep-ms 0"),
     "sleep_before_host_work": Fault(
-        "nano.py --host-ms 60 --sleep-ms 30", "sleep", "Remove the sleep", "--sleep-ms 0"
+        "nano.py --host-ms 100 --sleep-ms 30", "sleep", "Remove the sleep", "--sleep-ms 0"
     ),
     "garbage_collection": Fault(
         "nano.py --collect-every 8", "gc", r"gc\.collect\(\) out", "--collect-every 0"
