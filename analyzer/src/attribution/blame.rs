@@ -29,7 +29,9 @@ pub(crate) fn stalls(host: &Host, wait: Wait, time: Interval, mut visit: impl Fn
     // A synchronisation is paid for elsewhere than it is made. Where the thread only waits for a worker, or
     // is in or about to make a call, the site says more than a sample.
     let site_is_best = match wait.cause {
-        Cause::Dataloader => wait.awaited != Some(thread),
+        Cause::Dataloader => {
+            wait.awaited != Some(thread) && host.view(thread).producing.at(time.start).is_none()
+        }
         Cause::HostCpu | Cause::Alloc => host.timeline.thread(thread).stacks_sampled,
         _ => false,
     };

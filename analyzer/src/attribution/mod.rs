@@ -9,7 +9,7 @@ mod round_trips;
 
 pub(crate) use blame::stalls;
 pub(crate) use cpu::is_gloo;
-pub(crate) use round_trips::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP};
+pub(crate) use round_trips::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP, MOST_OPERATIONS};
 
 use crate::host::Host;
 use crate::owners::Owner;

@@ -11,13 +11,13 @@ use stepscope_traces::{CallKind, CopyDirection, Interval, Ns, ProcessId, StackId
 pub(crate) const LONGEST_ROUND_TRIP: Ns = 1_000_000;
 /// Fewer in a row are ordinary, such as the values that a step logs.
 pub(crate) const FEWEST_ROUND_TRIPS: usize = 16;
-const MOST_OPERATIONS: u32 = 4;
+pub(crate) const MOST_OPERATIONS: usize = 4;
 
 /// When the process makes round trips, each with the thread and the site of the wait that ends it.
 pub(super) fn find(host: &Host, process: ProcessId) -> Track<(ThreadId, StackId)> {
     let mut found = Vec::new();
     for (id, thread) in host.threads(process) {
-        let (mut run, mut last_wait, mut queued) = (Vec::new(), None, 0_u32);
+        let (mut run, mut last_wait, mut queued) = (Vec::new(), None, 0_usize);
         let mut close = |run: &mut Vec<(Interval, StackId)>| {
             let is_long = run.len() >= FEWEST_ROUND_TRIPS;
             let trips = run.drain(..).filter(|_| is_long);

@@ -2,7 +2,7 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, resource, waits};
+use super::member::{Member, WORTHWHILE, places, resource, waits};
 use super::supply::Supply;
 use crate::host::places::Framework;
 use crate::owners::{Cause, Label, LoaderCause};
@@ -103,8 +103,10 @@ fn more_cpus(supply: Option<&Supply>, target: Ns, of_loader: &str) -> String {
             supply.least_workers(target).max(supply.workers)
         )
     });
+    let makers =
+        if supply.is_some_and(|supply| supply.workers == 0) { "training thread is" } else { "workers are" };
     format!(
-        "The workers are short of CPUs: raise the container's CPU limit, or move other programs away.{}",
+        "The {makers} short of CPUs: raise the container's CPU limit, or move other programs away.{}",
         needs.unwrap_or_default()
     )
 }
@@ -152,8 +154,9 @@ fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share:
         LoaderCause::Network => &stalls.peers,
         _ => &[],
     };
-    let resource = resource(resources, Cause::Dataloader, member.report.summary.time.dataloader[cause]);
-    let place = member.place_of(|site| site.dataloader == Some(cause));
+    let part = member.report.summary.time.dataloader[cause];
+    let resource = resource(resources, Cause::Dataloader, part);
+    let place = places(stalls, part, |site| site.dataloader == Some(cause));
     match cause {
         LoaderCause::Other if supply.is_some_and(|supply| supply.workers == 0) => {}
         LoaderCause::Other => sentences.push("The capture does not show what holds the batches up".into()),

@@ -5,15 +5,15 @@
 //! finding has named it, so that no such cause goes unsaid.
 
 use super::job::{DOMINANT, Job, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, places, resource, total};
-use super::stalls::{Outside, affected, between_bursts, by_step, stalls};
+use super::member::{Member, WORTHWHILE, places, resource, total, waits};
+use super::stalls::{Outside, affected, between_bursts, by_step, places_of, stalls};
 use super::{Finding, launches};
 use crate::owners::{Cause, Label, Wait};
 use crate::rank::Capture;
 use crate::replay::{Cut, Fix};
 use crate::report::stalls::Stalls;
 use crate::text::{counted, duration, shortened};
-use stepscope_traces::{Interval, Ns, ThreadState};
+use stepscope_traces::{CallKind, Interval, Ns, ThreadState};
 
 struct Kind {
     id: &'static str,
@@ -102,7 +102,7 @@ pub(super) fn recurring(job: &Job, cause: Cause) -> Option<Finding> {
         (member.report.summary.steps > 1 && (affected(&steps) > 1 || cause == Cause::Compile))
             .then_some(())?;
         let finding = job.predicted(kind.id, waited, &Cut(|capture: &Capture| cuts(capture, cause)));
-        Some(inside(&member, cause, &kind, &steps, job.gaining(share, finding)?))
+        Some(inside(&member, cause, &kind, times, job.gaining(share, finding)?))
     };
     let between_steps = || {
         job.worst(share, |member| member.report.phases.between_steps)?;
@@ -140,9 +140,9 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
             member.report.stalls.stalls.iter().filter(|place| place.site.cause == Cause::Other);
         let is_placed = silences.any(|place| place.wall_ns >= member.waited(Cause::Other) / 2);
         (cause != Cause::HostCpu || is_placed || member.waited(Cause::Other) < waited / 2).then_some(())?;
-        let steps = steps(&member);
-        let once = member.report.summary.steps > 1 && affected(&steps) == 1;
-        Some(inside(&member, cause, &kind, &steps, Finding { once, ..job.unpredicted(kind.id, waited) }))
+        let once = member.report.summary.steps > 1 && affected(&steps(&member)) == 1;
+        let times = |capture: &Capture| times(&member, capture);
+        Some(inside(&member, cause, &kind, times, Finding { once, ..job.unpredicted(kind.id, waited) }))
     };
     let outside_steps = || {
         let on_gpu = |member: &Member, capture: &Capture| {
@@ -158,7 +158,13 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
         let on_gpu = |member: &Member| if member.report.is_on_cpu() { 0 } else { member.waited(cause) };
         let (member, waited) = job.worst(DOMINANT, on_gpu).filter(|_| cause == Cause::HostCpu && !is_said)?;
         let kind = Kind { subject: "Host code", ..kind };
-        Some(inside(&member, cause, &kind, &member.by_step(cause), job.unpredicted(kind.id, waited)))
+        Some(inside(
+            &member,
+            cause,
+            &kind,
+            |capture| waits(capture, |wait| wait.cause == cause).collect(),
+            job.unpredicted(kind.id, waited),
+        ))
     };
     (!findings.iter().any(is_named)).then_some(())?;
     in_steps().or_else(outside_steps).or_else(with_launching)
@@ -185,15 +191,22 @@ fn most_outside<'j, 'a>(
     all.filter(|(_, found)| found.share >= share).max_by_key(|(_, found)| found.time)
 }
 
-/// `steps` has the time of the stalls in each steady step.
-fn inside(member: &Member, cause: Cause, kind: &Kind, steps: &[Ns], finding: Finding) -> Finding {
+/// `times` gives the stalls of a capture.
+fn inside(
+    member: &Member,
+    cause: Cause,
+    kind: &Kind,
+    times: impl Fn(&Capture) -> Vec<Interval>,
+    finding: Finding,
+) -> Finding {
+    let steps = &by_step(member, &times);
     let (subject, action) = words(member, cause, kind);
     let waited = sum(steps);
     let mut evidence = Vec::new();
     if member.report.summary.steps > 1 && member.stalled_steps(steps).is_none() {
         evidence.push(format!("It shows in {} of {}.", affected(steps), counted(steps.len() as u64, "step")));
     }
-    evidence.extend(whereabouts(member, &member.report.stalls, cause, waited));
+    evidence.extend(whereabouts(&places_of(member, &times), cause, waited));
     let uncertain = waited - member.waited(cause);
     if cause == Cause::HostCpu && uncertain > waited / 10 {
         evidence.push(match member.waited(Cause::Other) > member.waited(Cause::Sync) {
@@ -217,7 +230,7 @@ fn outside(member: &Member, cause: Cause, kind: &Kind, found: &Outside, finding:
         let each = duration(found.time / found.gaps as Ns);
         evidence.push(format!("It happens {}, for {each} at a time.", counted(found.gaps as u64, "time")));
     }
-    evidence.extend(whereabouts(member, &found.places(), cause, found.time));
+    evidence.extend(whereabouts(&found.places(), cause, found.time));
     Finding {
         title: format!(
             "{subject} stalls {} {when}, for {} in all ({:.0}% of the time).",
@@ -246,6 +259,15 @@ fn words(member: &Member, cause: Cause, kind: &Kind) -> (&'static str, &'static 
             "Waiting on a pipe",
             "Make the program at its other end faster, or run several. If it keeps up, use the pipe from another thread.",
         ),
+        Cause::HostCpu if is_held_up_at_random(member) => (
+            "The training thread stops at random places, which",
+            "A thread does that when it loses its CPU or the GIL: check that each rank has cores of its own. stepscope \
+             run shows which it is.",
+        ),
+        Cause::HostCpu if in_slow_launches(member) > member.waited(cause) / 2 => (
+            "A launch that takes milliseconds",
+            "A kernel's first launch loads its code: record after a warm-up, or set CUDA_MODULE_LOADING=EAGER.",
+        ),
         Cause::Compile if member.report.summary.steps == 0 => {
             ("Compiling", "Keep the compiler's cache between runs, or record after a warm-up.")
         }
@@ -255,6 +277,27 @@ fn words(member: &Member, cause: Cause, kind: &Kind) -> (&'static str, &'static 
         ),
         _ => (kind.subject, kind.action),
     }
+}
+
+/// Without scheduler states, a thread that has no CPU seems to compute, in whichever operator it happened to be.
+fn is_held_up_at_random(member: &Member) -> bool {
+    const FEWEST: usize = 8;
+    let places = member.report.stalls.stalls.iter().filter(|place| place.site.cause == Cause::HostCpu);
+    let (operators, code): (Vec<_>, Vec<_>) =
+        places.partition(|place| place.site.at.as_ref().is_some_and(|line| line.file.is_none()));
+    let is_scattered = operators.iter().all(|place| place.wall_ns < member.waited(Cause::HostCpu) / 5);
+    member.is_profiled_without_states() && operators.len() >= FEWEST && code.is_empty() && is_scattered
+}
+
+/// How long the launches take that are too slow to be mere dispatch, while the device has nothing to run.
+fn in_slow_launches(member: &Member) -> Ns {
+    let launches =
+        member.ops().filter_map(|(capture, op)| Some((capture, capture.timeline.call(op.launch?))));
+    let slow = launches
+        .filter(|(_, call)| call.kind == CallKind::Launch && call.time.len() > launches::LONGEST_DISPATCH);
+    let idle =
+        slow.map(|(capture, call)| capture.attribution.segments.breakdown(call.time).waiting[Cause::HostCpu]);
+    idle.fold(0, Ns::saturating_add)
 }
 
 /// The part of the measured time in which the device waits for a thread that is blocked on a pipe.
@@ -271,9 +314,9 @@ fn on_pipes(member: &Member) -> Ns {
 }
 
 /// Such as `It is in save (log.py:3), on /logs/run.txt.`
-fn whereabouts(member: &Member, stalls: &Stalls, cause: Cause, waited: Ns) -> Option<String> {
+fn whereabouts(stalls: &Stalls, cause: Cause, waited: Ns) -> Option<String> {
     let is_wanted = |it: Cause| it == cause || (cause == Cause::HostCpu && it == Cause::Other);
-    let code = places(stalls, waited.max(member.waited(cause)), |site| is_wanted(site.cause));
+    let code = places(stalls, waited, |site| is_wanted(site.cause));
     let culprit = match cause {
         Cause::HostIo => resource(&stalls.files, cause, waited),
         Cause::Network => resource(&stalls.peers, cause, waited),

@@ -19,7 +19,7 @@ use stepscope_traces::{
 
 pub(super) const ID: &str = "launch_bound";
 /// Host time between two launches this close together is the cost of launching.
-const LONGEST_DISPATCH: Ns = 1_000_000;
+pub(super) const LONGEST_DISPATCH: Ns = 1_000_000;
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
 const SHORT_KERNEL: Ns = 200_000;
 
@@ -121,7 +121,7 @@ fn remedy(member: &Member) -> String {
         all += u64::from(op.count);
         in_graphs += if is_in_graph { u64::from(op.count) } else { 0 };
         let name = || capture.timeline.names.text(op.name);
-        is_compiled = is_compiled || name().starts_with("triton_");
+        is_compiled = is_compiled || (name().starts_with("triton_") && name().contains("_fused"));
         if capture.host.kinds.of(&op) == KernelKind::Optimizer {
             updates.insert(name());
         }

@@ -179,7 +179,7 @@ pub(super) fn may_serve(rank: &Rank, report: &RankReport) -> bool {
     matches!(report.step_source, StepSource::Inferred | StepSource::None) && !rank.captures.iter().any(trains)
 }
 
-/// Such as ` in decode (data.py:41)`, or up to three places with their shares of `whole`; nothing if none stands out.
+/// Such as ` in decode (data.py:41)`, or up to four places with their shares of `whole`; nothing if none stands out.
 pub(super) fn places(stalls: &Stalls, whole: Ns, wanted: impl Fn(&Site) -> bool) -> String {
     let mut totals: Vec<(&str, Ns)> = Vec::new();
     for place in stalls.stalls.iter().filter(|place| wanted(&place.site)) {
@@ -191,8 +191,8 @@ pub(super) fn places(stalls: &Stalls, whole: Ns, wanted: impl Fn(&Site) -> bool)
         }
     }
     totals.sort_by_key(|&(_, time)| -time);
-    totals.retain(|&(_, time)| time >= whole / 20);
-    totals.truncate(3);
+    totals.retain(|&(_, time)| time >= whole / 25);
+    totals.truncate(4);
     match totals[..] {
         [(label, time), ..] if time >= whole / 10 * 9 => format!(" in {}", quoted(label)),
         _ if totals.iter().map(|&(_, time)| time / 4).sum::<Ns>() < whole / 20 || totals.is_empty() => {

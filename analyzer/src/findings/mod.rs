@@ -15,6 +15,7 @@ mod stalls;
 mod startup;
 mod stragglers;
 mod supply;
+mod sync_sites;
 mod synchronisation;
 mod throttling;
 mod verdict;

@@ -36,6 +36,16 @@ pub(super) fn by_step(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>
     member.rank.measured(None).into_iter().flat_map(of_capture).collect()
 }
 
+/// Where in the code, and on what, the device waits during those of `times` that are in the measured time.
+pub(super) fn places_of(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>) -> Stalls {
+    let mut measured = member.rank.measured(None);
+    for (capture, steps) in &mut measured {
+        let times = Track::union(times(capture));
+        *steps = steps.iter().flat_map(|&step| times.within(step)).map(|(time, ())| time).collect();
+    }
+    Stalls::new(&measured)
+}
+
 /// Stalls in time that the summary leaves out, and that no evaluation, checkpoint or pause accounts for.
 pub(super) struct Outside<'j, 'a> {
     stalls: Vec<(&'j Capture<'a>, Vec<Interval>)>,

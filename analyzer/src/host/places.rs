@@ -71,7 +71,9 @@ impl<'a> Places<'a> {
             || frames().nth(library.len()).is_none_or(|own| self.around_the_loop.contains(&own));
         only_starts_it.then(|| self.in_library(&library)).flatten().or_else(|| {
             // With nothing else to go by, the name that the job gave to a range is the place.
-            let frame = frames::telling_frame(self.timeline, stack).or_else(|| frames().next())?;
+            let is_named = |frame: &Frame| !frames::names_a_fetch(self.timeline.names.text(frame.function));
+            let frame =
+                frames::telling_frame(self.timeline, stack).or_else(|| frames().next().filter(is_named))?;
             Some((frame, frames::label(self.timeline, frame)))
         })
     }
@@ -93,8 +95,11 @@ impl<'a> Places<'a> {
     /// Whether it is the entry of a part that users put together: a module, a transform, a collator, a callback.
     fn is_chosen_by_users(&self, frame: Frame) -> bool {
         let function = unqualified(self.timeline.names.text(frame.function));
-        let is_entry =
-            matches!(function, "forward" | "__call__" | "default_collate") || function.starts_with("on_");
+        let is_callable_part =
+            ["transform", "collat", "tokeniz"].iter().any(|it| self.file(frame).contains(it));
+        let is_entry = matches!(function, "forward" | "default_collate")
+            || (function == "__call__" && is_callable_part)
+            || function.starts_with("on_");
         is_entry && !self.around_the_loop.contains(&frame)
     }
 

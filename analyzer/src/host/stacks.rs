@@ -2,7 +2,7 @@
 
 use super::{Host, frames};
 use crate::track::holding;
-use stepscope_traces::{Frame, FrameKind, Interval, Ns, StackChange, StackId, ThreadId};
+use stepscope_traces::{Frame, FrameKind, Interval, Ns, StackChange, StackId, ThreadId, ThreadState};
 
 /// A stack with the named ranges that were open around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +58,12 @@ impl Host<'_> {
     fn nearby_sample(&self, thread: ThreadId, at: Ns, next: usize) -> Option<&StackChange> {
         const CANDIDATES: usize = 8;
         let samples = &self.timeline.thread(thread).stacks;
-        let doing = |at| (self.state_at(thread, at), self.view(thread).marks.at(at).map(|mark| mark.cause));
+        // Where the CPUs are full, the sampler takes the thread's own, and so never finds it running.
+        let state = |at| match self.state_at(thread, at) {
+            ThreadState::Runnable => ThreadState::Running,
+            state => state,
+        };
+        let doing = |at| (state(at), self.view(thread).marks.at(at).map(|mark| mark.cause));
         (!samples.is_empty()).then_some(())?;
         let all = || samples.iter().map(|sample| doing(sample.at)).collect();
         let (sampled_doing, wanted) = (self.view(thread).sampled_doing.get_or_init(all), doing(at));

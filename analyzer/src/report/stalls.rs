@@ -43,7 +43,7 @@ pub(crate) struct Site {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub(crate) struct Line {
     function: String,
-    file: Option<String>,
+    pub file: Option<String>,
     line: Option<u32>,
     #[serde(skip)]
     pub label: String,

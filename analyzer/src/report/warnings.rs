@@ -3,7 +3,7 @@
 use super::rank::RankReport;
 use crate::Options;
 use crate::merge::RankSet;
-use crate::owners::{Cause, Owner, Usage};
+use crate::owners::{Cause, Owner, Usage, accumulate};
 use crate::rank::Rank;
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
@@ -121,10 +121,20 @@ fn time_slices(rank: &Rank) -> Option<String> {
     const FEWEST: usize = 8;
     let mut gaps = Vec::new();
     for (capture, steps) in rank.measured(None) {
-        let segments = steps.into_iter().flat_map(|step| capture.attribution.segments.within(step));
-        let unexplained = segments
-            .filter(|it| matches!(it.usage, Usage::Waiting(wait) if wait.cause == Cause::Unexplained));
-        gaps.extend(unexplained.map(|segment| segment.time.len()));
+        // A gap counts from the end of the last operation, though the next may have been launched only later.
+        let (mut idle, mut is_unexplained) = (0, false);
+        for segment in steps.into_iter().flat_map(|step| capture.attribution.segments.within(step)) {
+            match segment.usage {
+                Usage::Waiting(wait) => {
+                    accumulate(&mut idle, segment.time.len());
+                    is_unexplained |= wait.cause == Cause::Unexplained;
+                }
+                Usage::Owned(_) => {
+                    gaps.extend(is_unexplained.then_some(idle));
+                    (idle, is_unexplained) = (0, false);
+                }
+            }
+        }
     }
     let total = |gaps: &[Ns]| gaps.iter().copied().fold(0, Ns::saturating_add);
     let (typical, all) = (median(gaps.iter().copied())?, total(&gaps));

@@ -360,6 +360,10 @@ fn under_trainer_its_own_settings_are_advised() {
     assert_says(finding(&report, "sync"), &["logging_steps"], &["logging_nan_inf_filter"]);
     let report = waiting_in(&[("Meter.on_step_end", "meter.py", 4)]);
     assert_says(finding(&report, "sync"), &["meter.py:4", ".item()"], &["logging_nan_inf_filter"]);
+    // No setting removes a wait inside a library's model.
+    let report =
+        waiting_in(&[("GPT2Model.forward", "/v/site-packages/transformers/models/gpt2/modeling_gpt2.py", 9)]);
+    assert_eq!(ids(&report), ["fp32"]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn diff(before: &[Timeline], after: &[Timeline]) -> Value {
 }
 
 /// In order.
-const FINDINGS: [(&str, &[&str]); 19] = [
+const FINDINGS: [(&str, &[&str]); 20] = [
     ("resnet50-workers0", &["dataloader", "fp32"]),
     ("resnet50-workers4", &["launch_bound", "copies", "fp32"]),
     ("nsys-h100-2gpu", &["copies"]),
@@ -45,6 +45,7 @@ const FINDINGS: [(&str, &[&str]); 19] = [
     ("nsys-mfu-2gpu", &[]),
     ("rocm-vllm-graph", &[]),
     ("triton-tiny", &[]),
+    ("mi300-bert", &["launch_bound"]),
     ("h100-owlv2", &["dataloader"]),
     ("nanogpt-overlap-before", &[]),
     ("puzzler-d2h-sync", &["sync"]),
@@ -95,6 +96,13 @@ fn megatrons_regular_gaps_are_no_logging() {
     let warnings = report["warnings"].to_string();
     assert!(warnings.contains("23 gaps of 2.3") && warnings.contains("time-slicing"), "{warnings}");
     assert!(!report["findings"].to_string().contains("logging"), "{}", report["findings"]);
+}
+
+#[test]
+fn stalls_scattered_over_megatrons_operators_are_no_code_to_move() {
+    // Rank 0's thread stands still 40 times for 1 to 30 ms, in operators such as aten::view.
+    let findings = need!(case("megatron-tp8"))["findings"].to_string();
+    assert!(findings.contains("loses its CPU") && !findings.contains("Move that work"), "{findings}");
 }
 
 #[test]

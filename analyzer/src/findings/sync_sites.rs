@@ -1,0 +1,178 @@
+//! Where in its code the host waits for the device, and what removes each wait.
+
+use super::copies;
+use super::job::Job;
+use super::member::Member;
+use crate::host::frames::{is_own_code, unqualified};
+use crate::host::places::{Framework, Places};
+use crate::owners::Owner;
+use crate::rank::Capture;
+use crate::track::hull;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use stepscope_traces::{Call, CallKind, CopyDirection, DeviceOp, Interval, Ns, OpKind, StackId, ThreadId};
+
+/// A rank's waits in its measured time.
+#[derive(Default)]
+pub(super) struct Waits {
+    /// In order of time.
+    pub all: Vec<HostWait>,
+    pub sites: Vec<Site>,
+}
+
+/// The host's wait for one operation. A copy and the synchronisation that follows it are one.
+pub(super) struct HostWait {
+    /// Its place among the rank's measured intervals.
+    pub step: usize,
+    pub time: Interval,
+    pub awaited: DeviceOp,
+    /// An index into the sites.
+    pub site: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Site {
+    pub label: Option<String>,
+    /// The framework's setting that removes it.
+    setting: Option<&'static str>,
+    /// Whether it is in a library, under a framework that leaves the user no line to change.
+    is_out_of_reach: bool,
+    is_upload: bool,
+}
+
+impl Waits {
+    pub fn of(job: &Job, member: &Member) -> Self {
+        // Waits for a batch's copies are the copies' finding.
+        let has_bulk =
+            member.report.owned(Owner::Copy) > 0 && member.ops().any(|(_, op)| copies::is_bulk(&op));
+        let (mut waits, mut earlier_steps) = (Self::default(), 0);
+        for (capture, steps) in member.rank.measured(None) {
+            let places = Places::new(capture.timeline, capture.trainer, hull(steps.iter().copied()));
+            let mut known = FxHashMap::default();
+            for (time, awaited) in job.replay.synchronisations(member.place) {
+                let step = steps.partition_point(|step| step.end <= time.start);
+                let is_measured = steps.get(step).is_some_and(|step| step.contains(time.start));
+                let Some((thread, call)) = is_measured.then(|| call_at(capture, time)).flatten() else {
+                    continue;
+                };
+                let is_upload = awaited.kind == OpKind::Copy(CopyDirection::HostToDevice);
+                // An asynchronous copy to an idle GPU can be done before its call returns, and was not waited for.
+                let is_quick = is_upload
+                    && !awaited.pageable
+                    && matches!(call.kind, CallKind::Copy(_))
+                    && capture.timeline.names.text(call.name).contains("Async");
+                if is_quick || (has_bulk && copies::is_prefetched(&awaited)) {
+                    continue;
+                }
+                let stack = capture.host.site_or_stack(call.stack, thread, time);
+                let site = *known
+                    .entry((stack, is_upload))
+                    .or_insert_with(|| waits.index_of(Site::new(capture, &places, stack, is_upload)));
+                waits.add(HostWait { step: earlier_steps + step, time, awaited, site });
+            }
+            earlier_steps += steps.len();
+        }
+        waits
+    }
+
+    fn index_of(&mut self, site: Site) -> usize {
+        self.sites.iter().position(|known| *known == site).unwrap_or_else(|| {
+            self.sites.push(site);
+            self.sites.len() - 1
+        })
+    }
+
+    fn add(&mut self, wait: HostWait) {
+        match self.all.last_mut().filter(|last| last.awaited == wait.awaited) {
+            Some(last) if wait.time.len() > last.time.len() => *last = wait,
+            Some(_) => {}
+            None => self.all.push(wait),
+        }
+    }
+
+    /// How many steps have any.
+    pub fn steps(&self) -> usize {
+        self.all.chunk_by(|a, b| a.step == b.step).count()
+    }
+
+    /// The site that waits longest, and up to three more that wait in most steps. Any that stays keeps the host back.
+    pub fn main_sites(&self) -> Vec<&Site> {
+        let mut totals: Vec<(Ns, usize, &Site)> = self.sites.iter().map(|site| (0, 0, site)).collect();
+        for wait in &self.all {
+            let (time, count, _) = &mut totals[wait.site];
+            (*time, *count) = (time.saturating_add(wait.time.len()), *count + 1);
+        }
+        totals.sort_by_key(|&(time, ..)| Reverse(time));
+        let steps = self.steps();
+        let often =
+            totals.into_iter().enumerate().filter(|&(place, (_, count, _))| place == 0 || count * 2 > steps);
+        often.take(4).map(|(_, (.., site))| site).collect()
+    }
+}
+
+/// The call that took `time`.
+fn call_at(capture: &Capture, time: Interval) -> Option<(ThreadId, Call)> {
+    capture.host.threads(capture.process).find_map(|(id, thread)| {
+        let from =
+            thread.calls.values_from(thread.calls.partition_point(|call| call.time.start < time.start));
+        Some((id, from.take_while(|call| call.time.start == time.start).find(|call| call.time == time)?))
+    })
+}
+
+impl Site {
+    fn new(capture: &Capture, places: &Places, stack: StackId, is_upload: bool) -> Self {
+        let (timeline, place) = (capture.timeline, places.of(stack));
+        let mut frames = timeline.stacks.innermost_first(stack);
+        let innermost =
+            frames.find(|frame| timeline.names.text(frame.file).ends_with(".py")).unwrap_or_default();
+        let [file, function] = [innermost.file, innermost.function].map(|name| timeline.names.text(name));
+        let in_library = place.as_ref().is_some_and(|&(frame, _)| !is_own_code(timeline, frame));
+        let framework = places.framework().filter(|_| in_library);
+        let setting =
+            framework.and_then(|framework| setting(framework, file, unqualified(function), is_upload));
+        let is_out_of_reach = framework.is_some() && setting.is_none();
+        Self { label: place.map(|(_, label)| label), setting, is_out_of_reach, is_upload }
+    }
+
+    /// `None` if the user can do nothing about it.
+    pub fn remedy(&self, is_piecemeal: bool) -> Option<&'static str> {
+        let in_own_code = match (self.is_upload, is_piecemeal) {
+            (true, _) => {
+                "A blocking copy to the GPU waits for it too: make small tensors once, and send the others with \
+                 non_blocking=True."
+            }
+            (_, true) => {
+                "Each .item(), .cpu() or test of a tensor's value is a round trip: work on whole tensors on the GPU, and \
+                 read the result once."
+            }
+            _ => {
+                "Remove synchronize(), .item(), .cpu() and tests of a tensor's value from the loop: keep sums on the GPU \
+                 and read them every 100 steps."
+            }
+        };
+        self.setting.or((!self.is_out_of_reach).then_some(in_own_code))
+    }
+}
+
+/// By the innermost Python function of the wait.
+fn setting(framework: Framework, file: &str, function: &str, is_upload: bool) -> Option<&'static str> {
+    let in_trainer = file.ends_with("transformers/trainer.py");
+    Some(match (framework, function) {
+        // The loop itself reads no other value from the GPU.
+        (Framework::HuggingFace, "_inner_training_loop" | "_run_epoch") if in_trainer && !is_upload => {
+            "Set logging_nan_inf_filter=False in TrainingArguments: Trainer tests each loss for NaN on the host."
+        }
+        (Framework::HuggingFace, "_maybe_log_save_evaluate") => "Raise logging_steps in TrainingArguments.",
+        (Framework::HuggingFace, "_track_num_input_tokens") => {
+            "Turn include_num_input_tokens_seen off in TrainingArguments."
+        }
+        (Framework::HuggingFace, _) if is_upload && (file.contains("accelerate/") || function == "to") => {
+            "Set accelerator_config={\"non_blocking\": True} in TrainingArguments: each batch's copy waits for the GPU."
+        }
+        (Framework::Lightning, "to_item" | "convert_tensors_to_scalars") => {
+            "Lightning reads logged values for the progress bar and the logger: log with prog_bar=False, and raise \
+             log_every_n_steps."
+        }
+        _ => return None,
+    })
+}
