@@ -201,8 +201,10 @@ impl<'h, 'a> Syncs<'h, 'a> {
             let owed =
                 self.debt.as_ref().filter(|debt| debt.due.end > call.time.end).map_or(0, |debt| debt.left);
             if drained && blocked > owed {
-                let next_step =
-                    self.steps.get(self.steps.partition_point(|step| step.time.start < call.time.start));
+                // A host that was far ahead is blocked through several of the device's steps.
+                let after_the_call = self.steps.partition_point(|step| step.time.start < call.time.start);
+                let at_its_return = self.steps.partition_point(|step| step.time.end <= call.time.end);
+                let next_step = self.steps.get(after_the_call.max(at_its_return));
                 let due =
                     Interval::new(call.time.end, next_step.map_or(Interval::LIMIT, |step| step.time.end));
                 let site = self.host.site_or_stack(call.stack, thread, call.time);

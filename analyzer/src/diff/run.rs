@@ -107,17 +107,19 @@ impl<'a> Run<'a> {
         let mut earlier_steps = 0;
         for (capture, windows) in rank.measured(None) {
             let (ops, kinds) = (capture.ops(), &capture.host.kinds);
+            let steady = capture.steps.iter().filter(|step| !step.warmup);
+            let ends: Vec<Ns> = steady.map(|step| step.time.end).collect();
             let mut totals = FxHashMap::<_, Ns>::default();
             let turns = capture.attribution.own_turns(&windows);
             for (op, share) in ops.values().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0) {
-                let step = earlier_steps + windows.partition_point(|window| window.end <= op.time.start);
+                let step = earlier_steps + ends.partition_point(|&end| end <= op.time.start);
                 let batch = edges[1..].partition_point(|&end| end <= step).min(self.batches - 1);
                 *totals.entry((op.name, kinds.of(&op), batch)).or_default() += share;
             }
             for ((name, kind, batch), total) in totals {
                 self.add(Part::Kernel(capture.timeline.names.text(name), kind), batch, total, sizes);
             }
-            earlier_steps += windows.len();
+            earlier_steps += ends.len();
         }
     }
 }

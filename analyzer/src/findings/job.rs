@@ -116,8 +116,10 @@ impl<'j, 'a> Job<'j, 'a> {
 
     pub fn saving(&self, finding: Finding, saved: Ns) -> Finding {
         let saved = saved.max(0);
-        let gain = self.per_step(saved).filter(|&gain| gain > 0);
-        let predicted_step_ns = finding.step_ns.zip(gain).map(|(step, gain)| (step - gain).max(0));
+        // A replay is off by less than this at the edges of the recording.
+        let is_a_gain = |&(step, gain): &(Ns, Ns)| step > 0 && gain > step / 100;
+        let gain = finding.step_ns.zip(self.per_step(saved)).filter(is_a_gain);
+        let predicted_step_ns = gain.map(|(step, gain)| (step - gain).max(0));
         Finding { saved_ns: Some(saved), predicted_step_ns, ..finding }
     }
 

@@ -95,6 +95,22 @@ impl<'j, 'a> Member<'j, 'a> {
         })
     }
 
+    /// For each capture, its measured intervals, each with the place of its step among the steady ones. A step that
+    /// a pause cuts has several, and a rank without steps has only the place zero.
+    pub fn parts(&self) -> Vec<(&'j Capture<'a>, Vec<(usize, Interval)>)> {
+        let mut earlier = 0;
+        let of_capture = |(capture, parts): (&'j Capture<'a>, Vec<Interval>)| {
+            let ends: Vec<Ns> =
+                capture.steps.iter().filter(|it| !it.warmup).map(|step| step.time.end).collect();
+            let step = |part: Interval| earlier + ends.partition_point(|&end| end <= part.start);
+            let parts =
+                parts.into_iter().filter(|part| !part.is_empty()).map(|part| (step(part), part)).collect();
+            earlier += ends.len();
+            (capture, parts)
+        };
+        self.rank.measured(None).into_iter().map(of_capture).collect()
+    }
+
     /// The operations that start in its measured time.
     pub fn ops(&self) -> impl Iterator<Item = (&'j Capture<'a>, DeviceOp)> + use<'j, 'a> {
         self.rank.measured(None).into_iter().flat_map(|(capture, steps)| {

@@ -2,7 +2,7 @@
 
 use super::launches;
 use super::member::{Member, total, waits};
-use crate::owners::{Cause, Usage, Wait};
+use crate::owners::{Cause, Usage, Wait, accumulate};
 use crate::rank::Capture;
 use crate::report::stalls::Stalls;
 use crate::track::Track;
@@ -27,13 +27,14 @@ pub(super) fn between_bursts(capture: &Capture, wanted: impl Fn(&Wait) -> bool) 
         .collect()
 }
 
-/// How much of `times` is in each of the rank's steady steps, or in each capture of a rank without steps.
+/// How much of `times` is in each of the rank's steady steps; if it has none, their total alone.
 pub(super) fn by_step(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>) -> Vec<Ns> {
-    let of_capture = |(capture, steps): (&Capture, Vec<Interval>)| {
+    let mut sums = vec![0; member.report.summary.steps.max(1) as usize];
+    for (capture, parts) in member.parts() {
         let times = Track::union(times(capture));
-        steps.into_iter().map(move |step| times.covered(step))
-    };
-    member.rank.measured(None).into_iter().flat_map(of_capture).collect()
+        parts.into_iter().for_each(|(step, part)| accumulate(&mut sums[step], times.covered(part)));
+    }
+    sums
 }
 
 /// Where in the code, and on what, the device waits during those of `times` that are in the measured time.

@@ -22,7 +22,7 @@ pub(super) struct Waits {
 
 /// The host's wait for one operation. A copy and the synchronisation that follows it are one.
 pub(super) struct HostWait {
-    /// Its place among the rank's measured intervals.
+    /// The place of its step among the steady ones.
     pub step: usize,
     pub time: Interval,
     pub awaited: DeviceOp,
@@ -45,16 +45,15 @@ impl Waits {
         // Waits for a batch's copies are the copies' finding.
         let has_bulk =
             member.report.owned(Owner::Copy) > 0 && member.ops().any(|(_, op)| copies::is_bulk(&op));
-        let (mut waits, mut earlier_steps) = (Self::default(), 0);
-        for (capture, steps) in member.rank.measured(None) {
-            let places = Places::new(capture.timeline, capture.trainer, hull(steps.iter().copied()));
+        let mut waits = Self::default();
+        for (capture, parts) in member.parts() {
+            let places =
+                Places::new(capture.timeline, capture.trainer, hull(parts.iter().map(|&(_, part)| part)));
             let mut known = FxHashMap::default();
             for (time, awaited) in job.replay.synchronisations(member.place) {
-                let step = steps.partition_point(|step| step.end <= time.start);
-                let is_measured = steps.get(step).is_some_and(|step| step.contains(time.start));
-                let Some((thread, call)) = is_measured.then(|| call_at(capture, time)).flatten() else {
-                    continue;
-                };
+                let part = parts.get(parts.partition_point(|(_, part)| part.end <= time.start));
+                let Some(&(step, _)) = part.filter(|(_, part)| part.contains(time.start)) else { continue };
+                let Some((thread, call)) = call_at(capture, time) else { continue };
                 let is_upload = awaited.kind == OpKind::Copy(CopyDirection::HostToDevice);
                 // An asynchronous copy to an idle GPU can be done before its call returns, and was not waited for.
                 let is_quick = is_upload
@@ -68,9 +67,8 @@ impl Waits {
                 let site = *known
                     .entry((stack, is_upload))
                     .or_insert_with(|| waits.index_of(Site::new(capture, &places, stack, is_upload)));
-                waits.add(HostWait { step: earlier_steps + step, time, awaited, site });
+                waits.add(HostWait { step, time, awaited, site });
             }
-            earlier_steps += steps.len();
         }
         waits
     }

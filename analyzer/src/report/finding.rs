@@ -46,6 +46,7 @@ impl Finding {
         const HIDDEN: &str = "Alone this gains little, since another bottleneck takes over.";
         match (self.step_ns, self.predicted_step_ns, self.saved_ns) {
             (Some(now), Some(then), _) if now - then < now / 50 && !self.once => Some(HIDDEN.into()),
+            (Some(_), None, Some(_)) if !self.once => Some(HIDDEN.into()),
             (.., Some(0)) => Some(HIDDEN.into()),
             (Some(now), Some(then), _) => {
                 let (speed, then) = (now as f64 / then.max(1) as f64, duration(then));

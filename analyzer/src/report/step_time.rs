@@ -31,7 +31,9 @@ impl StepTime {
     /// source, runs another loop.
     pub fn new(reports: &[RankReport]) -> Self {
         let stepping = || reports.iter().enumerate().filter(|(_, report)| report.summary.steps > 0);
-        let Some((_, busiest)) = stepping().max_by_key(|(_, report)| report.owned(Owner::Compute)) else {
+        let Some((_, busiest)) =
+            stepping().max_by_key(|(_, it)| (it.owned(Owner::Compute), it.summary.wall_ns))
+        else {
             return Self::default();
         };
         let kind = |report: &RankReport| (report.step_source, report.is_on_cpu());

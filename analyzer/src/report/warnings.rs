@@ -139,10 +139,10 @@ fn time_slices(rank: &Rank) -> Option<String> {
     let total = |gaps: &[Ns]| gaps.iter().copied().fold(0, Ns::saturating_add);
     let (typical, all) = (median(gaps.iter().copied())?, total(&gaps));
     gaps.retain(|gap| (gap - typical).abs() <= typical / 10);
-    let [shortest, longest] = [gaps.iter().min()?, gaps.iter().max()?].map(|&gap| duration(gap));
+    let [shortest, longest] = [gaps.iter().min()?, gaps.iter().max()?].map(|&gap| gap as f64 / 1e6);
     (gaps.len() >= FEWEST && total(&gaps) >= all / 5 * 4).then(|| {
         format!(
-            ", in {} of {shortest} to {longest}, which looks like time-slicing: check whether another process uses it",
+            ", in {} of {shortest:.1} to {longest:.1} ms, which looks like time-slicing: check whether another process uses it",
             counted(gaps.len() as u64, "gap")
         )
     })

@@ -147,6 +147,13 @@ fn preparing(job: &mut Loop, kind: FrameKind, name: &str, time: Ns) {
     }));
 }
 
+fn one_step(step: impl Fn(&mut Loop)) -> Loop {
+    let mut job = Loop::new();
+    step(&mut job);
+    job.scene.step(0..job.free);
+    job
+}
+
 #[test]
 fn a_gpu_that_idles_for_half_of_a_capture_in_preprocessing_gets_host_cpu() {
     let frames = [
@@ -166,7 +173,7 @@ fn a_gpu_that_idles_for_half_of_a_capture_in_preprocessing_gets_host_cpu() {
         let mut before_the_only_one = Loop::new();
         pass(&mut before_the_only_one);
         let seen_running = (kind != FrameKind::Annotation).then_some(before_the_only_one);
-        for job in [between_two_passes, Loop::of(1, pass)].into_iter().chain(seen_running) {
+        for job in [between_two_passes, one_step(pass)].into_iter().chain(seen_running) {
             assert_leads(&job.end().report(), "host_cpu", None, &["100 ms", "(50%", name]);
         }
     }
@@ -174,7 +181,7 @@ fn a_gpu_that_idles_for_half_of_a_capture_in_preprocessing_gets_host_cpu() {
 
 #[test]
 fn a_built_in_function_that_blocks_is_no_work_on_the_cpu() {
-    let job = Loop::of(1, |job| {
+    let job = one_step(|job| {
         preparing(job, FrameKind::Python, "<built-in method acquire of _thread.lock object>", 100 * MS);
         job.launch("kernel", 100 * MS);
     });
@@ -457,8 +464,7 @@ fn gaps_of_one_length_with_work_queued_look_like_time_slicing() {
         job.end()
     };
     assert!(
-        with_gaps(|index| 2300 + 5 * index)
-            .warns("20 gaps of 2.30 ms to 2.40 ms, which looks like time-slicing")
+        with_gaps(|index| 2300 + 5 * index).warns("20 gaps of 2.3 to 2.4 ms, which looks like time-slicing")
     );
     assert!(with_gaps(|index| 300 + 400 * index).warns("records are probably missing"));
 }

@@ -94,7 +94,7 @@ fn the_fetch_that_ends_owlv2s_pass_is_no_batch() {
 fn megatrons_regular_gaps_are_no_logging() {
     let report = need!(case("megatron-tp2-train"));
     let warnings = report["warnings"].to_string();
-    assert!(warnings.contains("23 gaps of 2.3") && warnings.contains("time-slicing"), "{warnings}");
+    assert!(warnings.contains("23 gaps of 2.3 to 2.4 ms") && warnings.contains("time-slicing"), "{warnings}");
     assert!(!report["findings"].to_string().contains("logging"), "{}", report["findings"]);
 }
 
