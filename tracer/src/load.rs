@@ -10,8 +10,7 @@ use crate::terminal::notice;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use one_job::Capture;
-use search::{OutputFolder, Role, Search, TraceFile};
-use std::collections::BTreeMap;
+use search::{Role, Search, TraceFile};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -104,21 +103,31 @@ fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Capture>, Vec
     Ok((captures(timelines, &read), warnings))
 }
 
-/// The recordings of one output folder stay together, and so do all that the user named. `files` go with `timelines`.
+/// The recordings of one output folder stay together. So do all with ranks that the user named, which may be a
+/// job's nodes and attempts. `files` go with `timelines`.
 fn captures(timelines: Vec<Timeline>, files: &[&TraceFile]) -> Vec<Capture> {
-    let mut first_places = BTreeMap::<OutputFolder, usize>::new();
-    let mut groups = BTreeMap::<usize, (Vec<Timeline>, bool)>::new();
-    for (place, (timeline, file)) in timelines.into_iter().zip(files).enumerate() {
-        let is_named = file.output.map_or(file.role != Role::Found, |output| output == OutputFolder::Named);
-        let is_recording = timeline.origin.format == Format::Recording;
-        let output = file.output.or((is_recording && is_named).then_some(OutputFolder::Named));
-        let first = output.map_or(place, |output| *first_places.entry(output).or_insert(place));
-        groups.entry(first).or_insert((Vec::new(), is_named)).0.push(timeline);
+    let mut groups: Vec<(Vec<Timeline>, &TraceFile)> = Vec::new();
+    let folder_of = |file: &TraceFile| file.output.map(|output| output.id);
+    for (timeline, &file) in timelines.into_iter().zip(files) {
+        match groups
+            .last_mut()
+            .filter(|(_, first)| file.output.is_some() && folder_of(first) == folder_of(file))
+        {
+            Some((group, _)) => group.push(timeline),
+            None => groups.push((vec![timeline], file)),
+        }
     }
-    groups
+    let is_named = |file: &TraceFile| file.output.map_or(file.role != Role::Found, |output| output.is_named);
+    let is_recorded_with_ranks = |timeline: &Timeline| {
+        timeline.origin.format == Format::Recording && timeline.processes.iter().any(|it| it.rank.is_some())
+    };
+    let (ranked, others): (Vec<_>, Vec<_>) = groups
         .into_iter()
-        .map(|(place, (timelines, is_named))| Capture::new(timelines, place, is_named))
-        .collect()
+        .partition(|(group, file)| is_named(file) && group.iter().any(is_recorded_with_ranks));
+    let ranked: Vec<Timeline> = ranked.into_iter().flat_map(|(group, _)| group).collect();
+    let others = others.into_iter().map(|(group, file)| (group, is_named(file)));
+    let all = (!ranked.is_empty()).then_some((ranked, true)).into_iter().chain(others);
+    all.enumerate().map(|(place, (timelines, is_named))| Capture::new(timelines, place, is_named)).collect()
 }
 
 fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {

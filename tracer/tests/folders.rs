@@ -275,7 +275,7 @@ fn a_validation_trace_is_evaluation() {
 }
 
 #[test]
-fn output_folders_below_the_named_one_are_one_job_only_as_ranks_of_one_world() {
+fn output_folders_are_one_job_only_as_ranks_of_one_world() {
     let sandbox = folder(&[]);
     let record = |folder: &str, variables: &[(&str, &str)]| {
         let mut run =
@@ -285,9 +285,11 @@ fn output_folders_below_the_named_one_are_one_job_only_as_ranks_of_one_world() {
     };
     record("runs/first", &[]);
     record("runs/second", &[]);
-    let outcome = report_of(&sandbox, &["runs"]);
-    assert_eq!(outcome.ranks(), report_of(&sandbox, &["runs/second"]).ranks());
-    assert!(outcome.warnings().contains("its files: runs/first/"), "{}", outcome.warnings());
+    for paths in [&["runs"][..], &["runs/first", "runs/second"]] {
+        let outcome = report_of(&sandbox, paths);
+        assert_eq!(outcome.ranks(), report_of(&sandbox, &["runs/second"]).ranks());
+        assert!(outcome.warnings().contains("its files: runs/first/"), "{}", outcome.warnings());
+    }
 
     std::thread::scope(|scope| {
         for rank in ["0", "1"] {

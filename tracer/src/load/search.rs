@@ -18,15 +18,16 @@ pub struct TraceFile {
     pub restart: u32,
     /// Among the tasks of its launch.
     pub place: Option<Place>,
-    /// For a recording in a folder that the user named or that was found below one: that output folder.
+    /// For a recording that was reached through its output folder.
     pub output: Option<OutputFolder>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum OutputFolder {
-    Named,
-    /// With the place of its first recording among the files.
-    Found(usize),
+#[derive(Clone, Copy)]
+pub struct OutputFolder {
+    /// The place of its first recording among the files.
+    pub id: usize,
+    /// Whether the user named it, and not just a folder above it.
+    pub is_named: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +79,7 @@ impl Search {
         if let Some(choice) = Choice::in_folder(path) {
             let known = self.files.len();
             self.add_choice(path, choice)?;
-            let output = if role == Role::Named { OutputFolder::Named } else { OutputFolder::Found(known) };
+            let output = OutputFolder { id: known, is_named: role == Role::Named };
             self.files[known..].iter_mut().for_each(|file| file.output = Some(output));
             return Ok(());
         }

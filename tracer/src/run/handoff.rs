@@ -14,7 +14,7 @@ const CONTAINER_MOUNTS: &str =
 
 /// Ray's workers are children of the raylet on each node, and not of the driver or of `ray job submit`.
 const FOR_RAY: &str = "Ray starts its workers itself, so start each of its nodes under stepscope: stepscope run -o \
-    profile -- ray start --block --head (or --address HEAD). Submit the job as before; `ray stop` ends the recording";
+    profile -- ray start --block --head (or --address HEAD). Submit the job as before, then end that with Ctrl-C";
 
 /// For a job that was the driver of a Ray cluster which runs elsewhere, and used no GPU itself.
 pub fn advice_for_a_driver(timeline: &Timeline) -> Option<&'static str> {
