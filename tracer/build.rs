@@ -19,7 +19,8 @@ const LIBRARIES: [(&str, &str); 4] = [
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("..").canonicalize()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["shim/Cargo.toml", "shim/src", "shim/wire/src", "shim/sim", "shim/python", "Cargo.lock"] {
+    let of_the_shim = ["shim/Cargo.toml", "shim/src", "shim/wire/src", "shim/sim", "shim/python"];
+    for input in of_the_shim.into_iter().chain(["tracer/process/src", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
 

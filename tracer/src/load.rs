@@ -173,7 +173,9 @@ fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
     }
     match import::read_packed(path, progress) {
         Ok(timeline) => Ok(Loaded::Trace(timeline.into())),
-        Err(error) if error.is_not_a_trace() => Ok(Loaded::SomethingElse(anyhow!("{error}"))),
+        Err(error) if error.is_not_a_trace() || error.is_without_events() => {
+            Ok(Loaded::SomethingElse(anyhow!("{error}")))
+        }
         Err(error) => Err(anyhow!("{error}")),
     }
 }

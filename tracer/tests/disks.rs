@@ -1,7 +1,7 @@
 //! The output folder's disk is full, nearly full or frozen, and the job runs as it would unwrapped.
 
 use std::process::Output;
-use stepscope_testkit::{Sandbox, need, root, succeed, text, wait_until};
+use stepscope_testkit::{Sandbox, need, repository, root, succeed, text, wait_until};
 
 fn sandbox() -> Option<Sandbox> {
     root().map(|()| Sandbox::new(env!("CARGO_BIN_EXE_stepscope")))
@@ -38,6 +38,20 @@ fn when_the_job_fills_the_disk_it_runs_on_and_the_recording_opens() {
     assert_eq!(text(&with_a_disk(&sandbox, "64k", script).stdout), "3\n");
     assert_eq!(sandbox.read("log").matches("recording stops, and the job runs on").count(), 1);
     assert_eq!(sandbox.report()["complete"], false);
+}
+
+#[test]
+fn the_simulators_log_leaves_room_too() {
+    let sandbox = need!(sandbox());
+    // Its 20,000 lines would take more than the disk has.
+    let job = "./launches 20 1000 1000 && head -c 400k /dev/zero > disk/checkpoint";
+    succeed(
+        sandbox
+            .command("cc")
+            .arg(repository().join("xtask/jobs/launches.c"))
+            .args(["-o", "launches", "-ldl"]),
+    );
+    with_a_disk(&sandbox, "2560k", &format!("./stepscope run -o disk/out --simulate-gpu -- sh -c '{job}'"));
 }
 
 #[test]

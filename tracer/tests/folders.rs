@@ -258,6 +258,17 @@ fn a_front_end_without_gpu_work_is_no_rank() {
 }
 
 #[test]
+fn a_trace_without_events_is_named_and_does_not_hide_the_others() {
+    let outcome = report(&[
+        ("idle.json", ALONE.with_events(Vec::new())),
+        ("0.json", rank(0).text()),
+        ("1.json", rank(1).text()),
+    ]);
+    outcome.assert_is_the_pair();
+    assert!(outcome.notices.contains("skipped log/idle.json"), "{}", outcome.notices);
+}
+
+#[test]
 fn a_validation_trace_is_evaluation() {
     let validation =
         Trace { start: ALONE.start + 900 * SECOND, step: 6000, fetch: 100, trains: false, ..ALONE };

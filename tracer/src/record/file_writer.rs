@@ -4,7 +4,6 @@
 //! sends the reason and ends. Once its input has ended, it sends a zero byte for each piece that it has written,
 //! so that a slow disk can be told from one that does not answer.
 
-use super::reserve::Reserve;
 use crate::helper::{Helper, PATIENCE};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -16,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
+use stepscope_process::Reserve;
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Minutes of a recording.

@@ -8,7 +8,6 @@ mod last_timings;
 mod live_steps;
 mod namespaces;
 mod nvml;
-mod reserve;
 mod rings;
 mod stops;
 mod unreached;

@@ -24,6 +24,11 @@ impl ImportError {
         // An Nsight report usually lies beside its own export.
         matches!(self.cause, Cause::Empty | Cause::Other(_) | Cause::Foreign(_) | Cause::NsightReport)
     }
+
+    /// Whether it is a whole trace in which nothing happened, as a server's idle process leaves.
+    pub fn is_without_events(&self) -> bool {
+        matches!(self.cause, Cause::NoEvents(_))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 
+use stepscope_process::Reserve;
 use stepscope_sim_core::machine;
 use stepscope_sim_core::slices::slice_ns;
 use stepscope_sim_core::tool::{Memory, Placed};
@@ -15,7 +16,7 @@ const BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Log {
-    file: Option<File>,
+    file: Option<(File, Reserve)>,
     text: String,
     /// Under time-slicing, work whose real times are not known yet.
     unfinished: VecDeque<(Op, Placed, u32)>,
@@ -30,7 +31,11 @@ impl Log {
             file.inspect_err(|error| machine::complain(&format!("cannot write {}: {error}", path.display())))
                 .ok()
         };
-        Self { file: machine::folder().and_then(open), ..Self::default() }
+        let with_reserve = |file| {
+            let reserve = Reserve::on_disk_of(&file);
+            (file, reserve)
+        };
+        Self { file: machine::folder().and_then(open).map(with_reserve), ..Self::default() }
     }
 
     /// `gpu` is the device's index in the machine.
@@ -90,8 +95,11 @@ impl Log {
 
     pub fn flush(&mut self) {
         self.add_finished();
-        // A full disk ends the log, never the job.
-        self.file.take_if(|file| file.write_all(self.text.as_bytes()).is_err());
+        // A disk that is nearly full ends the log, never the job.
+        let text = self.text.as_bytes();
+        self.file.take_if(|(file, reserve)| {
+            reserve.admit(file, text.len() as u64).and_then(|()| file.write_all(text)).is_err()
+        });
         self.text.clear();
     }
 

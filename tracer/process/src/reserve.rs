@@ -1,4 +1,4 @@
-//! The part of the output disk that the recording leaves to the job, whose checkpoints often go there too.
+//! The part of the output disk that stepscope leaves to the job, whose checkpoints often go there too.
 
 use std::fs::File;
 use std::io;
@@ -38,9 +38,10 @@ impl Reserve {
             let free = space(file).map_or(u64::MAX, |disk| disk.free);
             let spare = free.saturating_sub(self.bytes);
             if bytes > spare {
-                let free = indicatif::HumanBytes(free);
-                let message =
-                    format!("the output disk is nearly full, and its last {free} are left to the job");
+                let megabytes = free as f64 / 1e6;
+                let message = format!(
+                    "the output disk is nearly full, and its last {megabytes:.1} MB are left to the job"
+                );
                 return Err(io::Error::new(io::ErrorKind::StorageFull, message));
             }
             (self.allowance, self.asked_at) = ((spare / SHARE_UNASKED).max(bytes), Instant::now());
