@@ -51,10 +51,10 @@ FAULTS = {
         f"hugging_face.py {SLOW_SOURCE} 60 --nan-filter 0", "dataloader", *WORKERS
     ),
     "trainer_nan_filter": Fault(
-        "hugging_face.py --load-ms 15", "sync", "logging_nan_inf_filter", "--nan-filter 0"
+        "hugging_face.py --host-ms 15", "sync", "logging_nan_inf_filter", "--nan-filter 0"
     ),
     "lightning_one_worker": Fault(f"lightning_fit.py {SLOW_SOURCE} 70 --workers 1", "dataloader", *WORKERS),
-    "graph_without_workers": Fault("graph.py --load-ms 10 --log-every 1", "dataloader", *WORKERS),
+    "graph_without_workers": Fault("graph.py --load-ms 45", "dataloader", *WORKERS),
     "reading_the_loss": Fault("nano.py --host-ms 15 --log-every 1", "sync", r"\.item\(\)", "--log-every 100"),
     "sleep": Fault("nano.py --sleep-ms 10 --log-every 1", "sleep", "Remove the sleep", "--sleep-ms 0"),
     "sleep_before_host_work": Fault(
@@ -65,11 +65,11 @@ FAULTS = {
     ),
     "pageable_copies": Fault("nano.py --upload-mb 120", "copies", "stream of its own", "--prefetch"),
     "small_kernels": Fault(
-        "graph.py --eager 1 --layers 12 --width 256 --batch 4",
+        "graph.py --eager 1 --layers 16 --width 256 --batch 4",
         "launch_bound",
         "CUDA graph",
         "--eager 0",
-        0.15,
+        0.1,
     ),
     "checkpoints": Fault(
         "nano.py --save-every 20", "checkpoint", "in the background", "--save-in-background"
@@ -86,8 +86,6 @@ def profile(options, name, job, size=1):
     folder = options.out / name
     folder.mkdir(parents=True)
     script, *arguments = job.split()
-    if script == "hugging_face.py":
-        size /= 2  # Its model has far more kernels.
     environment = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1", "HF_HUB_OFFLINE": "1"}
     command = [options.stepscope, "run", "-o", "out", *options.flags.split()]
     if options.simulate:

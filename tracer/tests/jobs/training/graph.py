@@ -41,7 +41,7 @@ for step, tokens in zip(range(1, options.steps + 1), workload.training_loader(op
     else:
         if step == EAGER_STEPS + 1:
             # The loader's pinning thread goes on calling CUDA meanwhile.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            with stopwatch.span("capture"), torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 loss = train()
         graph.replay()
     stopwatch.end_step()

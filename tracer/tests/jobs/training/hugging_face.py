@@ -7,6 +7,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback
 
 parser = workload.parser(__doc__)
 parser.add_argument("--nan-filter", type=int, default=1, help="logging_nan_inf_filter, on as by default")
+parser.add_argument("--host-ms", type=float, default=0, help="host work at the start of each step")
+# A layer has so many kernels that two would leave the host little room in the launch queue.
+parser.set_defaults(layers=1)
 options = parser.parse_args()
 
 
@@ -23,6 +26,9 @@ class TimedTrainer(Trainer):
 class StepTimer(TrainerCallback):
     def on_train_begin(self, *arguments, **keywords):
         stopwatch.restart()
+
+    def on_step_begin(self, *arguments, **keywords):
+        workload.compute(options.host_ms)
 
     def on_step_end(self, *arguments, **keywords):
         stopwatch.end_step()

@@ -30,8 +30,8 @@ def near(name, found, true, bound):
 
 
 def step_lengths(truth, without=PHASES):
-    """From the end of one step to the end of the next, less the phases between."""
-    spans = [span for phase in without for span in truth["spans"].get(phase, [])]
+    """From the end of one step to the end of the next, less the phases between and the capture of a graph."""
+    spans = [span for phase in ("capture", *without) for span in truth["spans"].get(phase, [])]
     ends = [truth["start_ns"], *truth["step_ends_ns"]]
     return [
         end - start - sum(b - a for a, b in spans if start <= a < end) for start, end in zip(ends, ends[1:])
