@@ -76,14 +76,16 @@ fn inherited_work(host: &Host, worker: &Worker) -> (FxHashMap<u32, Interval>, Ns
     if !host.timeline.origin.starts_late {
         return (waits, Ns::MIN);
     }
-    let wait = |op: &DeviceOp| Some(Interval::new(host.timeline.call(op.launch?).time.end, op.time.start));
+    let launch = |op: &DeviceOp| op.launch.map(|call| host.timeline.call(call).time);
     for op in worker.ops().values() {
         if !waits.contains_key(&op.stream) {
-            waits.extend(wait(&op).map(|wait| (op.stream, wait)));
+            waits.extend(launch(&op).map(|call| (op.stream, Interval::new(call.start, op.time.start))));
         }
     }
-    let first = worker.ops().values().next().and_then(|first| wait(&first));
-    (waits, first.filter(|wait| wait.len() > LONGEST_LAUNCH_LATENCY).map_or(Ns::MIN, |wait| wait.end))
+    // From the call's return, since a first call may be slow by itself.
+    let has_waited =
+        |op: &DeviceOp| launch(op).is_some_and(|call| op.time.start - call.end > LONGEST_LAUNCH_LATENCY);
+    (waits, worker.ops().values().next().filter(has_waited).map_or(Ns::MIN, |first| first.time.start))
 }
 
 /// The first launch of the work at the capture's end that was never seen on a device. `None` where the device

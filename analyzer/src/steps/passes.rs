@@ -3,7 +3,7 @@
 use super::marks::{Marks, launch_times, starting_in};
 use super::starts;
 use crate::host::Host;
-use crate::track::Track;
+use crate::track::{Track, median};
 use crate::worker::Worker;
 use stepscope_traces::{Interval, Ns};
 
@@ -53,5 +53,10 @@ pub(super) fn by_fetches(host: &Host, worker: &Worker, marks: &Marks) -> Option<
 
 pub(super) fn by_backward_passes(host: &Host, worker: &Worker, marks: &Marks) -> Option<Vec<Interval>> {
     let passes: Vec<Interval> = Track::union(marks.backward.iter().map(|pass| pass.time)).times().collect();
-    (passes.len() >= FEWEST_STEPS).then(|| starts::steps_ending_with(host, worker, marks, &passes))
+    // A trace may show one pass in pieces, and those differ in length.
+    let usual = median(passes.iter().map(|pass| pass.len()))?;
+    let alike =
+        passes.iter().filter(|pass| (usual / 2..=usual.saturating_mul(2)).contains(&pass.len())).count();
+    (alike >= FEWEST_STEPS.max(passes.len() * 2 / 3))
+        .then(|| starts::steps_ending_with(host, worker, marks, &passes))
 }
