@@ -61,7 +61,7 @@ FAULTS = {
         "nano.py --host-ms 100 --sleep-ms 30", "sleep", "Remove the sleep", "--sleep-ms 0"
     ),
     "garbage_collection": Fault(
-        "nano.py --collect-every 8", "gc", r"gc\.collect\(\) out", "--collect-every 0"
+        "nano.py --collect-every 8 --log-every 1", "gc", r"gc\.collect\(\) out", "--collect-every 0"
     ),
     "pageable_copies": Fault("nano.py --upload-mb 120", "copies", "stream of its own", "--prefetch"),
     "small_kernels": Fault(
