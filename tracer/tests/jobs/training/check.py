@@ -113,14 +113,15 @@ def framework(options, name):
 
 def prediction(options, name):
     fault = FAULTS[name]
-    truth, report = profile(options, name, fault.job, fault.size)
+    job = f"{fault.job} --steps 65"
+    truth, report = profile(options, name, job, fault.size)
     checks = judge.clock(truth, report)
     found = judge.finding(report, fault.finding)
     advice = found and found["predicted_step_ns"] and re.search(fault.advice, found["action"])
     shown = found["action"] if found else f"no {fault.finding} in {[it['id'] for it in report['findings']]}"
     checks.append(Check("advice with a prediction", bool(advice), shown))
     if advice:
-        fixed = profile(options, f"{name}-fixed", f"{fault.job} {advice.expand(fault.fix)}", fault.size)
+        fixed = profile(options, f"{name}-fixed", f"{job} {advice.expand(fault.fix)}", fault.size)
         checks += [check._replace(name=f"once fixed, {check.name}") for check in judge.clock(*fixed)]
         checks += judge.prediction(found, truth, *fixed)
     return checks

@@ -324,16 +324,18 @@ def gil_holder(loop):
 
     def log_metrics():
         while not is_over.is_set():
-            sleep_holding_the_gil(20_000)
+            sleep_holding_the_gil(30_000)
 
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(is_over.set)
         threading.Thread(target=log_metrics).start()
         start = loop.stopwatch.mark()
         for _ in range(8):
-            loop.step()
+            running = time.thread_time_ns()
+            loop.step(2 * PRODUCT_MS)
             loop.stopwatch.add("delay", start)
-            loop.excuse(5_000_000)
+            # Less the time in which the device computed.
+            loop.excuse(time.thread_time_ns() - running if loop.device == "cpu" else round(2e6 * PRODUCT_MS))
             loop.stopwatch.end_step()
             start = loop.stopwatch.step_ends[-1]
 

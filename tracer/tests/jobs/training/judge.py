@@ -23,10 +23,10 @@ class Check(NamedTuple):
         return f"{'ok  ' if self.holds else 'MISS'} {self.name}: {self.figures}"
 
 
-def near(name, found, true, bound):
+def near(name, found, true, bound, is_timed=False):
     error = f" ({found / true - 1:+.2%})" if true else ""
     figures = f"{found / 1e6:.2f} ms against {true / 1e6:.2f}{error}"
-    return Check(name, abs(found - true) <= bound * true, figures, is_timed=true > 0)
+    return Check(name, abs(found - true) <= bound * true, figures, is_timed)
 
 
 def step_lengths(truth, without=PHASES):
@@ -43,7 +43,7 @@ def steady_step(truth, without=PHASES):
 
 
 def clock(truth, report):
-    """The report's steps and phases against the job's."""
+    """The report's steps and phases against the job's. Load lengthens both alike, so it is no excuse."""
     if len(report["ranks"]) != 1:
         return [Check("ranks", False, f"{len(report['ranks'])} against 1", is_timed=False)]
     [rank], lengths = report["ranks"], step_lengths(truth)
@@ -80,7 +80,7 @@ def prediction(found, truth, fixed_truth, fixed_report):
     left = finding(fixed_report, found["id"])
     return [
         Check("the fix gains", after < 0.9 * before, f"{before / 1e6:.2f} ms, then {after / 1e6:.2f}"),
-        near("predicted step", found["predicted_step_ns"], after, PREDICTION_ERROR),
+        near("predicted step", found["predicted_step_ns"], after, PREDICTION_ERROR, is_timed=True),
         Check("the finding is gone", left is None, left["title"] if left else "yes"),
     ]
 
