@@ -1,12 +1,14 @@
 //! Finds what the current task is blocking on, from the syscall that it is in.
 
+use core::ffi::c_void;
+
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerCpuArray;
 
 use crate::kernel::{self, configured, offset, opaque, read, read_user};
-use crate::names::{self, NAME_BYTES};
-use crate::shared::{ABSENT, Block, DESCRIPTORS, SYSCALLS, TEXT_BYTES, call, kind, target};
+use crate::names::{self, FRAMES, NAME_BYTES};
+use crate::shared::{ABSENT, Block, DESCRIPTORS, MAP_ANONYMOUS, SYSCALLS, TEXT_BYTES, call, kind, target};
 use crate::{Thread, header, send};
 
 /// The 64-bit words of an `fd_set`.
@@ -22,7 +24,8 @@ pub struct Scratch {
     pub text: [u8; TEXT_BYTES + NAME_BYTES],
     pub mount: u64,
     pub dentry: u64,
-    arguments: [u64; 4],
+    pub frames: [u64; FRAMES],
+    arguments: [u64; 5],
     /// The address of the `struct path` behind `block.target`.
     path: u64,
     table: u64,
@@ -37,7 +40,7 @@ pub struct Scratch {
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
-pub fn report(task: u64, thread: &Thread, state: u32) {
+pub fn report(context: *mut c_void, task: u64, thread: &Thread, state: u32) {
     /// `TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE`. A task that is stopped or traced waits on no call.
     const WAITING: u32 = 3;
     let Some(scratch) = SCRATCH.get_ptr_mut(0) else { return };
@@ -48,11 +51,32 @@ pub fn report(task: u64, thread: &Thread, state: u32) {
     if state & WAITING != 0 {
         read_call(scratch, task);
         find_target(scratch, task, thread);
-        match opaque(&scratch.block.target) {
-            target::FILE => names::of_file(scratch, scratch.path),
-            target::NETWORK => names::of_peer(&mut scratch.block, sock_behind(scratch.path)),
+        let is_unexplained = scratch.block.target == target::NONE && scratch.block.in_iowait == 0;
+        match opaque(&scratch.block.call) {
+            call::SEND_FILE | call::COPY => names::of_stack(scratch, context),
+            call::CLOSE | call::FAULT if is_unexplained => names::of_stack(scratch, context),
             _ => {}
         }
+    }
+    name_and_send(scratch);
+    let output = match opaque(&scratch.block.call) {
+        call::SEND_FILE => scratch.arguments[0],
+        call::COPY => scratch.arguments[2],
+        _ => return,
+    };
+    let block = &mut scratch.block;
+    (block.call, block.target, block.text_length) = (call::OUTPUT, target::NONE, block.file_start);
+    (block.whole_path, block.port, block.address) = (0, 0, [0; 16]);
+    consider_descriptor(scratch, output);
+    name_and_send(scratch);
+}
+
+#[inline(never)]
+fn name_and_send(scratch: &mut Scratch) {
+    match opaque(&scratch.block.target) {
+        target::FILE => names::of_file(scratch, scratch.path),
+        target::NETWORK => names::of_peer(&mut scratch.block, sock_behind(scratch.path)),
+        _ => {}
     }
     let text_length = usize::from(opaque(&scratch.block.text_length)).min(TEXT_BYTES);
     send((&raw mut *scratch).cast(), size_of::<Block>() + text_length);
@@ -64,6 +88,7 @@ fn read_call(scratch: &mut Scratch, task: u64) {
     let registers = kernel::user_registers();
     scratch.block.call = match kernel::syscall_number(registers).map(|number| number as usize) {
         None => call::FAULT,
+        Some(_) if kernel::is_32_bit(registers) => call::OTHER,
         Some(number @ ..SYSCALLS) => configured(|config| &config.calls[opaque(&number) % SYSCALLS]),
         Some(_) => call::OTHER,
     };
@@ -77,13 +102,15 @@ fn read_call(scratch: &mut Scratch, task: u64) {
 
 #[inline(always)]
 fn find_target(scratch: &mut Scratch, task: u64, thread: &Thread) {
-    let [first, second, ..] = scratch.arguments;
+    let [first, second, _, fourth, fifth] = scratch.arguments;
     match opaque(&scratch.block.call) {
         call::TRANSFER | call::RECEIVE => {
             measure_transfer(scratch, task);
             consider_descriptor(scratch, first);
         }
-        call::DESCRIPTOR => consider_descriptor(scratch, first),
+        call::DESCRIPTOR | call::COPY => consider_descriptor(scratch, first),
+        call::SEND_FILE => consider_descriptor(scratch, second),
+        call::MAP if fourth & MAP_ANONYMOUS == 0 => consider_descriptor(scratch, fifth),
         call::PATH => consider_lookup(scratch, task, first),
         call::PATH_AT => consider_lookup(scratch, task, second),
         call::POLL => consider_poll(scratch),
@@ -97,7 +124,7 @@ fn find_target(scratch: &mut Scratch, task: u64, thread: &Thread) {
 #[inline(always)]
 fn measure_transfer(scratch: &mut Scratch, task: u64) {
     const MSG_WAITALL: u64 = 0x100;
-    let [descriptor, buffer, length, flags] = scratch.arguments;
+    let [descriptor, buffer, length, flags, _] = scratch.arguments;
     scratch.block.bytes = length;
     if scratch.block.call == call::TRANSFER || flags & MSG_WAITALL != 0 {
         let counters = offset!(task_io_calls);

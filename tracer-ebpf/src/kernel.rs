@@ -103,6 +103,13 @@ pub fn syscall_number(registers: u64) -> Option<u32> {
     u32::try_from(read::<i32>(registers + offset!(regs_syscall))).ok()
 }
 
+/// Whether the task runs 32-bit code, whose syscalls have other numbers.
+#[inline(always)]
+pub fn is_32_bit(registers: u64) -> bool {
+    const USER32_CS: u16 = 0x23;
+    read::<u16>(registers + offset!(regs_code_segment)) == USER32_CS
+}
+
 /// The [`visible_id`] of the process that `task` is a thread of.
 #[inline(always)]
 pub fn visible_pid(task: u64) -> u32 {

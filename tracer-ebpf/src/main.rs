@@ -183,7 +183,7 @@ fn sched_switch(context: RawTracePointContext) -> i32 {
         if preempted as u8 != 0 || state == 0 {
             send_plain(kind::PREEMPT, thread, 0);
         } else {
-            block::report(previous, thread, state);
+            block::report(context.as_ptr(), previous, thread, state);
         }
     }
     if let Some(thread) = followed(next) {

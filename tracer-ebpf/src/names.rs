@@ -1,5 +1,7 @@
 //! Copies the names of files and peers, which may be gone before the tracer could look.
 
+use core::ffi::c_void;
+
 use aya_ebpf::helpers::generated as helper;
 
 use crate::block::Scratch;
@@ -25,6 +27,29 @@ pub fn as_given(scratch: &mut Scratch, address: u64) {
     if (1..ROOM.into()).contains(&length) {
         scratch.block.text_length = length as u16;
         scratch.block.file_start = length as u16;
+    }
+}
+
+/// As many as one call can print.
+pub const FRAMES: usize = 12;
+
+/// Starts the text with the kernel functions that the task is in, innermost first.
+#[inline(never)]
+pub fn of_stack(scratch: &mut Scratch, context: *mut c_void) {
+    static FORMAT: [u8; 4 * FRAMES] = *b"%ps %ps %ps %ps %ps %ps %ps %ps %ps %ps %ps %ps\0";
+    /// This program, the tracepoint and the scheduler.
+    const SKIPPED: u64 = 3;
+    const BYTES: u32 = size_of::<[u64; FRAMES]>() as u32;
+    const ROOM: u32 = TEXT_BYTES as u32 / 2;
+    let (frames, text) = (scratch.frames.as_mut_ptr(), scratch.text.as_mut_ptr().cast());
+    // SAFETY: the frames have `BYTES` and the text `ROOM`, and the format ends in a zero byte.
+    let length = unsafe {
+        helper::bpf_get_stack(context, frames.cast(), BYTES, SKIPPED);
+        helper::bpf_snprintf(text, ROOM, FORMAT.as_ptr().cast(), frames, BYTES)
+    };
+    if length > 0 {
+        scratch.block.text_length = length.min(ROOM.into()) as u16;
+        scratch.block.file_start = scratch.block.text_length;
     }
 }
 

@@ -10,6 +10,8 @@ pub const SYSCALLS: usize = 512;
 /// The most bytes of text after a [`Block`].
 pub const TEXT_BYTES: usize = 1024;
 pub const COMM_BYTES: usize = 16;
+/// The flag of `mmap` with which it ignores its descriptor.
+pub const MAP_ANONYMOUS: u64 = 0x20;
 /// How many descriptors of one `poll`, `select` or `epoll` are looked at.
 pub const DESCRIPTORS: usize = 32;
 
@@ -61,7 +63,8 @@ pub struct Offsets {
     pub exec_is_secure: u32,
     pub exec_flags: u32,
     pub regs_syscall: u32,
-    pub regs_arguments: [u32; 4],
+    pub regs_code_segment: u32,
+    pub regs_arguments: [u32; 5],
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
@@ -121,6 +124,16 @@ pub mod call {
     pub const LOCK: u8 = 10;
     pub const SLEEP: u8 = 11;
     pub const STORAGE: u8 = 12;
+    /// Closes a descriptor, which is out of the table by the time that it blocks.
+    pub const CLOSE: u8 = 13;
+    /// Flags fourth and a descriptor fifth.
+    pub const MAP: u8 = 14;
+    /// Copies from the descriptor that is second to the first.
+    pub const SEND_FILE: u8 = 15;
+    /// Copies from the first to the third.
+    pub const COPY: u8 = 16;
+    /// No syscall's kind. The block of a copy is reported for its input, and then with this for its output.
+    pub const OUTPUT: u8 = 17;
 }
 
 /// What a descriptor or path refers to. Of several waited on at once, the greatest counts.
@@ -165,7 +178,8 @@ pub struct Header {
 }
 
 /// Text follows: the path that the call was given, then the file's names from the file up to the root, each
-/// ended by a zero byte.
+/// ended by a zero byte. Where a call's arguments do not tell what it waits for, the kernel functions that it is in
+/// take the place of the path.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Block {

@@ -12,6 +12,7 @@ mod refusal;
 #[expect(dead_code, reason = "the kernel programs use the rest")]
 #[path = "../../../tracer-ebpf/src/shared.rs"]
 mod shared;
+mod wait_channels;
 mod worker;
 
 use stepscope_traces::recording::Sink;

@@ -7,6 +7,7 @@ pub struct Stat {
     pub state: char,
     pub parent: u32,
     flags: u32,
+    pub major_faults: u64,
     /// In ticks since boot. With its pid, this tells a process from any other.
     pub started: u64,
 }
@@ -25,7 +26,8 @@ impl Stat {
             state: fields.next()?.parse().ok()?,
             parent: fields.next()?.parse().ok()?,
             flags: fields.nth(4)?.parse().ok()?,
-            started: fields.nth(12)?.parse().ok()?,
+            major_faults: fields.nth(2)?.parse().ok()?,
+            started: fields.nth(9)?.parse().ok()?,
         })
     }
 
@@ -48,7 +50,17 @@ mod tests {
     fn fields_are_where_the_manual_numbers_them_whatever_the_command() {
         let numbered: String = (4..=52).map(|field| format!(" {field}")).collect();
         let stat = Stat::parse(&format!("1 (a) Z (\n7) S{numbered}\n")).unwrap();
-        assert_eq!(stat, Stat { command: "a) Z (\n7".into(), state: 'S', parent: 4, flags: 9, started: 22 });
+        assert_eq!(
+            stat,
+            Stat {
+                command: "a) Z (\n7".into(),
+                state: 'S',
+                parent: 4,
+                flags: 9,
+                major_faults: 12,
+                started: 22
+            }
+        );
         assert_eq!(Stat::parse("1 (cut short) S 4 5"), None);
     }
 

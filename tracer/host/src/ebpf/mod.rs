@@ -5,6 +5,7 @@ mod btf;
 mod config;
 mod programs;
 mod record;
+mod stacks;
 mod states;
 
 use std::time::Duration;
@@ -87,7 +88,7 @@ impl Probes {
         }
         let batch = self.unsurveyed.split_off(self.unsurveyed.len().saturating_sub(SURVEYS_PER_POLL));
         let unheard = batch.iter().filter(|&&task| self.states.is_unheard(task));
-        let seen: Vec<_> = unheard.filter_map(|&task| Some((task, proc.activity(task)?))).collect();
+        let seen: Vec<_> = unheard.filter_map(|&task| Some((task, proc.look_at(task)?.activity))).collect();
         // What `/proc` showed holds only for the threads that still have no record.
         if !self.read_records(journal) || self.states.needs_survey {
             return self.unsurveyed.extend(batch);

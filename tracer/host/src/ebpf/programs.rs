@@ -9,7 +9,7 @@ use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::{Ebpf, EbpfLoader};
 
 use super::batch::{Batch, Feed};
-use super::{config, record};
+use super::{config, record, stacks};
 use crate::refusal::Standing;
 use crate::shared::{Block, Caller, Config, Totals, call, kind};
 use crate::worker::now;
@@ -126,7 +126,7 @@ impl Feed for Programs {
             && let Some(record) = self.ring.next()
         {
             blocks_in_faults |= is_block_in_fault(&record);
-            batch.push(&record);
+            stacks::explain(&record).iter().for_each(|record| batch.push(record));
         }
         match &mut self.faults {
             Some(faults) if blocks_in_faults && !self.scheduler_links.is_empty() => {

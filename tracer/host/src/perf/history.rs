@@ -8,9 +8,12 @@ use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running, Storage, U
 use super::pace::MOST_DOUBT;
 use super::votes::Votes;
 use crate::journal::{Activity, Journal, Task};
+use crate::procfs::Schedstat;
 
-/// A major fault that ends this soon after a block was the reason for it.
+/// A major fault that ends within this much running after a block was the reason for it.
 const FAULT_TAIL: Ns = 200_000;
+/// The kernel's total for a thread that is on a CPU lags by up to a tick.
+const LONGEST_TICK: Ns = 10_000_000;
 
 /// Lasts until the next span starts.
 struct Span {
@@ -19,14 +22,17 @@ struct Span {
     state: ThreadState,
     /// What a sample or a fault showed.
     seen: Option<Activity>,
+    /// Whether a sample found the thread in a page fault.
+    is_in_fault: bool,
     /// How much of a block's end was spent woken and waiting for a CPU.
     queued: Ns,
 }
 
-/// What has happened since the thread's total of queued time was last read.
+/// What the kernel's totals would be if no part of a block counted in them.
 struct Account {
-    queued_total: Ns,
-    preempted: Ns,
+    queued: Ns,
+    running: Ns,
+    /// Those that have ended since the totals were last read.
     blocks: usize,
 }
 
@@ -38,6 +44,13 @@ pub struct History {
     /// Whether the thread is in the line of those to be sampled.
     pub is_in_line: bool,
     pub sampled_at: Ns,
+    pub totals_read_at: Ns,
+    /// What its last block added to the doubt.
+    doubt: Ns,
+}
+
+fn contradicts(seen: &Activity, expected: &Activity) -> bool {
+    seen.state != expected.state || expected.resource.is_some() && seen.resource != expected.resource
 }
 
 impl History {
@@ -48,14 +61,18 @@ impl History {
     }
 
     fn push(&mut self, start: Ns, state: ThreadState) {
-        self.spans.push_back(Span { start, state, seen: None, queued: 0 });
+        self.spans.push_back(Span { start, state, seen: None, is_in_fault: false, queued: 0 });
     }
 
     pub fn wants_sample(&self) -> bool {
         self.spans.back().is_some_and(|span| matches!(span.state, Blocked | Unknown) && span.seen.is_none())
     }
 
-    pub fn is_unseen(&self) -> bool {
+    pub fn wants_totals(&self) -> bool {
+        !self.is_unseen() && self.account.as_ref().is_none_or(|account| account.blocks > 0)
+    }
+
+    fn is_unseen(&self) -> bool {
         self.spans.back().is_some_and(|span| span.state == Unknown)
     }
 
@@ -69,15 +86,23 @@ impl History {
                 (Unknown, Some(seen), _) if seen.state == Running => {
                     (last.state, last.seen) = (Runnable, None)
                 }
-                (Runnable, _, Some(account)) => account.preempted += length,
+                (Runnable, _, Some(account)) => account.queued += length,
+                (Running, _, Some(account)) => account.running += length,
                 (Blocked, seen, account) => {
                     account.iter_mut().for_each(|account| account.blocks += 1);
                     doubt = match (seen, self.votes.verdict(length)) {
                         (None, None) => length,
-                        (Some(seen), Some(expected)) if seen.state != expected.state => MOST_DOUBT,
+                        (None, Some(expected)) if self.votes.may_name(length, &expected) => length,
+                        (Some(seen), Some(expected)) if !last.is_in_fault && contradicts(seen, &expected) => {
+                            MOST_DOUBT
+                        }
                         _ => 0,
                     };
-                    seen.iter().for_each(|seen| self.votes.add(length, seen.clone()));
+                    self.doubt = doubt;
+                    // Every major fault is reported, so the blocks that need a vote are none.
+                    seen.iter()
+                        .filter(|_| !last.is_in_fault)
+                        .for_each(|seen| self.votes.add(at, length, seen.clone()));
                 }
                 _ => {}
             }
@@ -86,46 +111,69 @@ impl History {
         doubt
     }
 
-    pub fn major_fault(&mut self, at: Ns) {
-        let mut latest = self.spans.iter_mut().rev();
-        if let (Some(run), Some(block)) = (latest.next(), latest.next())
-            && block.state == Blocked
-            && at - run.start < FAULT_TAIL
-        {
-            block.seen.get_or_insert(Storage.into());
+    /// Marks the blocks of a major fault that has just ended, and gives back the doubt that they left.
+    ///
+    /// They are the last block if it ended just before, and those up to it in which a sample found a fault.
+    pub fn major_fault(&mut self, at: Ns) -> Ns {
+        let (mut end, mut ran, mut is_last, mut settled) = (at, 0, true, 0);
+        for span in self.spans.iter_mut().rev() {
+            let length = std::mem::replace(&mut end, span.start) - span.start;
+            match span.state {
+                Running => ran += length,
+                Runnable => {}
+                Blocked if span.is_in_fault || is_last && span.seen.is_none() && ran < FAULT_TAIL => {
+                    (span.seen, span.is_in_fault, is_last) = (Some(Storage.into()), false, false);
+                    settled += std::mem::take(&mut self.doubt);
+                }
+                _ => break,
+            }
         }
+        settled
     }
 
     /// Takes a sample that was begun at `start` and ended after the last switch so far. It counts only if the
     /// thread stood still throughout.
-    pub fn sample(&mut self, start: Ns, activity: Activity) {
+    pub fn sample(&mut self, start: Ns, activity: Activity, is_in_fault: bool) {
         if self.wants_sample()
             && let Some(span) = self.spans.back_mut().filter(|span| span.start <= start)
             && (activity.state != Running || span.state == Unknown)
         {
-            span.seen = Some(activity);
+            (span.seen, span.is_in_fault) = (Some(activity), is_in_fault);
         }
     }
 
-    /// The kernel does not say when a thread is woken, only how long it has waited for a CPU in all. What
-    /// preemption does not explain is shared among the blocks since the last reading.
-    pub fn queued_total(&mut self, start: Ns, queued_total: Ns) {
-        if self.spans.back().is_none_or(|span| span.state != Blocked || span.start > start) {
-            return;
-        }
-        let Some(account) = self.account.replace(Account { queued_total, preempted: 0, blocks: 0 }) else {
+    /// Takes the kernel's `totals`, read at `at`, which is after the last switch so far.
+    ///
+    /// The kernel does not say when a thread is woken. But from then until its switch it counts the thread as
+    /// queued, or as running if its CPU was idle. So what the totals have beyond the switches' own times is shared
+    /// among the blocks since the last reading.
+    pub fn totals(&mut self, at: Ns, totals: Schedstat) {
+        let Some(last) = self.spans.back().filter(|span| span.state != Unknown && span.start <= at) else {
             return;
         };
-        let queued = (queued_total - account.queued_total - account.preempted).max(0);
+        let running = totals.running - if last.state == Running { at - last.start } else { 0 };
+        let settled = Account { queued: totals.queued, running, blocks: 0 };
+        let Some(account) = self.account.replace(settled) else { return };
+        let [queued, waking] = [totals.queued - account.queued, running - account.running];
+        // A total that lags catches up by the next reading.
+        self.account.iter_mut().for_each(|next| next.running -= waking.clamp(-LONGEST_TICK, 0));
         let ended = (0..self.spans.len() - 1).rev().filter(|&index| self.spans[index].state == Blocked);
-        let could_hold =
-            |index: usize| (index, queued.min(self.spans[index + 1].start - self.spans[index].start));
-        let blocks: Vec<_> = ended.take(account.blocks).map(could_hold).collect();
-        let room: Ns = blocks.iter().map(|(_, room)| room).sum();
-        if blocks.len() == account.blocks && room > 0 {
-            for (index, own_room) in blocks {
-                self.spans[index].queued = (own_room as f64 * (queued as f64 / room as f64).min(1.0)) as Ns;
-            }
+        let blocks: Vec<usize> = ended.take(account.blocks).collect();
+        // Some blocks may be gone already, and take their part with them.
+        let held = |total: Ns| total.max(0) * blocks.len() as Ns / account.blocks.max(1) as Ns;
+        // One wait in a queue may be all of it, but waking takes each block about as long.
+        self.share_out(&blocks, held(queued), Ns::MAX);
+        self.share_out(&blocks, held(waking), 2 * waking.max(0) / account.blocks.max(1) as Ns);
+    }
+
+    /// Takes `time` off the ends of `blocks`, in proportion to how much of it each could hold.
+    fn share_out(&mut self, blocks: &[usize], time: Ns, most: Ns) {
+        let left =
+            |index: usize| self.spans[index + 1].start - self.spans[index].start - self.spans[index].queued;
+        let rooms: Vec<Ns> = blocks.iter().map(|&index| left(index).min(time).min(most)).collect();
+        let part = (time as f64 / rooms.iter().sum::<Ns>().max(1) as f64).min(1.0);
+        for (&index, room) in blocks.iter().zip(rooms) {
+            self.spans[index].queued += (room as f64 * part) as Ns;
         }
     }
 
@@ -135,7 +183,7 @@ impl History {
             let end = self.spans.get(1).map(|next| next.start);
             let activity = match (&span.seen, span.state, end) {
                 (Some(seen), ..) => Some(seen.clone()),
-                (None, Blocked, Some(end)) => self.votes.verdict(end - span.start - span.queued),
+                (None, Blocked, Some(end)) => self.votes.verdict(end - span.start),
                 _ => None,
             };
             journal.enter(task, span.start, activity.unwrap_or(span.state.into()), 0);
@@ -145,5 +193,36 @@ impl History {
             }
             self.spans.pop_front();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::Note;
+    use stepscope_traces::ThreadState::Sleep;
+
+    const MS: Ns = 1_000_000;
+
+    #[test]
+    fn every_block_of_a_major_fault_is_storage_wherever_it_slept() {
+        let mut history = History::default();
+        for (at, seen, is_in_fault) in
+            [(1, Sleep, false), (3, Blocked, true), (5, Blocked, true), (9, Blocked, true)]
+        {
+            history.switch(at * MS, Blocked);
+            history.sample(at * MS, seen.into(), is_in_fault);
+            history.switch((at + 1) * MS, Running);
+            if at == 5 {
+                history.major_fault(8 * MS);
+            }
+        }
+        let mut journal = Journal::default();
+        history.release(&mut journal, Task::leader(1), Ns::MAX);
+        let blocks = journal.notes.iter().filter_map(|note| match note {
+            Note::State { activity, .. } if activity.state != Running => Some(activity.state),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(blocks), [Sleep, Storage, Storage, Blocked]);
     }
 }

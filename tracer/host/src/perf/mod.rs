@@ -27,6 +27,8 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(10);
 const RESTING_PERIOD: Duration = Duration::from_millis(40);
 /// How often each thread is sampled then. Its queued time is found only within [`HELD_FOR`].
 const RESTING_GAP: Ns = 120_000_000;
+/// How often the totals of a thread that keeps blocking are read, at most.
+const TOTALS_GAP: Ns = 20_000_000;
 const SAMPLES_PER_POLL: usize = 32;
 /// How long a block waits for later samples to explain it.
 const HELD_FOR: Ns = 300_000_000;
@@ -41,8 +43,8 @@ struct Sample {
 }
 
 enum Reading {
-    Activity(Activity),
-    QueuedTotal(Ns),
+    Activity { activity: Activity, is_in_fault: bool },
+    Totals(Schedstat),
 }
 
 pub struct Switches {
@@ -95,8 +97,10 @@ impl Switches {
     fn apply_samples(&mut self, before: Ns) {
         while let Some(sample) = self.samples.pop_front_if(|sample| sample.end < before) {
             match (self.threads.get_mut(&sample.task), sample.reading) {
-                (Some(history), Reading::Activity(activity)) => history.sample(sample.start, activity),
-                (Some(history), Reading::QueuedTotal(total)) => history.queued_total(sample.start, total),
+                (Some(history), Reading::Activity { activity, is_in_fault }) => {
+                    history.sample(sample.start, activity, is_in_fault)
+                }
+                (Some(history), Reading::Totals(totals)) => history.totals(sample.end, totals),
                 (None, _) => {}
             }
         }
@@ -112,7 +116,8 @@ impl Switches {
             Change::Preempt => self.switch(journal, task, at, Runnable),
             Change::Block => self.switch(journal, task, at, Blocked),
             Change::MajorFault => {
-                self.threads.get_mut(&task).into_iter().for_each(|thread| thread.major_fault(at))
+                let settled = self.threads.get_mut(&task).map_or(0, |thread| thread.major_fault(at));
+                self.pace.add_doubt(-settled);
             }
             Change::Overflow { until } => {
                 self.release_all(journal);
@@ -176,7 +181,7 @@ impl Switches {
     fn line_up(&mut self, task: Task) {
         if let Some(history) = self.threads.get_mut(&task)
             && self.proc.is_some()
-            && history.wants_sample()
+            && (history.wants_sample() || history.wants_totals())
             && !std::mem::replace(&mut history.is_in_line, true)
         {
             self.line.push_back(task);
@@ -198,30 +203,45 @@ impl Switches {
     /// Each block is sampled at most once, so a thread that stays asleep costs nothing.
     fn sample_blocked_threads(&mut self, least_gap: Ns) {
         let Some(proc) = &mut self.proc else { return };
-        let (mut waits, mut not_due, due) = (Vec::new(), Vec::new(), now() - least_gap);
-        while waits.len() < SAMPLES_PER_POLL
+        let (mut waits, mut unsettled, mut not_due, polled_at) = (Vec::new(), Vec::new(), Vec::new(), now());
+        while waits.len().max(unsettled.len()) < SAMPLES_PER_POLL
             && let Some(task) = self.line.pop_front()
         {
             let Some(history) = self.threads.get_mut(&task) else { continue };
-            history.is_in_line = history.sampled_at > due;
-            if history.is_in_line {
-                not_due.push(task);
-            } else if history.wants_sample() {
-                let start = now();
-                history.sampled_at = start;
-                waits.push((task, start, proc.wait(task), now(), history.is_unseen()));
+            let (wants_sample, wants_totals) = (history.wants_sample(), history.wants_totals());
+            let takes_sample = wants_sample && polled_at - history.sampled_at >= least_gap;
+            let takes_totals =
+                wants_totals && polled_at - history.totals_read_at >= least_gap.max(TOTALS_GAP);
+            if takes_sample {
+                history.sampled_at = now();
+                waits.push((task, history.sampled_at, proc.wait(task), now()));
             }
+            if takes_totals {
+                history.totals_read_at = polled_at;
+                unsettled.push(task);
+            }
+            history.is_in_line = (wants_sample, wants_totals) != (takes_sample, takes_totals);
+            not_due.extend(history.is_in_line.then_some(task));
         }
         self.line.extend(not_due);
-        let mut totals = Vec::new();
-        for (task, start, wait, end, is_unseen) in waits {
-            let activity = proc.describe(task, wait);
-            if let Some(total) = Schedstat::of(task).filter(|_| !is_unseen) {
-                totals.push(Sample { task, start, end: now(), reading: Reading::QueuedTotal(total.queued) });
-            }
-            self.samples.push_back(Sample { task, start, end, reading: Reading::Activity(activity) });
+        for (task, start, wait, end) in waits {
+            let (is_in_fault, activity) = (wait.is_in_fault(), proc.describe(task, wait));
+            self.samples.push_back(Sample {
+                task,
+                start,
+                end,
+                reading: Reading::Activity { activity, is_in_fault },
+            });
         }
-        self.samples.extend(totals);
+        for task in unsettled {
+            let (start, totals, end) = (now(), Schedstat::of(task), now());
+            self.samples.extend(totals.map(|totals| Sample {
+                task,
+                start,
+                end,
+                reading: Reading::Totals(totals),
+            }));
+        }
     }
 
     fn release_all(&mut self, journal: &mut Journal) {

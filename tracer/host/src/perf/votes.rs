@@ -1,6 +1,7 @@
 //! Gives a block that was too short to sample the reason of the thread's sampled blocks of like length.
 //!
-//! Samples fall at random, so they hit each reason in proportion to the time spent on it.
+//! Samples fall at random, so they hit each reason in proportion to the time spent on it. A file or a peer
+//! is named only by recent samples, since a job moves on from one to the next.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,6 +15,9 @@ const KEPT: usize = 16;
 const QUORUM: usize = 3;
 /// The share of the samples that must agree, in percent.
 const MAJORITY: usize = 80;
+/// Names come from the samples this long before the latest, and from a quorum at least. It is about how long a
+/// block waits for its verdict, so they lie around it.
+const NAMES_HOLD: Ns = 400_000_000;
 
 /// Lengths of one class are within a factor of two.
 fn class_of(length: Ns) -> u32 {
@@ -22,13 +26,13 @@ fn class_of(length: Ns) -> u32 {
 
 #[derive(Default)]
 pub struct Votes {
-    samples: Vec<(u32, VecDeque<Activity>)>,
+    samples: Vec<(u32, VecDeque<(Ns, Activity)>)>,
     /// Worked out since the last sample.
     verdicts: Vec<(u32, Option<Activity>)>,
 }
 
 impl Votes {
-    pub fn add(&mut self, length: Ns, activity: Activity) {
+    pub fn add(&mut self, at: Ns, length: Ns, activity: Activity) {
         let class = class_of(length);
         let index = self.samples.iter().position(|(other, _)| *other == class).unwrap_or_else(|| {
             self.samples.push((class, VecDeque::new()));
@@ -36,7 +40,7 @@ impl Votes {
         });
         let samples = &mut self.samples[index].1;
         samples.truncate(KEPT - 1);
-        samples.push_front(activity);
+        samples.push_front((at, activity));
         self.verdicts.clear();
     }
 
@@ -50,24 +54,36 @@ impl Votes {
             let near = self.samples.iter().filter(|(other, _)| other.abs_diff(class) <= reach);
             near.flat_map(|(_, samples)| samples).collect::<Vec<_>>()
         };
-        let verdict =
-            (0..=2).map(within).find(|samples| samples.len() >= QUORUM).and_then(|samples| count(&samples));
+        let verdict = (0..=2).map(within).find(|samples| samples.len() >= QUORUM).and_then(count);
         self.verdicts.push((class, verdict.clone()));
         verdict
     }
+
+    /// Whether more samples might give a `verdict` the name that it lacks.
+    pub fn may_name(&self, length: Ns, verdict: &Activity) -> bool {
+        let own = self.samples.iter().find(|(class, _)| *class == class_of(length));
+        let latest = own.and_then(|(_, samples)| samples.front());
+        verdict.resource.is_none() && latest.is_some_and(|(_, sample)| sample.resource.is_some())
+    }
 }
 
-fn count(samples: &[&Activity]) -> Option<Activity> {
-    let like = |state| samples.iter().filter(move |sample| sample.state == state);
-    let mut states = samples.iter().map(|sample| sample.state);
+fn count(mut samples: Vec<&(Ns, Activity)>) -> Option<Activity> {
+    samples.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+    let like = |state| samples.iter().filter(move |(_, sample)| sample.state == state);
+    let mut states = samples.iter().map(|(_, sample)| sample.state);
     let state = states.find(|&state| like(state).count() * 100 >= samples.len() * MAJORITY)?;
-    let resource = unanimous(like(state).filter_map(|sample| sample.resource.as_ref()).collect());
-    let mount = unanimous(like(state).filter_map(|sample| sample.mount.as_ref()).collect());
+    let resource =
+        unanimous(like(state).filter_map(|(at, sample)| Some((*at, sample.resource.as_ref()?))).collect());
+    let mount =
+        unanimous(like(state).filter_map(|(at, sample)| Some((*at, sample.mount.as_ref()?))).collect());
     Some(Activity { state, resource, mount, bytes: 0 })
 }
 
-fn unanimous(names: Vec<&Arc<str>>) -> Option<Arc<str>> {
-    (names.len() >= QUORUM && names.iter().all(|name| *name == names[0])).then(|| names[0].clone())
+/// `names` are the latest first, each with its time.
+fn unanimous(names: Vec<(Ns, &Arc<str>)>) -> Option<Arc<str>> {
+    let &(latest, name) = names.first()?;
+    let recent = names.partition_point(|(at, _)| latest - at <= NAMES_HOLD).max(QUORUM);
+    names.get(..recent)?.iter().all(|(_, other)| *other == name).then(|| name.clone())
 }
 
 #[cfg(test)]
@@ -79,7 +95,7 @@ mod tests {
     fn votes(samples: &[(Ns, ThreadState, usize)]) -> Votes {
         let mut votes = Votes::default();
         for &(length, state, times) in samples {
-            (0..times).for_each(|_| votes.add(length, state.into()));
+            (0..times).for_each(|_| votes.add(0, length, state.into()));
         }
         votes
     }
@@ -99,11 +115,21 @@ mod tests {
     }
 
     #[test]
+    fn a_file_that_was_read_long_ago_does_not_keep_the_next_from_being_named() {
+        let (mut votes, file) =
+            (Votes::default(), |name: &str| Activity { resource: Some(name.into()), ..Storage.into() });
+        for (seconds, name) in [(0, "libtorch.so"), (0, "python"), (5, "data"), (6, "data"), (7, "data")] {
+            votes.add(seconds * 1_000_000_000, 100_000, file(name));
+        }
+        assert_eq!(votes.verdict(100_000), Some(file("data")));
+    }
+
+    #[test]
     fn files_that_differ_leave_their_mount() {
         let mut votes = Votes::default();
         let on_mount = Activity { mount: Some("/data".into()), ..Storage.into() };
         for file in ["/data/a", "/data/b", "/data/a"] {
-            votes.add(100_000, Activity { resource: Some(file.into()), ..on_mount.clone() });
+            votes.add(0, 100_000, Activity { resource: Some(file.into()), ..on_mount.clone() });
         }
         assert_eq!(votes.verdict(100_000), Some(on_mount));
     }

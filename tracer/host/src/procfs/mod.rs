@@ -52,14 +52,29 @@ impl Proc {
         self.load.is_busy()
     }
 
-    /// What the thread does now, where `Running` includes waiting for a CPU. `None` if it has ended.
-    pub fn activity(&mut self, task: Task) -> Option<Activity> {
-        match stat(task)?.state {
-            'R' => Some(ThreadState::Running.into()),
-            'S' | 'D' => Some(self.describe(task, self.wait(task))),
-            _ => Some(ThreadState::Blocked.into()),
-        }
+    /// `None` if the thread has ended.
+    pub fn look_at(&mut self, task: Task) -> Option<Look> {
+        let Stat { state, major_faults, .. } = stat(task)?;
+        // Lustre waits as `I`, which is `D` that does not count as load.
+        let wait = matches!(state, 'S' | 'D' | 'I').then(|| self.wait(task));
+        let is_in_fault = wait.as_ref().is_some_and(|wait| wait.is_in_fault());
+        let activity = match wait {
+            Some(wait) => self.describe(task, wait),
+            None if state == 'R' => ThreadState::Running.into(),
+            None => ThreadState::Blocked.into(),
+        };
+        Some(Look { activity, is_in_fault, major_faults })
     }
+}
+
+/// What a thread does now.
+#[derive(Clone)]
+pub struct Look {
+    /// `Running` includes waiting for a CPU.
+    pub activity: Activity,
+    pub is_in_fault: bool,
+    /// Those that have ended.
+    pub major_faults: u64,
 }
 
 /// A small file of a thread, which the kernel gives whole in one read.

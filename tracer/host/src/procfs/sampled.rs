@@ -1,14 +1,17 @@
 //! States from samples of `/proc` alone: each holds until the thread's next sample.
+//!
+//! A sample rarely falls into a block of some tens of microseconds, but the kernel's totals show the time, and its
+//! count of major faults the reason for most.
 
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use stepscope_process::{Budget, Stopwatch, thread_cpu_time};
 use stepscope_traces::Ns;
-use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
+use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running, Storage};
 
-use super::{COST_RATIO, Proc, Schedstat, jittered};
-use crate::journal::{Activity, Journal, Task};
+use super::{COST_RATIO, Look, Proc, Schedstat, jittered};
+use crate::journal::{Journal, Task};
 use crate::worker::{Source, now};
 
 const PERIOD: Duration = Duration::from_millis(5);
@@ -30,8 +33,15 @@ struct Thread {
     /// Time that the kernel has counted and that no sample stands for yet.
     owed_running: Ns,
     owed_queued: Ns,
+    /// The last sample's state, and for how long it was expected to hold.
+    expected: (ThreadState, Ns),
     /// The latest block that a sample saw, and when.
-    block: Option<(Activity, Ns)>,
+    block: Option<(Look, Ns)>,
+    /// At the last sample, and whether that was recorded as a page fault of unknown cause.
+    major_faults: Option<u64>,
+    was_in_fault: bool,
+    /// When a sample last found that major faults were behind most of its switches.
+    faulted_at: Option<Ns>,
 }
 
 impl Thread {
@@ -42,14 +52,29 @@ impl Thread {
             && self.block.as_ref().is_some_and(|(_, at)| *at == self.sampled_at)
     }
 
+    /// Says whether a major fault has ended since the last sample.
+    fn count_faults(&mut self, at: Ns, major_faults: u64, totals: Option<Schedstat>) -> bool {
+        let faults =
+            self.major_faults.replace(major_faults).map_or(0, |before| major_faults.saturating_sub(before));
+        let turns = self.totals.zip(totals).map_or(0, |(before, after)| after.turns - before.turns);
+        if faults > 0 && faults as i64 * 2 > turns {
+            self.faulted_at = Some(at);
+        }
+        faults > 0
+    }
+
     /// The state that a sample stands for, where `Blocked` has any reason.
     fn settle(&mut self, is_ready: bool, elapsed: Ns, totals: Option<Schedstat>) -> ThreadState {
         let Some((before, after)) = std::mem::replace(&mut self.totals, totals).zip(totals) else {
             return if is_ready { Running } else { Blocked };
         };
+        // The last sample has stood for the time until now, whatever was expected then.
+        let overrun = |state| if self.expected.0 == state { elapsed - self.expected.1 } else { 0 };
+        let running = self.owed_running + after.running - before.running - overrun(Running);
+        let queued = self.owed_queued + after.queued - before.queued - overrun(Runnable);
         let slack = SLACK.max(elapsed);
-        self.owed_running = (self.owed_running + after.running - before.running).min(elapsed + slack);
-        self.owed_queued = (self.owed_queued + after.queued - before.queued).min(elapsed + slack);
+        [self.owed_running, self.owed_queued] =
+            [running, queued].map(|owed| owed.clamp(-REASON_HOLDS, elapsed + slack));
         let needed = if is_ready { elapsed - slack.min(SLACK + elapsed / 2) } else { elapsed };
         let state = match is_ready {
             false if before == after => Blocked,
@@ -63,6 +88,7 @@ impl Thread {
             Runnable => self.owed_queued = (self.owed_queued - elapsed).max(-REASON_HOLDS),
             _ => {}
         }
+        self.expected = (state, elapsed);
         state
     }
 }
@@ -90,18 +116,31 @@ impl Sampler {
         let (at, totals) = (now(), Schedstat::of(task));
         let thread = self.threads.entry(task).or_default();
         let unchanged = thread.is_still_blocked(totals).then(|| thread.block.take()).flatten();
-        let Some(seen) = unchanged.map(|(block, _)| block).or_else(|| self.proc.activity(task)) else {
+        let Some(seen) = unchanged.map(|(block, _)| block).or_else(|| self.proc.look_at(task)) else {
             return journal.end(task, at);
         };
-        let elapsed = at - std::mem::replace(&mut thread.sampled_at, at);
-        let is_ready = seen.state == Running;
+        let last = std::mem::replace(&mut thread.sampled_at, at);
+        if thread.count_faults(at, seen.major_faults, totals) && thread.was_in_fault {
+            // The kernel counts a fault when it ends, wherever the thread slept in it. This replaces the last state.
+            journal.enter(task, 0, Storage, 0);
+        }
+        let is_ready = seen.activity.state == Running;
+        let is_in_fault = seen.is_in_fault && seen.activity.state == Blocked;
         if !is_ready {
             thread.block = Some((seen, at));
         }
-        let activity = match (thread.settle(is_ready, elapsed, totals), &thread.block) {
-            (Blocked, Some((block, seen_at))) if at - seen_at < REASON_HOLDS => block.clone(),
+        let is_recent = |seen_at: Ns| at - seen_at < REASON_HOLDS;
+        let activity = match (thread.settle(is_ready, at - last, totals), &thread.block) {
+            (Blocked, _)
+                if (is_ready || is_in_fault) && thread.faulted_at.is_some_and(|faulted| faulted >= last) =>
+            {
+                Storage.into()
+            }
+            (Blocked, Some((block, seen_at))) if is_recent(*seen_at) => block.activity.clone(),
+            (Blocked, _) if thread.faulted_at.is_some_and(is_recent) => Storage.into(),
             (state, _) => state.into(),
         };
+        thread.was_in_fault = is_in_fault && activity.state == Blocked;
         journal.enter(task, at, activity, 0);
     }
 }

@@ -11,11 +11,8 @@ use crate::in_settings;
 use crate::settings::Setting;
 
 /// The least share of a planted time that must be found.
-fn least_share(setting: Setting, mark: &Mark) -> f64 {
+fn least_share(setting: Setting) -> f64 {
     match setting {
-        // A block of some tens of microseconds is not much longer than the wake-up that ends it.
-        Setting::Proc if mark.0["brief"] == true => 0.2,
-        _ if mark.0["brief"] == true => 0.5,
         Setting::Ebpf | Setting::Elevated | Setting::Perf => 0.85,
         Setting::Proc => 0.5,
     }
@@ -32,11 +29,13 @@ fn assert_near(setting: Setting, seen: &Seen, mark: &Mark, state: ThreadState, p
     );
     // The error of sampling follows the length of the whole, however small a part was planted.
     let noise = mark.time().len() as f64 * if setting == Setting::Proc { 0.12 } else { 0.03 };
-    let least = planted as f64 * least_share(setting, mark) - noise;
+    let least = planted as f64 * least_share(setting) - noise;
     // The stopwatch counts the kernel's way into and out of a short block as CPU time.
-    let most = planted as f64 / least_share(setting, mark) + mark.time().len() as f64 * 0.15;
-    seen.disturbance
-        .judge(|| assert!((least..=most).contains(&(found as f64)), "{state:?}: {found} ns in {mark:?}"));
+    let most = planted as f64 / least_share(setting) + mark.time().len() as f64 * 0.15;
+    // Blocks of some tens of microseconds are many, so that chance plays little part.
+    let bounds =
+        if mark.0["brief"] == true { planted as f64 * 0.85..=planted as f64 * 1.15 } else { least..=most };
+    seen.disturbance.judge(|| assert!(bounds.contains(&(found as f64)), "{state:?}: {found} ns in {mark:?}"));
 }
 
 /// The time that the stopwatch saw blocked is in `state`, and next to none has another reason.
@@ -131,15 +130,43 @@ fn storage(setting: Setting) {
 }
 
 #[test]
+fn a_busy_jobs_file_is_named_whatever_it_waited_for_before() {
+    let seen = need!(need!(Setting::Perf.enter()).watch(&["busy_reader"]));
+    seen.disturbance.judge(|| assert_named(&seen, "second", Storage, "resource", |span| span.resource));
+}
+
+#[test]
 fn a_fuse_mount_is_storage() {
     need!(root());
     for (method, setting) in [(Method::Ebpf, Setting::Ebpf), (Method::Perf, Setting::Perf)] {
         let seen = need!(Job::held(method, &["fuse"])).finish();
-        assert_blocked(setting, &seen, &["fuse read", "fuse stat"], Storage);
-        assert_named(&seen, "fuse read", Storage, "resource", |span| span.resource);
-        assert_named(&seen, "fuse read", Storage, "mount", |span| span.mount);
+        let named = ["fuse read", "fuse sendfile from", "fuse copy", "fuse mmap"];
+        assert_blocked(setting, &seen, &named, Storage);
+        assert_blocked(
+            setting,
+            &seen,
+            &["fuse fault", "fuse stat", "fuse close", "fuse sendfile to"],
+            Storage,
+        );
+        // Only the kernel's stack tells which of two files a copy waits for.
+        for name in named.into_iter().chain(setting.is_ebpf().then_some("fuse sendfile to")) {
+            assert_named(&seen, name, Storage, "resource", |span| span.resource);
+            assert_named(&seen, name, Storage, "mount", |span| span.mount);
+        }
         assert_named(&seen, "fuse stat", Storage, "resource", |span| span.resource);
+        assert!(
+            seen.spans(seen.mark("fuse read").id("tid"), seen.mark("fuse sendfile to").time())
+                .all(|(span, ..)| !seen.text_of(span.resource).ends_with("/local"))
+        );
     }
+}
+
+in_settings!(a_slow_peer_is_no_storage);
+fn a_slow_peer_is_no_storage(setting: Setting) {
+    let seen = need!(setting.watch(&["slow_peer"]));
+    assert_blocked(setting, &seen, &["sendfile"], Network);
+    assert_named(&seen, "sendfile", Network, "resource", |span| span.resource);
+    assert_eq!(seen.time_of(&seen.mark("linger"), Storage), 0);
 }
 
 in_settings!(starvation);

@@ -152,39 +152,56 @@ def locks():
     delay = 3600
 
 
-def storage():
-    size, piece = 32 << 20, 512 << 10
-    path = os.path.abspath("data; set")
+def stored_file(name, size):
+    """Its path and its mount. None of it is in the page cache."""
+    path = os.path.abspath(name)
     with open(path, "wb") as file:
         file.write(os.urandom(size))
         os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     mount = os.path.dirname(path)
     while not os.path.ismount(mount):
         mount = os.path.dirname(mount)
+    return {"resource": path, "mount": mount}
 
-    def read():
-        descriptor = os.open(path, os.O_RDONLY)
-        offset = random.randrange(size // piece) * piece
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
-        os.pread(descriptor, piece, offset)
-        os.posix_fadvise(descriptor, offset, piece, os.POSIX_FADV_DONTNEED)
-        os.close(descriptor)
 
-    def touch():
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
-                pages.madvise(mmap.MADV_RANDOM)
-                sum(pages[:: 64 << 10])
+def read_from_disk(path, piece):
+    descriptor = os.open(path, os.O_RDONLY)
+    offset = random.randrange(os.path.getsize(path) // piece) * piece
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+    os.pread(descriptor, piece, offset)
+    os.posix_fadvise(descriptor, offset, piece, os.POSIX_FADV_DONTNEED)
+    os.close(descriptor)
 
-    touch()
-    repeat("major faults", touch, 1.5, brief=True, resource=path, mount=mount)
-    repeat("read", read, 1.5, resource=path, mount=mount)
+
+def fault_from_disk(path):
+    with open(path, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+            pages.madvise(mmap.MADV_RANDOM)
+            sum(pages[:: 64 << 10])
+
+
+def storage():
+    file = stored_file("data; set", 32 << 20)
+    fault_from_disk(file["resource"])
+    repeat("major faults", lambda: fault_from_disk(file["resource"]), 1.5, brief=True, **file)
+    repeat("read", lambda: read_from_disk(file["resource"], 512 << 10), 1.5, **file)
+
+
+def busy_reader():
+    """Reads one file, faults on it, and then reads another, while a child keeps the collector from sampling closely."""
+    first, second = stored_file("first", 8 << 20), stored_file("second", 8 << 20)
+    with child(spin_forever):
+        repeat("first", lambda: read_from_disk(first["resource"], 256 << 10), 0.5)
+        repeat("faults", lambda: fault_from_disk(first["resource"]), 0.5)
+        repeat("second", lambda: read_from_disk(second["resource"], 256 << 10), 2, **second)
 
 
 def serve_slow_files(device):
     """A FUSE file system in which every name is a file of zeros, and every answer is late."""
-    lookup, forget, getattr_, open_, read, init, interrupt, batch_forget = 1, 2, 3, 14, 15, 26, 36, 42
+    lookup, forget, getattr_, open_, read, write, flush, init = 1, 2, 3, 14, 15, 16, 25, 26
+    release, interrupt, batch_forget = 18, 36, 42
 
     def attributes(node):
         mode = 0o040755 if node == 1 else 0o100644
@@ -194,15 +211,20 @@ def serve_slow_files(device):
         _, opcode, unique, node = struct.unpack_from("IIQQ", request)
         if opcode in (forget, interrupt, batch_forget):
             continue
+        # Files that are opened to be written skip the page cache.
+        is_direct = opcode == open_ and request[40] & os.O_ACCMODE != os.O_RDONLY
         reply = {
             init: struct.pack("4I2HI40x", 7, 31, 0, 0, 0, 0, 4096),
             lookup: struct.pack("Q32x", 2) + attributes(2),
             getattr_: bytes(16) + attributes(node),
-            open_: struct.pack("QII", 0, 1, 0),
+            open_: struct.pack("QII", 0, is_direct, 0),
             read: bytes(4096),
+            write: struct.pack("II", 4096, 0),
+            flush: b"",
+            release: b"",
         }.get(opcode)
         time.sleep(LONG)
-        error = 0 if reply else -38
+        error = -38 if reply is None else 0
         os.write(device, struct.pack("IiQ", 16 + len(reply or b""), error, unique) + (reply or b""))
 
 
@@ -214,12 +236,76 @@ def fuse():
     device = os.open("/dev/fuse", os.O_RDWR)
     options = f"fd={device},rootmode=40000,user_id=0,group_id=0"
     assert LIBC.mount(b"slow", mount.encode(), b"fuse", 0, options.encode()) == 0
+    local = os.open(stored_file("local", 4096)["resource"], os.O_RDONLY)
+    os.read(local, 4096)
     with child(lambda: serve_slow_files(device)):
         os.close(device)
         path = f"{mount}/shard"
-        descriptor = os.open(path, os.O_RDONLY)
-        repeat("fuse read", lambda: os.pread(descriptor, 4096, 0), resource=path, mount=mount, bytes=4096)
-        repeat("fuse stat", lambda: os.stat(path), resource=path)
+        direct, cached = os.open(path, os.O_RDWR), os.open(path, os.O_RDONLY)
+        named = {"resource": path, "mount": mount}
+        sink = os.open(os.devnull, os.O_WRONLY)
+
+        def copy_in():
+            os.lseek(direct, 0, os.SEEK_SET)
+            os.sendfile(direct, local, 0, 4096)
+
+        def copy():
+            start, end = (ctypes.byref(ctypes.c_long(offset)) for offset in (0, 8192))
+            assert LIBC.copy_file_range(direct, start, direct, end, 4096, 0) == 4096
+
+        def fault():
+            with mmap.mmap(cached, 4096, prot=mmap.PROT_READ) as page:
+                page.madvise(mmap.MADV_RANDOM)
+                os.posix_fadvise(cached, 0, 0, os.POSIX_FADV_DONTNEED)
+                with stopwatch("fuse fault"):
+                    page[0]
+
+        def copy_out():
+            os.posix_fadvise(cached, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.sendfile(sink, direct, 0, 4096)
+
+        def populate():
+            os.posix_fadvise(cached, 0, 0, os.POSIX_FADV_DONTNEED)
+            address = LIBC.mmap(None, 4096, mmap.PROT_READ, mmap.MAP_SHARED | mmap.MAP_POPULATE, cached, 0)
+            assert LIBC.munmap(ctypes.c_void_p(address), 4096) == 0
+
+        LIBC.mmap.restype = ctypes.c_void_p
+        fault()
+        repeat("fuse read", lambda: os.pread(direct, 4096, 0), 0.4, bytes=4096, **named)
+        repeat("fuse stat", lambda: os.stat(path), 0.4, resource=path)
+        repeat("fuse close", lambda: os.close(os.dup(direct)), 0.4)
+        repeat("fuse sendfile from", copy_out, 0.4, **named)
+        repeat("fuse sendfile to", copy_in, 0.4, **named)
+        repeat("fuse copy", copy, 0.4, **named)
+        repeat("fuse mmap", populate, 0.4, **named)
+
+
+def slow_peer():
+    """Sends a file to a peer that hardly reads, and lingers in close for one that does not read at all."""
+
+    def read_slowly():
+        connection = server.accept()[0]
+        while connection.recv(1 << 16):
+            time.sleep(LONG)
+
+    def connect():
+        client = socket.create_connection(server.getsockname())
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+        return client
+
+    file = os.open(stored_file("local", 1 << 20)["resource"], os.O_RDONLY)
+    os.read(file, 1 << 20)
+    with socket.create_server(("127.0.0.1", 0)) as server, child(read_slowly):
+        client = connect()
+        peer = "{}:{}".format(*server.getsockname())
+        repeat("sendfile", lambda: os.sendfile(client.fileno(), file, 0, 1 << 18), resource=peer)
+        unread = connect()
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                unread.send(bytes(1 << 16), socket.MSG_DONTWAIT)
+        unread.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 1))
+        with stopwatch("linger"):
+            unread.close()
 
 
 def starved():
