@@ -19,6 +19,12 @@ tests:
       - {series: 'stepscope_tenant_held_seconds_total{Hostname="n1",gpu="3",tenant="gone"}', values: 0+60x120}
       - {series: 'stepscope_tenant_share_seconds_total{Hostname="n1",gpu="3",tenant="gone"}', values: 0+60x120}
       - {series: 'stepscope_tenant_busy_seconds_total{Hostname="n1",gpu="3",tenant="gone"}', values: 0+0x120}
+      # Its processes end before they are seen, so its use is nobody's.
+      - {series: 'stepscope_tenant_held_seconds_total{Hostname="n1",gpu="4",tenant="brief"}', values: 0+60x420}
+      - {series: 'stepscope_tenant_share_seconds_total{Hostname="n1",gpu="4",tenant="brief"}', values: 0+60x420}
+      - {series: 'stepscope_tenant_busy_seconds_total{Hostname="n1",gpu="4",tenant="brief"}', values: 0+3x420}
+      - {series: 'stepscope_gpu_unobserved_seconds_total{Hostname="n1",gpu="4"}', values: 0+50x420}
+      - {series: 'stepscope_gpu_unobserved_seconds_total{Hostname="n1",gpu="0"}', values: 0+1x420}
     alert_rule_test:
       - {alertname: GpuHeldButUnused, eval_time: 5h30m, exp_alerts: []}
       - alertname: GpuHeldButUnused

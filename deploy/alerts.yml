@@ -1,11 +1,13 @@
 groups:
   - name: stepscope
     rules:
-      # A tenant whose use is unknown, as on MIG or under MPS, has no busy time and never matches.
+      # A tenant whose use is unknown, as under MPS, has no busy time and never matches. Nor does one on a
+      # device with much unobserved time, which may be its own.
       - alert: GpuHeldButUnused
         expr: |
           increase(stepscope_tenant_busy_seconds_total[6h]) / increase(stepscope_tenant_share_seconds_total[6h]) < 0.15
           and increase(stepscope_tenant_held_seconds_total[6h]) > 0.98 * 6 * 3600
+          unless on (Hostname, gpu, GPU_I_ID) increase(stepscope_gpu_unobserved_seconds_total[6h]) > 0.05 * 6 * 3600
         labels:
           severity: warning
         annotations:

@@ -142,7 +142,7 @@ impl<'a> Card<'a> {
                 host: timeline.origin.host.clone().unwrap_or_default(),
                 memory_bytes: device.memory_bytes,
                 card: None,
-                fraction: None,
+                fraction: mig_fraction(device),
                 simulated: timeline.origin.simulated,
             },
             seats,
@@ -213,6 +213,17 @@ impl<'a> Card<'a> {
         }
         tenants
     }
+}
+
+/// How much of its card a MIG instance is. Its name is the card's, then `MIG` and its profile.
+fn mig_fraction(device: &Device) -> Option<f64> {
+    const SLICES: f64 = 7.0;
+    let (card, profile) = device.name.as_ref()?.split_once(" MIG ")?;
+    let whole =
+        crate::cards::Card::find(card, None).map(|card| f64::from(card.memory_gb) * f64::from(1 << 30));
+    let by_memory = device.memory_bytes.zip(whole).map(|(part, whole)| part as f64 / whole);
+    let by_slices = || Some(f64::from(profile.split_once('g')?.0.parse::<u8>().ok()?) / SLICES);
+    Some(by_memory.or_else(by_slices)?.min(1.0))
 }
 
 /// The whole device's busy time, by NVML.

@@ -9,6 +9,12 @@ use stepscope_traces::{Interval, Ns};
 
 /// A smaller profile must leave this much more memory and compute than the tenant's peaks.
 const HEADROOM: f64 = 1.1;
+/// A tenant's average use is unknown if unobserved time could add more than this to it.
+const MOST_DOUBT: f64 = 0.05;
+/// A profile is suggested only if its use is known for this much of the time that it held the device…
+const LEAST_MEASURED: f64 = 0.9;
+/// …and if it stayed throughout or this long: readings blur when it came and went.
+const SHORTEST_STAY: Ns = 3_000_000_000;
 
 #[derive(Debug, Serialize)]
 pub struct Showback {
@@ -78,7 +84,10 @@ impl Tally {
 impl Showback {
     pub(super) fn new(tally: &Tally) -> Self {
         let mut cards = BTreeMap::<&str, Vec<Interval>>::new();
-        tally.devices.values().for_each(|sum| cards.entry(sum.card()).or_default().extend(sum.recorded()));
+        tally
+            .devices
+            .values()
+            .for_each(|sum| cards.entry(sum.card()).or_default().extend(sum.recorded().chain(sum.crossed())));
         let cards: BTreeMap<_, _> =
             cards.into_iter().map(|(card, times)| (card, Track::union(times))).collect();
         let line = |sum: &DeviceSum| DeviceLine::new(sum, &cards[sum.card()], &tally.billing);
@@ -110,13 +119,15 @@ impl DeviceLine {
         let missed = || sum.recorded().filter_map(|time| gap_at(time.end, watched)).filter_map(in_period);
         let span = hull(recorded().chain(missed()))?;
         let gaps: Ns = missed().map(Interval::len).sum();
-        let wall_ns = gaps + recorded().map(Interval::len).sum::<Ns>();
+        let recorded_ns: Ns = recorded().map(Interval::len).sum();
+        let wall_ns = gaps + recorded_ns;
         let cents =
             (!sum.unpriced && sum.price.is_some()).then(|| to_cents(&costs(sum, gaps, billing.spread_idle)));
         let cost = |line: usize| cents.as_ref().map(|cents| cents[line]);
         let card = Card::find(&sum.gpu.name, sum.gpu.memory_bytes);
         let fraction = sum.gpu.fraction.unwrap_or(1.0);
-        let tenant = |(line, (name, tenant)): (usize, (&String, _))| {
+        let tenant = |(line, (name, tenant)): (usize, (&String, &TenantSum))| {
+            let card = card.filter(|_| tenant.total.held_ns >= recorded_ns.min(SHORTEST_STAY));
             TenantLine::new(name, tenant, fraction, card, cost(line))
         };
         let mut notes: Vec<String> = sum.notes.iter().cloned().collect();
@@ -183,8 +194,10 @@ fn total(mut costs: impl Iterator<Item = Option<Cents>>) -> Option<Cents> {
 impl TenantLine {
     fn new(name: &str, sum: &TenantSum, fraction: f64, card: Option<&Card>, cost: Option<Cents>) -> Self {
         let (total, measured) = (&sum.total, sum.measured_ns > 0);
+        let is_certain = measured && sum.doubtful_ns as f64 <= MOST_DOUBT * sum.measured_ns as f64;
         let profile = || {
-            let memory = total.peak_memory_bytes.filter(|_| measured && total.busy_ns > 0)?;
+            let is_known = is_certain && sum.measured_ns as f64 >= LEAST_MEASURED * total.held_ns as f64;
+            let memory = total.peak_memory_bytes.filter(|_| is_known && total.busy_ns > 0)?;
             card?.smaller_profile((memory as f64 * HEADROOM) as u64, sum.peak_use * HEADROOM)
         };
         Self {
@@ -195,7 +208,7 @@ impl TenantLine {
             share_ns: total.share_ns,
             busy_ns: (measured || total.busy_ns > 0).then_some(total.busy_ns),
             gpu_hours_held: total.share_ns as f64 / HOUR * fraction,
-            average_use: measured.then(|| total.busy_ns as f64 / sum.measured_ns as f64),
+            average_use: is_certain.then(|| total.busy_ns as f64 / sum.measured_ns as f64),
             idle_gpu_hours: measured.then_some(sum.long_idle_ns as f64 / HOUR * fraction),
             peak_memory_bytes: total.peak_memory_bytes,
             cost,

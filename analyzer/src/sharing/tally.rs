@@ -50,8 +50,11 @@ pub struct Tally {
 #[derive(Default)]
 pub(super) struct DeviceSum {
     pub gpu: Gpu,
-    /// The end of each stretch that has a record, in the period or not, by its start.
-    counted: BTreeMap<Ns, Ns>,
+    /// The end of each stretch that has a record, in the period or not, by its start. Dates that a clock
+    /// repeats are kept apart, by where it was set back from.
+    counted: BTreeMap<Option<Ns>, BTreeMap<Ns, Ns>>,
+    /// The dates that a clock was set across, which are no gap: the start of each stretch by its end.
+    crossed: BTreeMap<Ns, Ns>,
     pub idle_ns: Ns,
     pub unallocated_ns: Ns,
     pub dropped_samples: u64,
@@ -71,7 +74,9 @@ pub(super) struct TenantSum {
     pub methods: BTreeSet<Method>,
     /// The part of the time held for which its use is known.
     pub measured_ns: Ns,
-    /// The most of the device that it used in any record.
+    /// The busy time within that of which the user is unknown, and may have been this tenant.
+    pub doubtful_ns: Ns,
+    /// The most of the device that it may have used in any record.
     pub peak_use: f64,
     pub long_idle_ns: Ns,
     idle_run: Interval,
@@ -94,7 +99,13 @@ impl Tally {
         if device.gpu != record.gpu {
             device.gpu = record.gpu.clone();
         }
-        for fresh in device.claim(record.time()) {
+        let forward = record.clock.set_forward_from.map(|from| (from, record.start_ns));
+        let back = record.clock.set_back_from.map(|from| (record.start_ns, from));
+        for (start, end) in forward.into_iter().chain(back).filter(|(start, end)| start < end) {
+            let known = device.crossed.entry(end).or_insert(start);
+            *known = start.min(*known);
+        }
+        for fresh in claim(device.counted.entry(record.clock.set_back_from).or_default(), record.time()) {
             if fresh.start < period.end {
                 device.price = price.or(device.price);
             }
@@ -109,29 +120,33 @@ impl Tally {
     }
 }
 
+/// Marks `time` as counted, and gives the parts of it that were not.
+fn claim(counted: &mut BTreeMap<Ns, Ns>, time: Interval) -> Vec<Interval> {
+    let (mut fresh, mut merged, mut until) = (Vec::new(), time, time.end);
+    while let Some((&start, &end)) =
+        counted.range(..=time.end).next_back().filter(|&(_, &end)| end >= time.start)
+    {
+        counted.remove(&start);
+        merged = merged.hull(Interval::new(start, end));
+        fresh.push(Interval::new(end, until));
+        until = start;
+    }
+    fresh.push(Interval::new(time.start, until));
+    counted.insert(merged.start, merged.end);
+    fresh.into_iter().rev().filter(|part| !part.is_empty()).collect()
+}
+
 impl DeviceSum {
     pub fn recorded(&self) -> impl Iterator<Item = Interval> {
-        self.counted.iter().map(|(&start, &end)| Interval::new(start, end))
+        self.counted.values().flatten().map(|(&start, &end)| Interval::new(start, end))
+    }
+
+    pub fn crossed(&self) -> impl Iterator<Item = Interval> {
+        self.crossed.iter().map(|(&end, &start)| Interval::new(start, end))
     }
 
     pub fn card(&self) -> &str {
         self.gpu.card.as_ref().unwrap_or(&self.gpu.uuid)
-    }
-
-    /// Marks `time` as counted, and gives the parts of it that were not.
-    fn claim(&mut self, time: Interval) -> Vec<Interval> {
-        let (mut fresh, mut merged, mut until) = (Vec::new(), time, time.end);
-        while let Some((&start, &end)) =
-            self.counted.range(..=time.end).next_back().filter(|&(_, &end)| end >= time.start)
-        {
-            self.counted.remove(&start);
-            merged = merged.hull(Interval::new(start, end));
-            fresh.push(Interval::new(end, until));
-            until = start;
-        }
-        fresh.push(Interval::new(time.start, until));
-        self.counted.insert(merged.start, merged.end);
-        fresh.into_iter().rev().filter(|part| !part.is_empty()).collect()
     }
 
     fn add(&mut self, record: &Record, time: Interval, price: Option<f64>, billing: &Billing) {
@@ -142,13 +157,16 @@ impl DeviceSum {
         self.dropped_samples = self.dropped_samples.saturating_add(record.dropped_samples);
         self.notes.extend(record.notes.iter().cloned());
 
+        // A tenant whose use is unknown explains the busy time that is nobody's. Otherwise it may be anyone's.
+        let is_explained = record.tenants.iter().any(|tenant| tenant.method == Method::Holding);
+        let doubtful_ns = if is_explained { 0 } else { part(record.unobserved_ns()) };
         let mut unbilled = time.len();
         for tenant in &record.tenants {
             if !self.tenants.contains_key(&tenant.name) {
                 self.tenants.insert(tenant.name.clone(), TenantSum::default());
             }
             let Some(sum) = self.tenants.get_mut(&tenant.name) else { continue };
-            sum.add(tenant, time, &part, billing);
+            sum.add(tenant, time, doubtful_ns, &part, billing);
             let billed = part(if record.billed_by_holding { tenant.share_ns } else { tenant.busy_ns });
             sum.cost += billed as f64 * rate;
             unbilled -= billed;
@@ -167,7 +185,14 @@ impl DeviceSum {
 }
 
 impl TenantSum {
-    fn add(&mut self, tenant: &Tenancy, time: Interval, part: &impl Fn(Ns) -> Ns, billing: &Billing) {
+    fn add(
+        &mut self,
+        tenant: &Tenancy,
+        time: Interval,
+        doubtful_ns: Ns,
+        part: &impl Fn(Ns) -> Ns,
+        billing: &Billing,
+    ) {
         let (held_ns, share_ns, busy_ns) =
             (part(tenant.held_ns), part(tenant.share_ns), part(tenant.busy_ns));
         let peak_memory_bytes = tenant.peak_memory_bytes;
@@ -178,8 +203,11 @@ impl TenantSum {
             return;
         }
         self.measured_ns += held_ns;
-        self.peak_use = self.peak_use.max(busy_ns as f64 / held_ns.max(1) as f64);
-        if (busy_ns as f64) < billing.idle_below * share_ns as f64 {
+        let doubtful_ns = doubtful_ns.min(held_ns - busy_ns).max(0);
+        self.doubtful_ns += doubtful_ns;
+        let most_ns = (busy_ns + doubtful_ns) as f64;
+        self.peak_use = self.peak_use.max(most_ns / held_ns.max(1) as f64);
+        if most_ns < billing.idle_below * share_ns as f64 {
             let start =
                 if self.idle_run.end == time.start { self.idle_run.start } else { time.end - held_ns };
             self.idle_run = Interval::new(start, time.end);

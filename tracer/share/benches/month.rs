@@ -39,7 +39,7 @@ fn main() -> Result<()> {
             (0..64).try_for_each(|seat| start_process(root.path(), pid(seat, second)))?;
         }
         let time = Interval::new((START + second) * SECOND, (START + second + STEP) * SECOND);
-        accounts.enter(time, (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
+        accounts.enter(time.into(), (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
         if [DAY, days * DAY].contains(&(second + STEP)) {
             println!("memory after day {}: {}", (second + STEP) / DAY, resident()?);
         }
@@ -63,10 +63,10 @@ fn reading(gpu: i64, second: i64) -> Reading {
     (load.busy_percent, load.per_process) = (Some(80.0), true);
     for seat in gpu * 8..gpu * 8 + 8 {
         let process = ProcessLoad {
-            unreadable: false,
             listed: true,
             busy_percent: ((seat + second) % 17) as f64,
             memory_bytes: Some(5 << 30),
+            ..ProcessLoad::default()
         };
         load.processes.insert(pid(seat, second), process);
     }

@@ -4,11 +4,10 @@ use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::nvml::Reading;
 use crate::watcher::Watcher;
-use crate::{Options, server};
+use crate::{Options, Tick, server};
 use anyhow::Result;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
-use stepscope_traces::Interval;
 use stepscope_traces::ledger::Record;
 
 pub struct Accounts {
@@ -38,18 +37,22 @@ impl Accounts {
         self.address
     }
 
-    /// `time` is on the wall clock. What goes wrong is added to `problems`, and stops nothing.
-    pub fn enter(
-        &mut self,
-        time: Interval,
-        readings: Vec<Reading>,
-        problems: &mut Vec<String>,
-    ) -> Vec<Record> {
-        let entries = self.watcher.account(time, readings, problems);
+    /// Finds out whose these processes are, in case they end before the interval does.
+    pub fn meet(&mut self, pids: Vec<u32>) {
+        pids.into_iter().for_each(|pid| self.watcher.meet(pid));
+    }
+
+    /// What goes wrong is added to `problems`, and stops nothing.
+    pub fn enter(&mut self, tick: Tick, readings: Vec<Reading>, problems: &mut Vec<String>) -> Vec<Record> {
+        let entries = self.watcher.account(tick, readings, problems);
         let written =
             self.journal.as_mut().map(|journal| journal.append(entries.iter().map(|entry| &entry.record)));
         problems.extend(written.and_then(Result::err).map(|error| format!("{error:#}")));
-        self.metrics.lock().unwrap_or_else(PoisonError::into_inner).update(time, &entries, problems.len());
+        self.metrics.lock().unwrap_or_else(PoisonError::into_inner).update(
+            tick.steady,
+            &entries,
+            problems.len(),
+        );
         entries.into_iter().map(|entry| entry.record).collect()
     }
 

@@ -4,16 +4,20 @@
 pub(crate) struct Cgroup {
     pub container: Option<String>,
     pub pod_uid: Option<String>,
+    /// The job's id, or since Slurm 26.05 its SLUID.
     pub slurm_job: Option<String>,
+    pub slurm_step: Option<String>,
+    /// The job's group in the `devices` hierarchy of version 1.
+    pub slurm_devices: Option<String>,
 }
 
 impl Cgroup {
     /// Parses `/proc/PID/cgroup`. The outermost name counts, since a tenant can make up those inside its own.
     pub fn parse(file: &str) -> Self {
         let mut found = Self::default();
-        for path in file.lines().filter_map(|line| line.splitn(3, ':').nth(2)) {
-            let mut in_slurm = false;
-            for part in path.split('/') {
+        for (controllers, path) in file.lines().filter_map(|line| line.split_once(':')?.1.split_once(':')) {
+            let (mut in_slurm, parts) = (false, Vec::from_iter(path.split('/')));
+            for (depth, part) in parts.iter().enumerate() {
                 let part = part.trim_end_matches(".slice").trim_end_matches(".scope");
                 // A user's own systemd can name groups as it likes, so it has containers, but no pods or jobs.
                 let trusted = !path.contains("/user@");
@@ -22,8 +26,14 @@ impl Cgroup {
                     break;
                 }
                 found.pod_uid = found.pod_uid.or_else(|| pod_uid(part).filter(|_| trusted));
-                let job = slurm_job(part).filter(|_| in_slurm && trusted);
-                found.slurm_job = found.slurm_job.or(job.map(String::from));
+                if let Some(job) = slurm_job(part).filter(|_| in_slurm && trusted) {
+                    found.slurm_job.get_or_insert(job.into());
+                    let step = parts.get(depth + 1).and_then(|step| step.strip_prefix("step_"));
+                    found.slurm_step = found.slurm_step.or(step.map(String::from));
+                    if controllers == "devices" {
+                        found.slurm_devices.get_or_insert(parts[..=depth].join("/"));
+                    }
+                }
                 in_slurm |= part.contains("slurm");
             }
         }
@@ -46,8 +56,12 @@ fn pod_uid(part: &str) -> Option<String> {
         .then_some(uid)
 }
 
+/// `job_ID`, or a SLUID: `s` and 13 digits of base 32.
 fn slurm_job(part: &str) -> Option<&str> {
-    part.strip_prefix("job_").filter(|id| id.parse::<u64>().is_ok())
+    let is_digit = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+    let is_sluid =
+        part.strip_prefix('s').is_some_and(|digits| digits.len() == 13 && digits.bytes().all(is_digit));
+    part.strip_prefix("job_").filter(|id| id.parse::<u64>().is_ok()).or(is_sluid.then_some(part))
 }
 
 #[cfg(test)]
@@ -65,7 +79,8 @@ mod tests {
             format!("0::/kubepods.slice/kubepods-burstable.slice/{slice}/cri-containerd-{ID}.scope"),
             format!("0::/../../kubepods-burstable.slice/{slice}/crio-{ID}.scope/container"),
         ] {
-            let expected = Cgroup { container: Some(ID.into()), pod_uid: Some(UID.into()), slurm_job: None };
+            let expected =
+                Cgroup { container: Some(ID.into()), pod_uid: Some(UID.into()), ..Cgroup::default() };
             assert_eq!(Cgroup::parse(&file), expected, "{file}");
         }
         let joined = format!("0::/system.slice/containerd.service/{slice}:cri-containerd:{ID}");

@@ -1,10 +1,12 @@
 //! A client of the kubelet's PodResources API, `v1.PodResourcesLister`, which is gRPC on a Unix socket.
 
+use crate::device_id::DeviceId;
 use anyhow::{Context, Result, ensure};
 use axum::http::{HeaderMap, Request};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use prost::Message;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,6 +37,32 @@ pub(crate) struct ContainerResources {
     pub name: String,
     #[prost(message, repeated, tag = "2")]
     pub devices: Vec<Devices>,
+    #[prost(message, repeated, tag = "5")]
+    claims: Vec<Claim>,
+}
+
+/// What Dynamic Resource Allocation gave a container.
+#[derive(Message)]
+struct Claim {
+    #[prost(message, repeated, tag = "4")]
+    devices: Vec<ClaimedDevice>,
+}
+
+/// Before Kubernetes 1.31 it has only its CDI names.
+#[derive(Message)]
+struct ClaimedDevice {
+    #[prost(message, repeated, tag = "1")]
+    cdi: Vec<CdiDevice>,
+    #[prost(string, tag = "2")]
+    driver: String,
+    #[prost(string, tag = "4")]
+    name: String,
+}
+
+#[derive(Message)]
+struct CdiDevice {
+    #[prost(string, tag = "1")]
+    name: String,
 }
 
 #[derive(Message)]
@@ -49,6 +77,36 @@ pub(crate) struct Devices {
     pub resource: String,
     #[prost(string, repeated, tag = "2")]
     pub ids: Vec<String>,
+}
+
+impl ContainerResources {
+    /// By their names.
+    pub fn claimed_gpus(&self) -> BTreeMap<String, DeviceId> {
+        let gpu = |name: &str| {
+            Some((name.to_owned(), DeviceId::of_claim(name).or_else(|| DeviceId::of_cuda(name))?))
+        };
+        let named = |device: &ClaimedDevice| match device.driver.as_str() {
+            "gpu.nvidia.com" => gpu(&device.name).or_else(|| Some((device.name.clone(), DeviceId::Unknown))),
+            "" => device.cdi.iter().find_map(|cdi| {
+                let (kind, name) = cdi.name.split_once('=')?;
+                gpu(name).filter(|_| matches!(kind, "nvidia.com/gpu" | "k8s.gpu.nvidia.com/device"))
+            }),
+            _ => None,
+        };
+        self.claims.iter().flat_map(|claim| &claim.devices).filter_map(named).collect()
+    }
+}
+
+/// The GPUs and replicas among the `devices` of plugins, by their ids.
+pub(crate) fn gpus(devices: &[Devices]) -> BTreeMap<String, DeviceId> {
+    // Other devices have bare numbers too, NVIDIA's network cards among them.
+    let is_gpu = |resource: &str, id: &str| {
+        !id.starts_with(|letter: char| letter.is_ascii_digit()) || resource.starts_with("nvidia.com/gpu")
+    };
+    let ids = devices
+        .iter()
+        .flat_map(|Devices { resource, ids }| ids.iter().filter(move |id| is_gpu(resource, id)));
+    ids.filter_map(|id| Some((id.clone(), DeviceId::of_plugin(id)?))).collect()
 }
 
 /// The pods' devices, and all that the kubelet can hand out, which an old one does not tell.

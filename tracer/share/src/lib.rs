@@ -7,9 +7,11 @@
 mod accounts;
 mod allocations;
 mod cgroup;
+mod device_id;
 mod journal;
 mod kubelet;
 mod metrics;
+mod mps;
 mod node;
 mod nvml;
 mod options;
@@ -22,8 +24,8 @@ mod watcher;
 
 pub use accounts::Accounts;
 pub use journal::{ledger_files, read_ledgers};
-pub use nvml::{Gpus, Load, ProcessLoad, Reading};
+pub use nvml::{Gpus, Load, ProcessLoad, Reading, mig_instances};
 pub use options::Options;
 pub use pace::Pace;
 pub use tenant::By;
-pub use time::wall_clock;
+pub use time::{Tick, wall_clock};

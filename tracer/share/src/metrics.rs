@@ -7,8 +7,8 @@ use crate::watcher::Entry;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::{Duration, Instant};
+use stepscope_traces::Ns;
 use stepscope_traces::ledger::{Method, Record, Tenancy};
-use stepscope_traces::{Interval, Ns};
 
 const HOUR: f64 = 3600.0;
 /// How late an interval may be before the service counts as stuck.
@@ -81,8 +81,8 @@ impl<const N: usize> Series<N> {
         Self { labels, values: [None; N], seen: 0 }
     }
 
-    fn update<T>(&mut self, families: &[Family<T>; N], record: &Record, subject: &T) {
-        self.seen = record.end_ns;
+    fn update<T>(&mut self, families: &[Family<T>; N], now: Ns, record: &Record, subject: &T) {
+        self.seen = now;
         for ((name, _, value), held) in families.iter().zip(&mut self.values) {
             let value = value(record, subject);
             *held = if is_counter(name) {
@@ -125,21 +125,21 @@ impl Metrics {
         }
     }
 
-    pub fn update(&mut self, time: Interval, entries: &[Entry], problems: usize) {
-        (self.problems, self.updated, self.now) = (problems, Instant::now(), time.end);
+    pub fn update(&mut self, now: Ns, entries: &[Entry], problems: usize) {
+        (self.problems, self.updated, self.now) = (problems, Instant::now(), now);
         for entry @ Entry { record, .. } in entries {
             let new = || Device { own: Series::new(device_labels(entry)), tenants: BTreeMap::new() };
             let Device { own, tenants } = self.devices.entry(record.gpu.uuid.clone()).or_insert_with(new);
-            own.update(&DEVICE, record, &());
+            own.update(&DEVICE, now, record, &());
             for tenancy in &record.tenants {
                 let tenant = || entry.tenants.iter().find(|tenant| tenant.name == tenancy.name);
                 let new = || {
                     Series::new(tenant().map(|tenant| tenant_labels(&own.labels, tenant)).unwrap_or_default())
                 };
-                tenants.entry(tenancy.name.clone()).or_insert_with(new).update(&TENANT, record, tenancy);
+                tenants.entry(tenancy.name.clone()).or_insert_with(new).update(&TENANT, now, record, tenancy);
             }
         }
-        let is_recent = |seen: Ns| time.end - seen <= self.expire_after;
+        let is_recent = |seen: Ns| now - seen <= self.expire_after;
         self.devices.retain(|_, device| is_recent(device.own.seen));
         self.devices
             .values_mut()
@@ -158,7 +158,7 @@ impl Metrics {
         heading(
             &mut text,
             "share_problems",
-            "How many of NVML, the kubelet and the ledger failed in the last interval.",
+            "How many of NVML, the kubelet, Slurm and the ledger failed in the last interval.",
         );
         text + &format!("stepscope_share_problems {}\n", self.problems)
     }
@@ -193,7 +193,9 @@ fn device_labels(Entry { record, card, .. }: &Entry) -> String {
         ("UUID", &card.uuid),
         ("GPU_I_ID", &instance),
         ("mig_uuid", if instance.is_empty() { "" } else { &record.gpu.uuid }),
+        // dcgm-exporter changed from the first spelling to the second.
         ("Hostname", &record.gpu.host),
+        ("hostname", &record.gpu.host),
         ("simulated", if record.gpu.simulated { "true" } else { "" }),
     ])
 }

@@ -41,7 +41,7 @@ impl Node {
         self.root.join(relative)
     }
 
-    fn text(&self, relative: &str) -> Option<String> {
+    pub fn text(&self, relative: &str) -> Option<String> {
         fs::read(self.path(relative)).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
 
@@ -88,17 +88,29 @@ impl Node {
         self.variable(pid, name).map(|value| value.chars().take(LONGEST_VALUE).collect())
     }
 
-    pub fn user(&self, pid: u32) -> Option<String> {
+    pub fn command_line(&self, pid: u32) -> Option<String> {
+        self.text(&format!("proc/{pid}/cmdline"))
+    }
+
+    pub fn uid(&self, pid: u32) -> Option<u32> {
         let status = self.text(&format!("proc/{pid}/status"))?;
-        let uid = stepscope_process::field("Uid:", &status)?.split_whitespace().next()?;
+        stepscope_process::field("Uid:", &status)?.split_whitespace().next()?.parse().ok()
+    }
+
+    /// Whether it is root's and in no container, so that no tenant chose its name.
+    pub fn is_roots(&self, pid: u32) -> bool {
+        let Cgroup { container, pod_uid, .. } = self.cgroup(pid);
+        self.uid(pid) == Some(0) && container.is_none() && pod_uid.is_none()
+    }
+
+    pub fn user(&self, uid: u32) -> String {
         let accounts = self.text("etc/passwd").unwrap_or_default();
         let listed = accounts
             .lines()
-            .find(|line| line.split(':').nth(2) == Some(uid))
+            .find(|line| line.split(':').nth(2) == Some(&uid.to_string()))
             .and_then(|line| line.split(':').next());
-        let from_directory =
-            || account_name(uid.parse().ok().filter(|_| self.root.as_os_str().as_bytes() == b"/")?);
-        Some(listed.map(String::from).or_else(from_directory).unwrap_or_else(|| format!("uid {uid}")))
+        let from_directory = || (self.root.as_os_str().as_bytes() == b"/").then(|| account_name(uid))?;
+        listed.map(String::from).or_else(from_directory).unwrap_or_else(|| format!("uid {uid}"))
     }
 
     /// The kubelet keeps a folder `NAMESPACE_NAME_UID` for each pod.

@@ -1,18 +1,21 @@
 //! The intervals of a watch, which SIGINT, SIGTERM or SIGHUP ends.
 
-use crate::time::{nanoseconds, wall_clock};
+use crate::time::{Calendar, Tick, clock_offset, nanoseconds, steady_clock};
 use std::time::{Duration, Instant};
 use stepscope_traces::{Interval, Ns};
 
-/// An interval that lasts this much longer than planned was not watched: the process was stopped, the
-/// machine slept, or its clock was set.
+/// An interval that lasts this much longer than planned was not watched: the process was stopped, or the
+/// machine slept.
 const OVERSLEPT: Duration = Duration::from_secs(10);
+/// CUDA takes longer than this to start, so every process that uses it is seen.
+const GLANCE_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Pace {
     interval: Duration,
     due: Instant,
     end: Option<Instant>,
     last: Ns,
+    calendar: Calendar,
     signals: libc::sigset_t,
     over: bool,
 }
@@ -34,12 +37,22 @@ impl Pace {
             libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
             signals
         };
-        Self { interval, due: Instant::now(), end: None, last: wall_clock(), signals, over: false }
+        let calendar = Calendar::new(clock_offset());
+        Self {
+            interval,
+            due: Instant::now(),
+            end: None,
+            last: steady_clock(),
+            calendar,
+            signals,
+            over: false,
+        }
     }
 
     /// The first interval starts now.
     pub fn start(&mut self, duration: Option<Duration>) {
-        (self.due, self.last) = (Instant::now(), wall_clock());
+        (self.due, self.last, self.calendar) =
+            (Instant::now(), steady_clock(), Calendar::new(clock_offset()));
         self.end = duration.and_then(|duration| self.due.checked_add(duration));
     }
 
@@ -54,21 +67,24 @@ impl Pace {
         }
         false
     }
-}
 
-/// Waits for the end of each interval, and gives it on the wall clock.
-impl Iterator for Pace {
-    type Item = Interval;
-
-    fn next(&mut self) -> Option<Interval> {
+    /// Waits for the end of the next interval. Meanwhile it calls `glance` at even steps, if there is one.
+    pub fn next_tick(&mut self, mut glance: Option<impl FnMut()>) -> Option<Tick> {
         while !self.over {
             self.due = (self.due + self.interval).max(Instant::now() + self.interval / 4);
             let ends = self.end.filter(|&end| end <= self.due + self.interval / 4);
-            self.over = self.sleep_until(ends.unwrap_or(self.due)) || ends.is_some();
-            let now = wall_clock();
+            let due = ends.unwrap_or(self.due);
+            if let Some(glance) = &mut glance {
+                while !self.over && Instant::now() + GLANCE_PERIOD * 3 / 2 < due {
+                    self.over = self.sleep_until(Instant::now() + GLANCE_PERIOD);
+                    glance();
+                }
+            }
+            self.over = self.over || self.sleep_until(due) || ends.is_some();
+            let now = steady_clock();
             let time = Interval::new(std::mem::replace(&mut self.last, now), now);
             if !time.is_empty() && time.len() <= nanoseconds(self.interval * 2 + OVERSLEPT) {
-                return Some(time);
+                return Some(self.calendar.date(time, clock_offset()));
             }
         }
         None

@@ -1,6 +1,7 @@
 //! Names the tenant of a process, or of an allocation that has no process on the GPU.
 
 use crate::node::{Node, Pod};
+use crate::slurm::Slurm;
 use std::rc::Rc;
 use stepscope_process::Stat;
 
@@ -42,17 +43,18 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    pub fn of_process(node: &Node, pid: u32, stat: &Stat, label: Option<&str>) -> Self {
+    pub fn of_process(node: &Node, slurm: &mut Slurm, pid: u32, stat: &Stat, label: Option<&str>) -> Self {
         let cgroup = node.cgroup(pid);
+        let job = slurm.job_of(node, pid, &cgroup);
         let pod = cgroup.pod_uid.map(|uid| {
             let named = node.pods().find(|(known, _)| *known == uid).map(|(_, pod)| pod);
             named.unwrap_or(Pod { namespace: "unknown".into(), name: uid })
         });
         Self {
             process: Some(format!("{} ({pid})", stat.command)),
-            user: node.user(pid),
+            user: node.uid(pid).map(|uid| node.user(uid)),
             container: cgroup.container.map(|id| node.container(&id)),
-            workload: pod.map(Workload::Pod).or(cgroup.slurm_job.map(Workload::Job)),
+            workload: pod.map(Workload::Pod).or(job.map(Workload::Job)),
             label: label.and_then(|name| node.label(pid, name)),
         }
     }

@@ -1,11 +1,76 @@
-//! Time as the ledger counts it.
+//! Time as the ledger counts it: as long as it really was, and dated by a wall clock that may be set.
 
 use std::time::{Duration, UNIX_EPOCH};
+use stepscope_traces::ledger::ClockSteps;
 use stepscope_traces::{Interval, Ns};
+
+/// The wall clock has been set if it moves this far against the steady one. Slewing moves both alike.
+const LEAST_STEP: Ns = 100_000_000;
+
+/// One interval of a watch.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Tick {
+    /// On the wall clock.
+    pub time: Interval,
+    pub clock: ClockSteps,
+    /// Its end on a clock that nobody sets.
+    pub steady: Ns,
+}
+
+impl From<Interval> for Tick {
+    fn from(time: Interval) -> Self {
+        Self { time, clock: ClockSteps::default(), steady: time.end }
+    }
+}
+
+/// Dates stretches of the steady clock.
+pub(crate) struct Calendar {
+    /// What the wall clock is ahead by.
+    offset: Ns,
+    /// The latest date that has been given.
+    latest: Ns,
+    steps: ClockSteps,
+}
+
+impl Calendar {
+    pub fn new(offset: Ns) -> Self {
+        Self { offset, latest: 0, steps: ClockSteps::default() }
+    }
+
+    /// `offset` is what the wall clock is now ahead by.
+    pub fn date(&mut self, steady: Interval, offset: Ns) -> Tick {
+        let unset = steady.start + self.offset;
+        self.steps.set_forward_from = (offset - self.offset >= LEAST_STEP).then_some(unset);
+        if self.offset - offset >= LEAST_STEP {
+            self.steps.set_back_from = Some(unset);
+        }
+        if (offset - self.offset).abs() >= LEAST_STEP {
+            self.offset = offset;
+        }
+        let time = Interval::new(steady.start + self.offset, steady.end + self.offset);
+        self.steps.set_back_from = self.steps.set_back_from.filter(|_| time.start < self.latest);
+        self.latest = self.latest.max(time.end);
+        Tick { time, clock: self.steps, steady: steady.end }
+    }
+}
 
 /// Nanoseconds since the Unix epoch.
 pub fn wall_clock() -> Ns {
     UNIX_EPOCH.elapsed().map_or(0, nanoseconds)
+}
+
+/// Nanoseconds since boot, with the time that the machine slept.
+pub(crate) fn steady_clock() -> Ns {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// What the wall clock is ahead of the steady one by. Being preempted between the two makes it look less.
+pub(crate) fn clock_offset() -> Ns {
+    let read = || wall_clock() - steady_clock();
+    read().max(read()).max(read())
 }
 
 pub(crate) fn nanoseconds(duration: Duration) -> Ns {

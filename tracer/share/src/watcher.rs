@@ -1,11 +1,12 @@
 //! Makes a record of each device from NVML's readings and what the node knows of its processes.
 
-use crate::allocations::{Allocation, Schedulers};
+use crate::allocations::{Allocation, Holdings, Schedulers};
+use crate::mps;
 use crate::node::Node;
 use crate::nvml::{Card, Load, Reading};
 use crate::options::Options;
 use crate::tenant::{Identity, Tenant, Workload};
-use crate::time::nanoseconds;
+use crate::time::{Tick, nanoseconds};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -14,16 +15,13 @@ use stepscope_process::Stat;
 use stepscope_traces::ledger::{Gpu, Record};
 use stepscope_traces::{Interval, Ns};
 
-/// The name of MPS's server and of its control daemon, as far as the kernel keeps it.
-const MPS_SERVER: &str = "nvidia-cuda-mps";
+/// For how many intervals a process that has gone is remembered, since its last samples come late.
+const REMEMBERED_FOR: u32 = 2;
 const FOREIGN_PIDS: &str = "NVML's pids are the host's, and this process is in a pid namespace: use the host's \
     (hostPID, --pid=host), or name a mount of its /proc with --host-root";
-const HIDDEN_ENVIRONMENTS: &str = "other users' environments cannot be read, so teams and Slurm's allocations \
-    are missing: run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
-const CLOCK_WENT_BACK: &str =
-    "the clock was set back, and the time that it repeated counts only as first recorded";
-const UNKNOWN_REPLICAS: &str =
-    "the kubelet did not say how many replicas there are, so the holders pay for all";
+const HIDDEN_ENVIRONMENTS: &str = "other users' environments cannot be read, so the teams and GPUs \
+    that they name are missing: run as root, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+const CLOCK_WAS_SET: &str = "the clock was set, so the dates span more or less than the time that is counted";
 
 pub(crate) struct Entry {
     pub record: Record,
@@ -31,27 +29,30 @@ pub(crate) struct Entry {
     pub tenants: Vec<Rc<Tenant>>,
 }
 
+#[derive(Default)]
 struct Process {
     started: u64,
     tenant: Rc<Tenant>,
     workload: Option<Workload>,
     container: Option<String>,
-    is_mps_server: bool,
+    /// If it is named as MPS's server is, whether it is root's.
+    like_mps_server: Option<bool>,
     /// Whether another process had its pid in this interval, so that a sample may be either's.
     ambiguous: bool,
-    listed: bool,
+    /// The intervals that have ended since it was last on a device.
+    age: u32,
 }
 
 pub(crate) struct Watcher {
     options: Options,
     node: Node,
     schedulers: Schedulers,
-    /// Those that NVML listed in this interval or in the last.
+    /// Those that NVML has listed lately.
     processes: BTreeMap<u32, Process>,
+    /// Their workloads when the last interval ended.
+    workloads: BTreeSet<Workload>,
     /// Each whole card, and when it was last seen.
     cards: BTreeMap<String, (Reading, Ns)>,
-    /// The furthest that the wall clock has come.
-    latest: Ns,
 }
 
 impl Process {
@@ -67,89 +68,88 @@ impl Watcher {
     pub fn new(options: &Options) -> Result<Self> {
         let node = Node::new(&options.root);
         ensure!(node.path("proc").is_dir(), "{} is not a folder", node.path("proc").display());
-        let (processes, cards) = Default::default();
-        Ok(Self {
-            options: options.clone(),
-            node,
-            schedulers: Schedulers::default(),
-            processes,
-            cards,
-            latest: 0,
-        })
+        let (schedulers, processes, workloads, cards) = Default::default();
+        Ok(Self { options: options.clone(), node, schedulers, processes, workloads, cards })
     }
 
     pub fn account(
         &mut self,
-        time: Interval,
+        tick: Tick,
         mut readings: Vec<Reading>,
         problems: &mut Vec<String>,
     ) -> Vec<Entry> {
-        let known: BTreeSet<Workload> = self.workloads().cloned().collect();
         self.identify(&readings);
-        let newcomers: Vec<_> =
-            self.workloads().filter(|workload| !known.contains(workload)).cloned().collect();
-        self.schedulers.refresh(&self.node, &self.options, time.end, &newcomers);
-        self.add_vanished(&mut readings, time.end);
+        let workloads = self.processes.values().filter_map(|process| process.workload.clone()).collect();
+        let known = std::mem::replace(&mut self.workloads, workloads);
+        let newcomers: Vec<_> = self.workloads.difference(&known).cloned().collect();
+        self.add_vanished(&mut readings, tick.steady);
+        self.schedulers.refresh(&self.node, &self.options, tick.steady, &readings, &newcomers);
+        for Reading { gpu, load, .. } in &readings {
+            let users =
+                load.iter().flat_map(|load| load.processes.keys()).filter_map(|pid| self.processes.get(pid));
+            for workload in users.filter(|process| !process.ambiguous).flat_map(|process| &process.workload) {
+                self.schedulers.note_opened(workload, &gpu.uuid);
+            }
+        }
 
-        let mut notes = Vec::from_iter(self.schedulers.problem.clone());
+        let mut notes = Vec::from_iter(self.schedulers.problems());
         notes.extend(self.node.hides_environments.get().then(|| HIDDEN_ENVIRONMENTS.into()));
-        notes.extend((time.start < self.latest).then(|| CLOCK_WENT_BACK.into()));
-        self.latest = self.latest.max(time.end);
         problems.extend(notes.iter().cloned());
-        readings.into_iter().map(|reading| self.entry(time, reading, &notes)).collect()
-    }
-
-    fn workloads(&self) -> impl Iterator<Item = &Workload> {
-        self.processes.values().filter_map(|process| process.workload.as_ref())
+        notes.extend((!tick.clock.is_none()).then(|| CLOCK_WAS_SET.into()));
+        let entries = readings.iter().map(|reading| self.entry(tick, reading, &readings, &notes)).collect();
+        self.processes.retain(|_, process| {
+            process.age += 1;
+            process.age <= REMEMBERED_FOR
+        });
+        entries
     }
 
     fn identify(&mut self, readings: &[Reading]) {
         let processes = readings.iter().flat_map(|reading| &reading.load).flat_map(|load| &load.processes);
         let listed: BTreeSet<u32> = processes.filter(|(_, load)| load.listed).map(|(&pid, _)| pid).collect();
-        let mut last = std::mem::take(&mut self.processes);
-        for pid in listed {
-            let process = match (self.node.stat(pid), last.remove(&pid)) {
-                (Some(stat), Some(known)) if stat.started != known.started => self.meet(pid, &stat, true),
-                (stat, Some(known)) => Some(Process { ambiguous: false, listed: stat.is_some(), ..known })
-                    .filter(|_| known.listed),
-                (Some(stat), None) => self.meet(pid, &stat, false),
-                (None, None) => None,
-            };
-            self.processes.extend(process.map(|process| (pid, process)));
-        }
-        for (pid, known) in last.into_iter().filter(|(_, known)| known.listed) {
-            let ambiguous = self.node.stat(pid).is_some_and(|stat| stat.started != known.started);
-            self.processes.insert(pid, Process { listed: false, ambiguous, ..known });
+        listed.iter().for_each(|&pid| self.meet(pid));
+        for (&pid, known) in self.processes.iter_mut().filter(|(pid, _)| !listed.contains(pid)) {
+            known.ambiguous |= self.node.stat(pid).is_some_and(|stat| stat.started != known.started);
         }
     }
 
-    fn meet(&self, pid: u32, stat: &Stat, reused: bool) -> Option<Process> {
-        // Where the pid may mean another process, only one that has the driver loaded is believed.
-        if (reused || !self.node.has_host_pids) && !self.node.has_driver_loaded(pid) {
-            let tenant = Rc::default();
-            return reused.then_some(Process {
-                started: 0,
-                tenant,
-                workload: None,
-                container: None,
-                is_mps_server: false,
-                ambiguous: true,
-                listed: false,
-            });
+    /// Notes that NVML lists this pid now.
+    pub fn meet(&mut self, pid: u32) {
+        let Some(stat) = self.node.stat(pid) else { return };
+        let known = self.processes.get_mut(&pid);
+        let reused = known.is_some();
+        match known {
+            Some(known) if known.started == stat.started => {
+                (known.ambiguous, known.age) = (known.ambiguous && known.age == 0, 0);
+            }
+            // Where the pid may mean another process, only one that has the driver loaded is believed.
+            known if (reused || !self.node.has_host_pids) && !self.node.has_driver_loaded(pid) => {
+                known
+                    .into_iter()
+                    .for_each(|known| *known = Process { ambiguous: true, ..Process::default() });
+            }
+            _ => {
+                let process = self.describe(pid, &stat, reused);
+                self.processes.insert(pid, process);
+            }
         }
-        let mut identity = Identity::of_process(&self.node, pid, stat, self.options.label.as_deref());
+    }
+
+    fn describe(&mut self, pid: u32, stat: &Stat, reused: bool) -> Process {
+        let label = self.options.label.as_deref();
+        let mut identity = Identity::of_process(&self.node, &mut self.schedulers.slurm, pid, stat, label);
         if reused {
             identity.process = Some(format!("{} ({pid}, started at tick {})", stat.command, stat.started));
         }
-        Some(Process {
+        Process {
             started: stat.started,
             tenant: identity.tenant(self.options.by),
             workload: identity.workload,
             container: identity.container,
-            is_mps_server: stat.command.starts_with(MPS_SERVER),
+            like_mps_server: stat.command.starts_with(mps::SERVER_NAME).then(|| self.node.is_roots(pid)),
             ambiguous: reused,
-            listed: true,
-        })
+            age: 0,
+        }
     }
 
     /// A card that NVML no longer lists is unobserved for a while. MIG instances come and go by design.
@@ -168,50 +168,61 @@ impl Watcher {
             .extend(self.cards.values().filter(|(_, seen)| *seen != now).map(|(reading, _)| reading.clone()));
     }
 
-    fn entry(&self, time: Interval, reading: Reading, notes: &[String]) -> Entry {
+    /// `reading` is of one of the node's `devices`.
+    fn entry(&self, tick: Tick, reading: &Reading, devices: &[Reading], notes: &[String]) -> Entry {
         let mut record = Record {
             gpu: Gpu { host: self.options.host.clone(), ..reading.gpu.clone() },
-            start_ns: time.start,
-            end_ns: time.end,
+            start_ns: tick.time.start,
+            end_ns: tick.time.end,
+            clock: tick.clock,
             price_per_hour: self.options.price_per_hour,
             notes: notes.to_vec(),
             ..Record::default()
         };
         let tenants = match &reading.load {
-            Some(load) => self.fill(&mut record, &reading, load),
+            Some(load) => self.fill(&mut record, load, self.schedulers.of(reading, devices)),
             None => {
                 record.notes.push("NVML did not answer for this device part of the time".into());
                 Vec::new()
             }
         };
-        Entry { record, card: reading.card, tenants }
+        Entry { record, card: reading.card.clone(), tenants }
     }
 
-    fn fill(&self, record: &mut Record, reading: &Reading, load: &Load) -> Vec<Rc<Tenant>> {
-        let Load { busy_percent, per_process, mps, .. } = *load;
+    fn fill(&self, record: &mut Record, load: &Load, holdings: Option<Holdings>) -> Vec<Rc<Tenant>> {
+        let namesake = |pid: &u32| Some((*pid, self.processes.get(pid)?.like_mps_server?));
+        let server = mps::server(load, load.processes.keys().filter_map(namesake));
+        // A server that is busy has had clients. Only root's is believed then, unless NVML lists them.
+        let mps = load.mps || server.is_some_and(|pid| load.processes[&pid].busy_percent > 0.0);
+        let Load { busy_percent, per_process, .. } = *load;
         let mut sample = Sample { busy_percent, per_process, mps, ..Sample::default() };
-        let (mut present, mut strangers) = (Vec::new(), 0);
-        for (&pid, usage) in &load.processes {
-            match self.processes.get(&pid) {
-                Some(process) if process.is_mps_server => sample.mps = true,
-                Some(process) if !process.ambiguous => {
-                    let busy_percent = (!usage.unreadable).then_some(usage.busy_percent);
-                    let memory_bytes = usage.memory_bytes;
-                    sample.users.push(User { tenant: &process.tenant.name, pid, busy_percent, memory_bytes });
-                    present.push(process);
-                }
-                _ => strangers += 1,
-            }
+        let (mut present, mut strangers, time) = (Vec::new(), 0, record.time());
+        for (&pid, usage) in load.processes.iter().filter(|&(&pid, _)| Some(pid) != server) {
+            let Some(process) = self.processes.get(&pid).filter(|process| !process.ambiguous) else {
+                strangers += 1;
+                continue;
+            };
+            let part = |fraction: f64| (time.len() as f64 * fraction) as Ns;
+            sample.users.push(User {
+                tenant: &process.tenant.name,
+                pid,
+                present: Interval::new(
+                    time.start + part(usage.absent_before),
+                    time.end - part(usage.absent_after),
+                ),
+                busy_percent: (!usage.unreadable).then_some(usage.busy_percent),
+                memory_bytes: usage.memory_bytes,
+            });
+            present.push(process);
         }
         record.dropped_samples = load.dropped_samples + strangers;
-        sample.has_unknown_users = strangers > 0 && !self.node.has_host_pids;
-        record.notes.extend(sample.has_unknown_users.then(|| FOREIGN_PIDS.into()));
+        let are_foreign = strangers > 0 && !self.node.has_host_pids;
+        record.notes.extend(are_foreign.then(|| FOREIGN_PIDS.into()));
+        sample.has_unknown_users = are_foreign || strangers > 0 && !per_process;
 
         let mut tenants: Vec<Rc<Tenant>> = present.iter().map(|process| process.tenant.clone()).collect();
-        sample.allocations = self.schedulers.of(reading).map(|(replicas, holdings)| {
-            let of_pods =
-                holdings.iter().any(|(allocation, _)| matches!(allocation.workload, Workload::Pod(_)));
-            record.notes.extend((replicas == 0 && of_pods).then(|| UNKNOWN_REPLICAS.into()));
+        sample.allocations = holdings.map(|Holdings { replicas, holders: holdings, note }| {
+            record.notes.extend(note.map(String::from));
             let holders = holdings.iter().map(|&(allocation, replicas)| {
                 let members = present.iter().filter(|process| process.is_under(allocation, &holdings));
                 let mut names: BTreeSet<&str> = members.map(|process| process.tenant.name.as_str()).collect();
@@ -265,7 +276,7 @@ mod tests {
         load.processes.entry(pid).or_default().listed = true;
         let time = Interval::new(second * SECOND, (second + 1) * SECOND);
         let readings = vec![Reading { load: Some(load), ..Reading::default() }];
-        watcher.account(time, readings, &mut Vec::new()).remove(0).record
+        watcher.account(time.into(), readings, &mut Vec::new()).remove(0).record
     }
 
     #[test]
@@ -281,14 +292,5 @@ mod tests {
             assert_eq!(shares, [(format!("job {job}"), SECOND)]);
             std::fs::remove_dir_all(root.path().join(format!("proc/{job}"))).unwrap();
         }
-    }
-
-    #[test]
-    fn a_clock_that_is_set_back_is_said_until_it_has_caught_up() {
-        let root = TempDir::new().unwrap();
-        let mut watcher = watcher(&root);
-        let said = [100, 99, 100, 101]
-            .map(|second| record(&mut watcher, second, 1).notes.contains(&CLOCK_WENT_BACK.into()));
-        assert_eq!(said, [false, true, true, false]);
     }
 }

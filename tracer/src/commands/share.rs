@@ -99,10 +99,12 @@ pub fn share(options: &ShareOptions) -> Result<()> {
     let mut total = (duration.is_some() || !is_service || options.json).then(|| Tally::new(billing.clone()));
     let (mut recent, mut told) = (VecDeque::new(), Vec::new());
     pace.start(duration);
-    for time in pace {
+    loop {
+        let glance = gpus.wants_glances().then_some(|| accounts.meet(gpus.glance()));
+        let Some(tick) = pace.next_tick(glance) else { break };
         let mut problems = Vec::new();
-        let readings = gpus.read(time, &mut problems);
-        let records = accounts.enter(time, readings, &mut problems);
+        let readings = gpus.read(tick.time, &mut problems);
+        let records = accounts.enter(tick, readings, &mut problems);
         problems.iter().filter(|&problem| !told.contains(problem)).for_each(notice);
         told = problems;
         total.iter_mut().for_each(|total| records.iter().for_each(|record| total.add(record)));

@@ -9,13 +9,16 @@ const METRICS: [GpmMetricId; 4] =
     [GpmMetricId::SmUtil, GpmMetricId::SmOccupancy, GpmMetricId::AnyTensorUtil, GpmMetricId::DramBwUtil];
 
 pub struct Counters<'nvml> {
+    card: Device<'nvml>,
+    /// The id of the GPU instance, if only that part of the card is meant.
+    instance: Option<u32>,
     is_supported: bool,
     last: Option<GpmSample<'nvml>>,
 }
 
 impl<'nvml> Counters<'nvml> {
-    pub fn new(device: &Device) -> Self {
-        Self { is_supported: device.gpm_support().unwrap_or(false), last: None }
+    pub fn new(card: Device<'nvml>, instance: Option<u32>) -> Self {
+        Self { is_supported: card.gpm_support().unwrap_or(false), card, instance, last: None }
     }
 
     /// The next reading has nothing to be compared with.
@@ -24,12 +27,13 @@ impl<'nvml> Counters<'nvml> {
     }
 
     /// Adds the means since the last call, which NVML wants over 100 ms ago.
-    pub fn add_to(&mut self, sample: DeviceSample, device: &Device<'nvml>) -> DeviceSample {
-        let now = self.is_supported.then(|| device.gpm_sample().ok()).flatten();
+    pub fn add_to(&mut self, sample: DeviceSample) -> DeviceSample {
+        let take = || self.instance.map_or_else(|| self.card.gpm_sample(), |id| self.card.gpm_mig_sample(id));
+        let now = self.is_supported.then(take).and_then(Result::ok);
         let before = std::mem::replace(&mut self.last, now);
         let pair = before.as_ref().zip(self.last.as_ref());
         let metrics =
-            pair.and_then(|(before, now)| gpm_metrics_get(device.nvml(), before, now, &METRICS).ok());
+            pair.and_then(|(before, now)| gpm_metrics_get(self.card.nvml(), before, now, &METRICS).ok());
         let percent = |index: usize| {
             let value = metrics.as_ref()?.get(index)?.as_ref().ok()?.value.round();
             (0.0..=100.0).contains(&value).then_some(value as u32)

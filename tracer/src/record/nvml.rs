@@ -7,7 +7,7 @@ use nvml_wrapper::{Device, Nvml};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
-use stepscope_share::{Load, ProcessLoad, wall_clock};
+use stepscope_share::{Load, ProcessLoad, mig_instances, wall_clock};
 use stepscope_traces::recording::{Sink, event};
 use stepscope_traces::{Interval, Ns, SourceKind, SourceStatus};
 
@@ -17,12 +17,14 @@ const INTERVAL: Duration = Duration::from_millis(200);
 const USERS_INTERVAL: Ns = 350_000_000;
 
 enum Request {
-    Follow(String),
+    /// A device of the job's, and its UUID less the prefix.
+    Follow(event::Device, String),
     Recording(bool),
 }
 
 enum Reading {
     Status(SourceStatus),
+    MigDevice { uuid: String, device: event::Device },
     Sample { uuid: String, sample: event::DeviceSample },
     User { uuid: String, sample: event::UserSample },
 }
@@ -47,8 +49,11 @@ impl Telemetry {
     }
 
     /// Every GPU is sampled until the job is seen to use some, and from then on only those.
-    pub fn follow(&self, uuid: String) {
-        let _ = self.requests.send(Request::Follow(uuid));
+    ///
+    /// CUDA gives a `uuid` without its prefix. It is taken for a whole GPU's, and the `device` is recorded again
+    /// if NVML knows it as a MIG instance.
+    pub fn follow(&self, device: event::Device, uuid: String) {
+        let _ = self.requests.send(Request::Follow(device, uuid));
     }
 
     pub fn set_recording(&self, on: bool) {
@@ -72,6 +77,10 @@ impl Telemetry {
         self.answered = true;
         match reading {
             Reading::Status(status) => sink.status(SourceKind::Nvml, &status),
+            Reading::MigDevice { uuid, device } => {
+                let uuid = sink.text(&uuid);
+                sink.event(event::Device { uuid, ..device }.into());
+            }
             Reading::Sample { uuid, sample } => {
                 let uuid = sink.text(&uuid);
                 sink.event(event::DeviceSample { uuid, ..sample }.into());
@@ -97,36 +106,59 @@ pub fn open(library: Option<&Path>) -> Result<Nvml, String> {
     })
 }
 
+/// A GPU or a MIG instance.
+struct Watched<'nvml> {
+    uuid: String,
+    device: Device<'nvml>,
+    is_followed: bool,
+    counters: Counters<'nvml>,
+    users: Users,
+}
+
+/// The card at `index`, and its MIG instances.
+fn devices_of(nvml: &Nvml, index: u32) -> Vec<Watched<'_>> {
+    let card = || nvml.device_by_index(index).ok();
+    let instances = card().and_then(|card| mig_instances(&card).ok()?).into_iter().flatten();
+    let devices =
+        card().map(|card| (None, card)).into_iter().chain(instances.map(|(id, device)| (Some(id), device)));
+    let watched = devices.filter_map(|(instance, device)| {
+        let (counters, users) = (Counters::new(card()?, instance), Users { since: super::now(), last: None });
+        Some(Watched { uuid: device.uuid().ok()?, device, is_followed: false, counters, users })
+    });
+    watched.collect()
+}
+
 fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Sender<Reading>) {
-    let devices: Vec<(String, Device)> = (0..nvml.device_count().unwrap_or(0))
-        .filter_map(|index| nvml.device_by_index(index).and_then(|device| Ok((device.uuid()?, device))).ok())
-        .collect();
+    let mut devices: Vec<_> =
+        (0..nvml.device_count().unwrap_or(0)).flat_map(|index| devices_of(nvml, index)).collect();
     let status =
         if devices.is_empty() { SourceStatus::off("NVML lists no GPU") } else { SourceStatus::on(None) };
     let _ = report.send(Reading::Status(status));
-    let (mut followed, mut recording) = (Vec::new(), true);
-    let mut users: Vec<Users> = devices.iter().map(|_| Users { since: wall_clock(), last: None }).collect();
-    let mut counters: Vec<Counters> = devices.iter().map(|(_, device)| Counters::new(device)).collect();
+    let mut recording = true;
     loop {
         match requests.recv_timeout(INTERVAL) {
-            // A MIG instance has a UUID of its own, which is none of these.
-            Ok(Request::Follow(uuid)) => {
-                followed.extend(devices.iter().position(|(known, _)| *known == uuid))
+            Ok(Request::Follow(device, uuid)) => {
+                for known in devices.iter_mut().filter(|known| known.uuid.ends_with(&uuid)) {
+                    known.is_followed = true;
+                    if known.uuid.starts_with("MIG-") {
+                        let _ = report.send(Reading::MigDevice { uuid: known.uuid.clone(), device });
+                    }
+                }
             }
             Ok(Request::Recording(on)) => recording = on,
             Err(RecvTimeoutError::Timeout) if recording => {
-                for (index, (uuid, device)) in devices.iter().enumerate() {
-                    if followed.is_empty() || followed.contains(&index) {
-                        let sample = counters[index].add_to(sample(device), device);
+                let follows_none = devices.iter().all(|device| !device.is_followed);
+                for Watched { uuid, device, is_followed, counters, users } in &mut devices {
+                    if *is_followed || follows_none && !uuid.starts_with("MIG-") {
+                        let sample = counters.add_to(sample(device));
                         let _ = report.send(Reading::Sample { uuid: uuid.clone(), sample });
                     }
-                    let users = followed.contains(&index).then_some(&mut users[index]);
-                    for sample in users.into_iter().flat_map(|users| users.sample(device)) {
+                    for sample in is_followed.then(|| users.sample(device)).into_iter().flatten() {
                         let _ = report.send(Reading::User { uuid: uuid.clone(), sample });
                     }
                 }
             }
-            Err(RecvTimeoutError::Timeout) => counters.iter_mut().for_each(Counters::pause),
+            Err(RecvTimeoutError::Timeout) => devices.iter_mut().for_each(|device| device.counters.pause()),
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
@@ -134,22 +166,23 @@ fn sample_until_dropped(nvml: &Nvml, requests: &Receiver<Request>, report: &Send
 
 /// The processes on one device, the job's or not.
 struct Users {
-    /// On the wall clock, as NVML's samples are.
     since: Ns,
     last: Option<Load>,
 }
 
 impl Users {
     fn sample(&mut self, device: &Device) -> Vec<event::UserSample> {
-        let time = Interval::new(self.since, wall_clock());
+        let time = Interval::new(self.since, super::now());
         if time.len() < USERS_INTERVAL && self.last.is_some() {
             return Vec::new();
         }
-        (self.since, self.last) = (time.end, Load::read(device, time, self.last.as_ref()).ok());
+        // NVML's samples are on the wall clock, which may have been set meanwhile.
+        let date = wall_clock();
+        let dated = Interval::new(date - time.len(), date);
+        (self.since, self.last) = (time.end, Load::read(device, dated, self.last.as_ref()).ok());
         let Some(load) = &self.last else { return Vec::new() };
-        let start = super::now() - time.len();
         let sample = |(&pid, process): (&u32, &ProcessLoad)| event::UserSample {
-            start,
+            start: time.start,
             duration: time.len() as u64,
             uuid: 0,
             pid,

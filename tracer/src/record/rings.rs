@@ -242,24 +242,23 @@ fn device_op(pid: u32, op: record::DeviceOp) -> event::DeviceOp {
 }
 
 fn describe_device(pid: u32, device: record::Device, sink: &mut Watching) -> event::Device {
-    let mut uuid = 0;
-    if device.uuid != [0; 16] {
-        let hex = format!("{:032x}", u128::from_be_bytes(device.uuid));
-        let text =
-            format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
-        uuid = sink.text(&text);
-        sink.telemetry.follow(text);
-    }
-    event::Device {
+    let mut described = event::Device {
         pid,
         ordinal: device.ordinal,
         name: shim_id(device.name),
-        uuid,
+        uuid: 0,
         multiprocessors: known(device.multiprocessors).filter(|&count| count > 0),
         memory_bytes: Some(device.memory_bytes).filter(|&bytes| bytes > 0),
         compute_major: Some(device.compute_capability[0].into()),
         compute_minor: Some(device.compute_capability[1].into()),
+    };
+    if device.uuid != [0; 16] {
+        let hex = format!("{:032x}", u128::from_be_bytes(device.uuid));
+        let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
+        described.uuid = sink.text(&format!("GPU-{uuid}"));
+        sink.telemetry.follow(described, uuid);
     }
+    described
 }
 
 fn direction(direction: record::Direction) -> CopyDirection {

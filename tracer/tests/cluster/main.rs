@@ -1,6 +1,7 @@
 //! Jobs of several ranks and nodes, under the real launchers.
 
 mod nodes;
+mod share;
 mod slurm;
 mod tasks;
 mod torchrun;

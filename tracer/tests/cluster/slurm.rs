@@ -6,7 +6,7 @@ use stepscope_testkit::need;
 
 impl Site {
     /// Slurm ends with the script, since that is process 1.
-    fn run_with_slurm(&self, script: &str) -> String {
+    pub(crate) fn run_with_slurm(&self, script: &str) -> String {
         let unshare = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh"].map(Path::new);
         self.run_under(&[&unshare[..], &[&source("cluster/slurm.sh"), &self.packages]].concat(), script)
     }

@@ -7,7 +7,8 @@ state=$PWD/slurm
 mkdir -p "$state/usr/sbin" "$state/node-a" "$state/node-b"
 
 # The programs look for each other and for their plugins under /usr.
-ln -s slurmstepd-wlm "$state/usr/sbin/slurmstepd"
+# The daemons read their nodes' GPUs only under their usual names.
+for daemon in slurmctld slurmd slurmstepd; do ln -s $daemon-wlm "$state/usr/sbin/$daemon"; done
 mount -t overlay overlay -o "lowerdir=$state/usr:$packages/usr:/usr" /usr
 
 export SLURM_CONF="$state/slurm.conf"
@@ -34,11 +35,16 @@ NodeName=node-a Port=7001 CPUs=8
 NodeName=node-b Port=7002 CPUs=8
 PartitionName=all Nodes=ALL Default=YES
 END
+# With a gres.conf, each node has three GPUs of four shards.
+if [ -e gres.conf ]; then
+    cp gres.conf "$state"
+    sed -i -e '/^NodeName/s/$/ Gres=gpu:3,shard:12/' -e '1a GresTypes=gpu,shard' "$SLURM_CONF"
+fi
 
-slurmctld-wlm -D >"$state/login.log" 2>&1 &
+slurmctld -D >"$state/login.log" 2>&1 &
 node() {
     unshare --uts --time --monotonic "$2" --fork \
-        sh -c "echo $1 >/proc/sys/kernel/hostname && exec slurmd-wlm -D -N $1" >"$state/$1.log" 2>&1 &
+        sh -c "echo $1 >/proc/sys/kernel/hostname && exec slurmd -D -N $1" >"$state/$1.log" 2>&1 &
 }
 node node-a 1000
 node node-b 5000

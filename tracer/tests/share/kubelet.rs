@@ -133,3 +133,53 @@ fn a_pod_whose_pids_cannot_be_seen_is_not_called_idle() {
     std::os::unix::fs::symlink("pid:[4026532999]", node.0.path("root/proc/1/ns/pid")).unwrap();
     assert_eq!(shares(&node.watch(&["--by", "pod"])[0]), ["lab/asleep 50/?", "ml/train 25/?"]);
 }
+
+fn claim(name: &str, device: Vec<u8>) -> Vec<u8> {
+    let claim = field(5, [field(2, "claim"), field(3, "ml"), field(4, device)].concat());
+    field(1, [field(1, name), field(2, "ml"), field(3, [field(1, "main"), claim].concat())].concat())
+}
+
+fn claimed(driver: &str, device: &str) -> Vec<u8> {
+    [field(2, driver), field(3, "n1"), field(4, device)].concat()
+}
+
+fn holders(node: &Node, pods: Vec<u8>) -> Vec<String> {
+    start_kubelet(node, move |path| if path.ends_with("List") { pods.clone() } else { Vec::new() });
+    let devices = node.watch(&["--by", "pod"]);
+    let line =
+        |device| format!("{}; {}", shares(device).join(", "), percent(device, &device["unallocated_ns"]));
+    devices.iter().map(line).collect()
+}
+
+#[test]
+fn claims_are_paid_for_by_the_pods_that_share_them() {
+    let node =
+        Node::new("gpu GPU-a 0 plain\nminor 1 0 0\ngpu GPU-b 0 plain\nminor 0 0 0\ngpu GPU-c 0 plain\n");
+    let pods = [
+        claim("one", claimed("gpu.nvidia.com", "gpu-0")),
+        claim("two", claimed("gpu.nvidia.com", "gpu-0")),
+        claim("older", field(1, field(1, "k8s.gpu.nvidia.com/device=gpu-1"))),
+        claim("other", claimed("gpu.example.com", "gpu-2")),
+        pod("net", "router", "nvidia.com/rdma", &["2"]),
+    ];
+    assert_eq!(holders(&node, pods.concat()), ["ml/older 100/0; 0", "ml/one 50/0, ml/two 50/0; 0", "; 100"]);
+}
+
+#[test]
+fn mig_instances_are_known_by_gkes_ids_and_by_claims() {
+    let node = Node::new(
+        "gpu GPU-a 0 split\nminor 3 0 0\ngpu MIG-1 0 instance\nplaced 7 0 0\ngpu MIG-2 0 instance\nplaced 1 1 0\n\
+         gpu MIG-3 0 instance\nplaced 8 2 0\ngpu MIG-4 0 instance\nplaced 9 3 0\n\
+         gpu MIG-5 0 instance\nplaced 10 -1 0\nprocess 10 1 -1\n",
+    );
+    node.process(10, "python", 1001, &node.pod("ml", "unplaced", 1), &[]);
+    let pods = [
+        pod("gke", "whole", "nvidia.com/gpu", &["nvidia3/gi1"]),
+        pod("gke", "shared", "nvidia.com/gpu", &["nvidia3/gi7/vgpu1"]),
+        claim("new", claimed("gpu.nvidia.com", "gpu-3-mig-1g10gb-19-2")),
+        claim("old", claimed("gpu.nvidia.com", "gpu-3-mig-19-3-1")),
+        claim("unplaced", claimed("gpu.nvidia.com", "gpu-3-mig-1g10gb-19-4")),
+    ];
+    let expected = ["gke/shared", "gke/whole", "ml/new", "ml/old", "ml/unplaced"];
+    assert_eq!(holders(&node, pods.concat()), expected.map(|pod| format!("{pod} 100/?; 0")));
+}

@@ -6,4 +6,5 @@ mod node;
 mod prometheus;
 mod service;
 mod simulated;
+mod slurm;
 mod tenants;

@@ -53,8 +53,14 @@ impl Node {
     }
 
     pub fn share(&self, flags: &[&str]) -> Command {
+        self.share_at("50ms", flags)
+    }
+
+    fn share_at(&self, interval: &str, flags: &[&str]) -> Command {
         let mut command =
-            self.0.stepscope(&["share", "--host-root", "root", "--node", "n1", "--interval", "50ms"]);
+            self.0.stepscope(&["share", "--host-root", "root", "--node", "n1", "--interval", interval]);
+        // Any Slurm on the machine is not this node's.
+        command.env("PATH", self.0.path("bin")).env_remove("SLURM_CONF");
         command
             .args(flags)
             .env("LD_LIBRARY_PATH", self.0.path(""))
@@ -64,7 +70,11 @@ impl Node {
 
     /// The devices, after a short watch.
     pub fn watch(&self, flags: &[&str]) -> Vec<Value> {
-        devices(self.share(flags).args(["--duration", "300ms", "--json"]))
+        self.watch_at("50ms", flags)
+    }
+
+    pub fn watch_at(&self, interval: &str, flags: &[&str]) -> Vec<Value> {
+        devices(self.share_at(interval, flags).args(["--duration", "300ms", "--json"]))
     }
 
     pub fn serve(&self, flags: &[&str]) -> Service {

@@ -50,7 +50,8 @@ fn prometheus_scrapes_it_and_every_panel_has_data() {
             target["expr"].as_str().unwrap().replace("$__rate_interval", "1m").replace("$__range", "1m");
         wait_until(&expression, || !query(&expression.replace("$node", ".*")).is_empty());
     }
-    let series = query(r#"stepscope_tenant_busy_seconds_total{UUID="GPU-a", gpu="0", Hostname="n1"}"#);
+    let series =
+        query(r#"stepscope_tenant_busy_seconds_total{UUID="GPU-a", gpu="0", Hostname="n1", hostname="n1"}"#);
     let labelled = |name: &str, value: &str| series.iter().any(|series| series["metric"][name] == value);
     assert!(
         labelled("tenant", HOSTILE) && labelled("pod", "train") && labelled("namespace", "ml"),

@@ -1,6 +1,6 @@
 //! The service through crashes and failures.
 
-use crate::node::{HOSTILE, Node, devices};
+use crate::node::{HOSTILE, Node, Service, devices};
 use serde_json::Value;
 use stepscope_testkit::{succeed, text, wait_until};
 
@@ -86,4 +86,43 @@ fn a_name_stays_text_in_every_format() {
         page.contains("<td>=a;&lt;b&gt;&amp;&quot;c&quot;\\&lt;/script&gt;") && !page.contains('\x1b'),
         "{page}"
     );
+}
+
+#[test]
+fn a_clock_that_is_set_neither_adds_time_nor_loses_any() {
+    let node = node(BUSY);
+    let source = node.0.write("set_clock.c", include_str!("set_clock.c"));
+    succeed(node.0.command("cc").args(["-shared", "-fPIC", "-o", "set_clock.so"]).arg(source));
+    for offsets in [&[3600][..], &[-3600], &[-1], &[-3600, -7200, 0], &[3600, 0]] {
+        let set = |offset: i64| {
+            std::os::unix::fs::symlink(offset.to_string(), node.0.path("clock.new")).unwrap();
+            std::fs::rename(node.0.path("clock.new"), node.0.path("clock")).unwrap();
+        };
+        set(0);
+        let started = std::time::Instant::now();
+        let mut share = node.share(&["--ledger", "ledger"]);
+        let service = Service::start(&node.0, share.env("LD_PRELOAD", node.0.path("set_clock.so")));
+        service.wait_for_more("tenant_busy", "python", 0.2);
+        for &offset in offsets {
+            set(offset);
+            service.wait_for_more("tenant_busy", "python", if offset == -1 { 1.2 } else { 0.2 });
+        }
+        let served = service.metric("tenant_busy", "python");
+        assert!(service.stop().success());
+        let running = started.elapsed().as_secs_f64();
+        let device = &devices(&mut node.0.stepscope(&["showback", "ledger", "ledger/.", "--json"]))[0];
+        let billed = seconds(&device["wall_ns"]);
+        assert!(
+            (served - 1e-6..running).contains(&billed),
+            "{offsets:?}: {billed} is not in {served}..{running}"
+        );
+        assert_eq!(device["tenants"][0]["busy_ns"], device["wall_ns"], "{offsets:?}");
+        let today = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        let latest = seconds(&device["end_ns"]) - today;
+        assert!(
+            (latest - *offsets.iter().chain(&[0]).max().unwrap() as f64).abs() < 300.0,
+            "dates follow the clock"
+        );
+        std::fs::remove_dir_all(node.0.path("ledger")).unwrap();
+    }
 }

@@ -3,7 +3,7 @@
 use crate::node::{Service, devices, sandbox};
 use serde_json::Value;
 use std::process::{Command, Stdio};
-use stepscope_testkit::{Sandbox, succeed, text};
+use stepscope_testkit::{Disturbance, Sandbox, succeed, text};
 
 /// A kernel's µs, the kernels of a step, and the pause's µs.
 type Load = [u32; 3];
@@ -168,6 +168,48 @@ fn a_report_moves_neighbours_slices_from_compute_to_contention() {
     let error = (own["busy_ns"].as_f64().unwrap() - machine.truth(&own["pids"][0]).0)
         / device["wall_ns"].as_f64().unwrap();
     assert!(error.abs() < 0.12 && other["method"] == "nvml", "{error}: {device}");
+}
+
+#[test]
+fn processes_that_live_for_less_than_an_interval_are_billed() {
+    let machine = Machine::new(2000, false);
+    let watch = ["share", "--simulate-gpu", "--host-root", "root", "--by", "user", "--ledger", "ledger"];
+    let share = Service::start(&machine.sandbox, &mut machine.stepscope(&watch));
+    let jobs = "for job in $(seq 14); do ./stepscope demo-job tenant 5000 10 0 400; done";
+    let run = ["run", "--simulate-gpu", "--host", "off", "--no-stacks", "-o", "job", "--", "sh", "-c", jobs];
+    let (_, disturbance) = Disturbance::during(|| succeed(&mut machine.stepscope(&run)));
+    share.wait_for_more("gpu_watched", "", 1.0);
+    assert!(share.stop().success());
+    let logs =
+        std::fs::read_dir(machine.sandbox.path("gpu")).unwrap().map(|entry| entry.unwrap().file_name());
+    let pids = logs.filter_map(|name| name.to_str()?.strip_suffix(".jsonl")?.parse::<u32>().ok());
+    let ran: f64 = pids.map(|pid| machine.truth(&pid.into()).0).sum();
+    let tenant = &devices(&mut machine.sandbox.stepscope(&["showback", "ledger", "--json"]))[0]["tenants"][0];
+    let billed = tenant["busy_ns"].as_f64().unwrap() / ran;
+    println!(
+        "{:.1}% of {:.1} s is billed, at an average use of {}",
+        billed * 100.0,
+        ran / 1e9,
+        tenant["average_use"]
+    );
+    disturbance.judge(|| {
+        assert!((0.95..1.05).contains(&billed) && tenant["average_use"].as_f64().unwrap() > 0.7, "{tenant}");
+    });
+}
+
+#[test]
+fn a_recording_follows_a_mig_instance_under_its_own_uuid() {
+    let machine = Machine::new(2000, false);
+    let mut run =
+        machine.stepscope(&["run", "--simulate-gpu", "--host", "off", "--no-stacks", "-o", "job", "--"]);
+    run.args(["./stepscope", "demo-job", "tenant", "5000", "10", "0", "1500"]).env("STEPSCOPE_SIM_MIG", "1");
+    succeed(&mut run);
+    let device = &devices(&mut machine.sandbox.stepscope(&["showback", "job", "--json"]))[0];
+    assert!(device["uuid"].as_str().unwrap().starts_with("MIG-"), "{device}");
+    assert!(
+        device["tenants"][0]["peak_memory_bytes"].is_u64(),
+        "NVML was not asked for its processes: {device}"
+    );
 }
 
 #[test]

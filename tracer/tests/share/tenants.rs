@@ -107,6 +107,60 @@ fn the_mps_server_is_never_billed() {
 }
 
 #[test]
+fn a_tenant_that_takes_the_mps_servers_name_pays_and_blinds_nobody() {
+    let node = two_users(TWO);
+    node.process(11, "nvidia-cuda-mps", 1002, "/", &[]);
+    let device = &node.watch(&["--by", "user"])[0];
+    assert_eq!(
+        (shares(device), device["notes"].to_string()),
+        (vec!["ada 50/30".into(), "bob 50/50".into()], "[]".into())
+    );
+
+    node.process(12, "nvidia-cuda-mps", 1003, "/", &[]);
+    node.script("gpu GPU-a 90 plain\nclient 10 1000 -1\nclient 11 10 -1\nprocess 12 30 90\n");
+    assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 50/?", "bob 50/?"]);
+    node.script("gpu GPU-a 30 plain\nprocess 10 1000 30\nprocess 12 30 -1\n");
+    assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 100/30"], "the server has no client now");
+}
+
+#[test]
+fn use_that_is_nobodys_leaves_a_tenants_average_unknown() {
+    let node = two_users("gpu GPU-a 10 plain\nprocess 10 1000 10\n");
+    let advice = || {
+        let tenant = &node.watch(&[])[0]["tenants"][0];
+        (tenant["average_use"].as_f64().map(|used| (used * 100.0).round()), tenant["mig_profile"].clone())
+    };
+    assert_eq!(advice(), (Some(10.0), "1g.10gb".into()));
+    node.script("gpu GPU-a 93 plain\nprocess 10 1000 10\nsample 998 0 40\n");
+    assert_eq!(advice(), (None, serde_json::Value::Null));
+}
+
+#[test]
+fn counters_give_the_use_of_a_mig_instance_that_has_one_tenant() {
+    let node = two_users(
+        "gpu GPU-a 0 metered\ngpu MIG-1 70 instance\nplaced 5 -1 0\nprocess 10 1 -1\n\
+         gpu MIG-2 40 instance\nplaced 1 -1 0\nprocess 10 1 -1\nprocess 11 1 -1\n",
+    );
+    let devices = node.watch_at("150ms", &["--by", "user"]);
+    assert_eq!(
+        devices.iter().map(shares).collect::<Vec<_>>(),
+        [vec!["ada 100/70"], vec!["ada 50/?", "bob 50/?"]]
+    );
+    assert_eq!(percent(&devices[1], &devices[1]["idle_ns"]), 60);
+    assert_eq!(devices[0]["tenants"][0]["method"], "gpm");
+}
+
+#[test]
+fn more_processes_than_there_was_room_for_are_all_listed() {
+    let node = Node::new(
+        &(10..60)
+            .fold("gpu GPU-a 50 plain\n".to_owned(), |script, pid| script + &format!("process {pid} 1 1\n")),
+    );
+    (10..60).for_each(|pid| _ = node.process(pid, "python", 1001, "/", &[]));
+    assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 100/50"]);
+}
+
+#[test]
 fn mig_instances_are_devices_with_holding_and_memory_only() {
     let node =
         two_users("gpu GPU-a 0 split\ngpu MIG-1 0 instance\nprocess 10 1000 -1\ngpu MIG-2 0 instance\n");
@@ -120,30 +174,6 @@ fn mig_instances_are_devices_with_holding_and_memory_only() {
     let half_of_the_card = used["wall_ns"].as_f64().unwrap() / 1e9 * 50.0;
     assert!((used["tenants"][0]["cost"].as_f64().unwrap() - half_of_the_card).abs() < 0.011);
     assert_eq!(percent(free, &free["unallocated_ns"]), 100);
-}
-
-#[test]
-fn a_slurm_job_holds_a_gpu_that_it_never_opens() {
-    let node = Node::new("gpu GPU-a 60 plain\nprocess 10 1 60\ngpu GPU-b 0 plain\ngpu GPU-c 0 plain\n");
-    node.0.write("root/etc/slurm/slurm.conf", "");
-    node.process(10, "python", 1001, "/system.slice/slurmstepd.scope/job_7/step_0", &["SLURM_STEP_GPUS=0"]);
-    node.process(11, "bash", 1002, "/slurm/uid_1002/job_8/step_batch", &["SLURM_JOB_GPUS=1"]);
-    let devices = node.watch(&["--by", "job"]);
-    assert_eq!(
-        devices.iter().map(shares).collect::<Vec<_>>(),
-        [vec!["job 7 100/60"], vec!["job 8 100/0"], vec![]]
-    );
-    assert_eq!(percent(&devices[2], &devices[2]["unallocated_ns"]), 100);
-    assert_eq!(shares(&node.watch(&["--by", "user"])[1]), ["bob 100/0"]);
-}
-
-#[test]
-fn a_slurm_job_holds_the_gpus_of_all_its_steps() {
-    let node = Node::new("gpu GPU-a 0 plain\ngpu GPU-b 0 plain\n");
-    node.0.write("root/etc/slurm/slurm.conf", "");
-    node.process(10, "python", 1001, "/slurm/uid_1001/job_7/step_0", &["SLURM_STEP_GPUS=0"]);
-    node.process(11, "python", 1001, "/slurm/uid_1001/job_7/step_1", &["SLURM_STEP_GPUS=1"]);
-    assert_eq!(node.watch(&["--by", "job"]).iter().map(shares).collect::<Vec<_>>(), [["job 7 100/0"]; 2]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 mod record;
 
-pub use record::{Gpu, Method, Record, Tenancy};
+pub use record::{ClockSteps, Gpu, Method, Record, Tenancy};
 
 use std::io::{self, BufRead, Read};
 

@@ -28,6 +28,8 @@ pub struct Record {
     /// Since the Unix epoch.
     pub start_ns: Ns,
     pub end_ns: Ns,
+    #[serde(default, skip_serializing_if = "ClockSteps::is_none")]
+    pub clock: ClockSteps,
     pub idle_ns: Ns,
     /// Whether cost follows the tenants' `share_ns`, not their `busy_ns`.
     pub billed_by_holding: bool,
@@ -37,6 +39,21 @@ pub struct Record {
     pub notes: Vec<String>,
     /// Sorted by name.
     pub tenants: Vec<Tenancy>,
+}
+
+/// How the wall clock was set during the watch. Each field is the date that it showed until then.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClockSteps {
+    /// In the record after the step. The dates that were skipped never were, and are no gap.
+    pub set_forward_from: Option<Ns>,
+    /// In each record until the clock has caught up. Its dates come round again, but its time is new.
+    pub set_back_from: Option<Ns>,
+}
+
+impl ClockSteps {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -61,6 +78,7 @@ pub enum Method {
     ContextSwitches,
     KernelBoundaries,
     Nvml,
+    Gpm,
     /// It was not.
     #[default]
     Holding,
@@ -72,6 +90,7 @@ impl Method {
             Self::ContextSwitches => "context_switches",
             Self::KernelBoundaries => "kernel_boundaries",
             Self::Nvml => "nvml",
+            Self::Gpm => "gpm",
             Self::Holding => "holding",
         }
     }
@@ -94,6 +113,7 @@ impl Record {
             place(&self.tenants, &tenant.name).ok().is_none_or(|at| self.tenants[at].method == tenant.method)
         };
         let alike = self.end_ns == next.start_ns
+            && next.clock == ClockSteps { set_forward_from: None, ..self.clock }
             && (&self.gpu, self.billed_by_holding, self.price_per_hour)
                 == (&next.gpu, next.billed_by_holding, next.price_per_hour)
             && next.tenants.iter().all(same_method);
@@ -128,6 +148,8 @@ impl Record {
             && self.tenants.iter().map(|tenant| tenant.share_ns).try_fold(wall, take).is_some()
             && self.tenants.iter().all(|tenant| (0..=wall).contains(&tenant.held_ns))
             && self.tenants.iter().all(|tenant| tenant.method != Method::Holding || tenant.busy_ns == 0)
+            && self.clock.set_forward_from.is_none_or(|from| (0..self.start_ns).contains(&from))
+            && self.clock.set_back_from.is_none_or(|from| (0..=Interval::LIMIT).contains(&from))
             && self.tenants.is_sorted_by(|a, b| a.name < b.name)
             && self.price_per_hour.is_none_or(|price| (0.0..=Self::HIGHEST_PRICE).contains(&price))
             && self.gpu.fraction.is_none_or(|fraction| (0.0..=1.0).contains(&fraction))

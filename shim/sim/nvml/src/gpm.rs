@@ -8,6 +8,8 @@ use crate::{NOT_SUPPORTED, Result, given, sensors};
 
 /// NVML's numbers for SM activity, occupancy, tensor activity and memory bandwidth.
 const METRICS: [u32; 4] = [2, 3, 5, 10];
+/// The time in which any kernel ran.
+const GRAPHICS_UTILISATION: u32 = 1;
 
 #[derive(Default)]
 pub struct Sample {
@@ -49,7 +51,8 @@ impl Request<'_> {
         let busy = sensors::busy_fraction(first.device, first.at..second.at);
         let percents = while_busy().ok_or(NOT_SUPPORTED)?;
         for metric in given(self.metrics.get_mut(..self.count as usize))? {
-            let percent = METRICS.iter().zip(&percents).find(|&(&id, _)| id == metric.id);
+            let mut all = METRICS.iter().zip(&percents).chain([(&GRAPHICS_UTILISATION, &100.0)]);
+            let percent = all.find(|&(&id, _)| id == metric.id);
             (metric.code, metric.value) =
                 percent.map_or((NOT_SUPPORTED, 0.0), |(_, percent)| (0, percent * busy));
         }

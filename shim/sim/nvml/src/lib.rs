@@ -31,15 +31,31 @@ type Result<T = ()> = std::result::Result<T, u32>;
 /// How many `nvmlInit` calls have no `nvmlShutdown` yet.
 static CLIENTS: AtomicU32 = AtomicU32::new(0);
 
-/// An `nvmlDevice_t`: one more than the device's index.
+/// An `nvmlDevice_t`: one more than the device's index, with [`INSTANCE`] set for its MIG instance.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 struct Device(usize);
 
+const INSTANCE: usize = 1 << 16;
+
+/// Whether each device is the one MIG instance of a card.
+fn is_partitioned() -> bool {
+    std::env::var_os("STEPSCOPE_SIM_MIG").is_some()
+}
+
 impl Device {
+    fn uuid(self) -> Result<String> {
+        let own = machine::uuid_text(self.index()?);
+        Ok(match (is_partitioned(), self.0 & INSTANCE != 0) {
+            (false, _) => own,
+            (true, true) => own.replacen("GPU", "MIG", 1),
+            (true, false) => format!("GPU-00000000-0000-0000-0000-{:012x}", self.0),
+        })
+    }
+
     fn index(self) -> Result<u32> {
         let count = device_count()? as usize;
-        given(self.0.checked_sub(1).filter(|&index| index < count)).map(|index| index as u32)
+        given((self.0 & !INSTANCE).checked_sub(1).filter(|&index| index < count)).map(|index| index as u32)
     }
 }
 
@@ -206,18 +222,31 @@ exports! {
         put_text(text, capacity, machine::name())
     }
     nvmlDeviceGetUUID(device: Device, text: TextBuffer, capacity: u32) {
-        put_text(text, capacity, &machine::uuid_text(device.index()?))
+        put_text(text, capacity, &device.uuid()?)
     }
     nvmlDeviceGetCudaComputeCapability(device: Device, major: Out<i32>, minor: Out<i32>) {
         device.index()?;
         put(major, machine::COMPUTE_CAPABILITY.0)?;
         put(minor, machine::COMPUTE_CAPABILITY.1)
     }
-    nvmlDeviceGetMigMode(device: Device, _current: Out<u32>, _pending: Out<u32>) {
-        device.index().and(Err(NOT_SUPPORTED))
+    nvmlDeviceGetMigMode(device: Device, current: Out<u32>, pending: Out<u32>) {
+        device.index().and(is_partitioned().then_some(()).ok_or(NOT_SUPPORTED))?;
+        put(current, 1).and(put(pending, 1))
+    }
+    nvmlDeviceGetMaxMigDeviceCount(device: Device, count: Out<u32>) {
+        device.index().and(put(count, is_partitioned().into()))
+    }
+    nvmlDeviceGetMigDeviceHandleByIndex(device: Device, slot: u32, handle: Out<Device>) {
+        device.index().and((is_partitioned() && slot == 0).then_some(()).ok_or(NOT_FOUND))?;
+        put(handle, Device(device.0 | INSTANCE))
+    }
+    nvmlGpmMigSampleGet(device: Device, _instance: u32, sample: Option<&mut gpm::Sample>) {
+        *given(sample)? = gpm::Sample::take(device.index()?)?;
+        Ok(())
     }
     // Traffic to memory is not modelled, and reads as none.
     nvmlDeviceGetUtilizationRates(device: Device, percent: Out<[u32; 2]>) {
+        (!is_partitioned()).then_some(()).ok_or(NOT_SUPPORTED)?;
         put(percent, [sensors::utilisation_percent(device.index()?), 0])
     }
     nvmlDeviceGetMemoryInfo(device: Device, bytes: Out<[u64; 3]>) {
@@ -260,7 +289,8 @@ exports! {
         let process = |(pid, memory_bytes)| Process { pid, memory_bytes, mig_instances: [u32::MAX; 2] };
         put_list(list, count, sensors::processes(device.index()?).into_iter().map(process))
     }
-    nvmlDeviceGetGraphicsRunningProcesses_v2 / nvmlDeviceGetGraphicsRunningProcesses_v3(
+    nvmlDeviceGetGraphicsRunningProcesses_v2 / nvmlDeviceGetGraphicsRunningProcesses_v3
+        / nvmlDeviceGetMPSComputeRunningProcesses_v2 / nvmlDeviceGetMPSComputeRunningProcesses_v3(
         device: Device, count: Option<&mut u32>, list: Array<Process>,
     ) {
         device.index()?;
@@ -269,7 +299,7 @@ exports! {
     nvmlDeviceGetSamples(
         device: Device, kind: u32, since: u64, value_type: Out<u32>, count: Option<&mut u32>, list: Array<[u64; 2]>,
     ) {
-        (kind == UTILISATION_SAMPLES).then_some(()).ok_or(NOT_SUPPORTED)?;
+        (kind == UTILISATION_SAMPLES && !is_partitioned()).then_some(()).ok_or(NOT_SUPPORTED)?;
         let samples = sensors::samples(device.index()?, since);
         put(value_type, UNSIGNED_INT)?;
         let (count, sample) = (given(count)?, |&(time, percent): &(u64, u32)| [time, percent.into()]);
@@ -283,6 +313,7 @@ exports! {
     nvmlDeviceGetProcessUtilization(
         device: Device, list: Array<ProcessSample>, count: Option<&mut u32>, since: u64,
     ) {
+        (!is_partitioned()).then_some(()).ok_or(NOT_SUPPORTED)?;
         let busy = sensors::busy_processes(device.index()?, since);
         let microseconds = UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
         let sample = |&(pid, busy): &(u32, u32)| ProcessSample { pid, microseconds, percent: [busy, 0, 0, 0] };
