@@ -16,4 +16,4 @@ pub use sandbox::{Sandbox, succeed, text, wait_until};
 pub use skipping::skip;
 pub use throttle::Throttle;
 pub use torch_cuda::{TorchCuda, torch_cuda};
-pub use users::{ORDINARY_USER, as_ordinary_user, is_root, root};
+pub use users::{ORDINARY_USER, as_ordinary_user, is_root, root, without_tracing};

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use stepscope_host::{Method, probe};
-use stepscope_testkit::{need, root};
+use stepscope_testkit::{need, root, without_tracing};
 use stepscope_traces::Interval;
 use stepscope_traces::ThreadState::{Blocked, Pipe, Runnable, Running, Sleep, Unknown};
 
 use crate::harness::{Job, Seen, now};
 use crate::in_settings;
-use crate::settings::{Setting, again, in_pid_namespace, without_tracing};
+use crate::settings::{Setting, again, in_pid_namespace};
 
 fn last_name(seen: &Seen, pid: u32) -> &str {
     seen.text_of(seen.processes.iter().rfind(|process| process.pid == pid).unwrap().name)
