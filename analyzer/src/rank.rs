@@ -5,7 +5,7 @@ use crate::attribution::{Attribution, attribute};
 use crate::host::Host;
 use crate::kernels::KernelKind;
 use crate::parallel;
-use crate::phases::Break;
+use crate::phases::{Break, BreakKind};
 use crate::sharing::{Contention, Neighbourhood};
 use crate::steps::{self, Step, StepSource};
 use crate::track::{Track, hull};
@@ -96,7 +96,9 @@ impl<'a> Rank<'a> {
             let chosen =
                 steps.filter(|(step, index)| indices.map_or(!step.warmup, |wanted| wanted.contains(index)));
             let times = chosen.flat_map(|(step, _)| capture.without_breaks(step.time));
-            times.chain(stepless.then_some(capture.activity)).collect()
+            times
+                .chain(if stepless { capture.without_pauses(capture.activity) } else { Vec::new() })
+                .collect()
         };
         self.captures.iter().map(|capture| (capture, of_capture(capture))).collect()
     }
@@ -142,6 +144,13 @@ impl<'a> Capture<'a> {
     /// The parts of `time` that are no evaluation, checkpoint or pause.
     pub fn without_breaks(&self, time: Interval) -> impl Iterator<Item = Interval> + Clone {
         steps::without_breaks(time, &self.breaks)
+    }
+
+    /// The parts of `time` in which the job was not stopped or idle on a person.
+    pub fn without_pauses(&self, time: Interval) -> Vec<Interval> {
+        let pauses = self.breaks.iter().filter(|each| each.kind == BreakKind::Pause);
+        let pauses = Track::union(pauses.map(|each| each.time));
+        pauses.pieces(time).filter(|(_, pause)| pause.is_none()).map(|(part, _)| part).collect()
     }
 
     pub fn ops(&self) -> &'a Rows<DeviceOp> {

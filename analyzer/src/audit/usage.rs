@@ -5,7 +5,6 @@ use crate::owners::{Breakdown, Cause, Owner};
 use crate::rank::{Capture, Rank};
 use crate::report::Report;
 use crate::report::rank::RankReport;
-use crate::steps::StepSource;
 use crate::track::hull;
 use std::collections::BTreeMap;
 use stepscope_traces::{Format, Interval};
@@ -181,22 +180,24 @@ pub(super) fn card_of<'a>(rank: &Rank<'a>, place: usize) -> Result<(usize, &'a s
     uuid.map(|uuid| (std::ptr::from_ref(first.timeline).addr(), uuid)).ok_or(place)
 }
 
-/// The steady steps and what lies between them repeat. All else is paid once.
+/// The steady steps and what lies between them repeat. All else is paid once, as pauses are.
 fn whole_run(rank: &Rank, report: &RankReport, repeats: f64) -> Usage {
     let warmup = report.steps.iter().filter(|step| step.warmup).map(|step| Usage::of(&step.time));
     let (mut once, mut steady) =
         (warmup.fold(Usage::default(), Usage::plus), Usage::of(&report.summary.time));
     for (capture, steps) in rank.measured(None) {
-        if capture.step_source == StepSource::Marker && capture.timeline.origin.format != Format::Recording {
-            continue;
-        }
         let Some(training) = hull(steps.iter().copied()) else { continue };
-        let hours = |time: Interval| time.len() as f64 / HOUR;
-        let warmup: f64 = capture.steps.iter().filter(|step| step.warmup).map(|step| hours(step.time)).sum();
-        steady.held += hours(training) - steps.iter().copied().map(hours).sum::<f64>();
-        once.held += hours(held(capture, training)) - hours(training) - warmup;
+        let warmup = capture.steps.iter().filter(|step| step.warmup);
+        let warmup = hours(warmup.flat_map(|step| capture.without_breaks(step.time)));
+        let repeated = hours(capture.without_pauses(training));
+        steady.held += repeated - hours(steps);
+        once.held += hours([held(capture, training)]) - repeated - warmup;
     }
     once.plus(steady.times(repeats))
+}
+
+fn hours(times: impl IntoIterator<Item = Interval>) -> f64 {
+    times.into_iter().map(|time| time.len() as f64 / HOUR).sum()
 }
 
 /// The edges of a window hold parts of steps, which say nothing of waste.

@@ -24,8 +24,9 @@ pub(super) fn is_prefetched(op: &DeviceOp) -> bool {
 
 /// Whether the host waits for copies of bulk.
 pub(super) fn is_blocking(job: &Job, member: &Member) -> bool {
-    let bulk = member.ops().filter(|(_, op)| is_bulk(op)).count();
-    job.replay.synchronisations(member.place).filter(|(_, op)| is_bulk(op)).count() * 4 > bulk
+    let bulk: FxHashSet<Ns> = member.ops().filter(|(_, op)| is_bulk(op)).map(|(_, op)| op.time.end).collect();
+    job.replay.synchronisations(member.place).filter(|(_, op)| bulk.contains(&op.time.end)).count() * 4
+        > bulk.len()
 }
 
 /// What the job has yet to do for its copies to run beside compute.

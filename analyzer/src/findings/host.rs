@@ -4,7 +4,7 @@
 //! its removal gains enough. [`dominant`] gives it wherever the cause idles a GPU for a third of the time and no other
 //! finding has named it, so that no such cause goes unsaid.
 
-use super::job::{DOMINANT, Job, SUBSTANTIAL};
+use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
 use super::member::{Member, WORTHWHILE, places, resource, total, waits};
 use super::stalls::{Outside, affected, between_bursts, by_step, places_of, stalls};
 use super::{Finding, launches};
@@ -61,9 +61,8 @@ fn kind(cause: Cause) -> Option<Kind> {
             "Move the work of the thread that holds it to another process.",
         ),
         Cause::Sleep => (Some(WORTHWHILE), "Sleeping", "Remove the sleep, or wait for the event itself."),
-        // The profiler takes a CPU now and then too.
         Cause::CpuContention => (
-            Some(2.0 * SUBSTANTIAL),
+            Some(SHORT_OF_CPUS),
             "Waiting for a CPU",
             "Give the job more CPUs or a higher CPU limit, or run fewer workers and OpenMP threads.",
         ),
@@ -146,7 +145,12 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
     };
     let outside_steps = || {
         let on_gpu = |member: &Member, capture: &Capture| {
-            if member.report.is_on_cpu() { Vec::new() } else { stalls(capture, cause) }
+            // Work that is queued while no step runs is no step's to fix.
+            if member.report.is_on_cpu() || cause == Cause::KernelGap {
+                Vec::new()
+            } else {
+                stalls(capture, cause)
+            }
         };
         let (member, found) = most_outside(job, DOMINANT, on_gpu)?;
         let finding = Finding { once: found.gaps == 1, ..job.unpredicted(kind.id, found.time) };
@@ -187,8 +191,9 @@ fn most_outside<'j, 'a>(
     share: f64,
     times: impl Fn(&Member, &Capture) -> Vec<Interval>,
 ) -> Option<(Member<'j, 'a>, Outside<'j, 'a>)> {
-    let all = job.members.iter().rev().map(|it| (*it, Outside::of(it, |capture| times(it, capture))));
-    all.filter(|(_, found)| found.share >= share).max_by_key(|(_, found)| found.time)
+    let all = job.members.iter().rev();
+    let all = all.filter_map(|it| Some((*it, Outside::of(it, share, |capture| times(it, capture))?)));
+    all.max_by_key(|(_, found)| found.time)
 }
 
 /// `times` gives the stalls of a capture.

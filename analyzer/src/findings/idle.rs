@@ -2,16 +2,17 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, total, waits};
+use super::member::{Member, places, total, waits};
 use crate::owners::{Breakdown, Cause, Owner};
 use crate::report::phases::Phase;
+use crate::report::stalls::Stalls;
 use crate::text::{counted, duration, percent};
 use stepscope_traces::{Interval, Ns};
 
 const LONG: Ns = 5_000_000_000;
 
 pub(super) fn find(job: &Job) -> Option<Finding> {
-    [unused(job), after_the_end(job), pauses(job)].into_iter().flatten().max_by_key(Finding::weight)
+    [unused(job), after_the_end(job), stalls(job)].into_iter().flatten().max_by_key(Finding::weight)
 }
 
 fn unused(job: &Job) -> Option<Finding> {
@@ -62,6 +63,13 @@ fn after_the_end(job: &Job) -> Option<Finding> {
     })
 }
 
+/// Such as ` The host is in upload (train.py:9).`; or nothing.
+fn whereabouts(member: &Member, stretches: &[Interval]) -> String {
+    let in_each: Vec<_> = member.rank.captures.iter().map(|capture| (capture, stretches.to_vec())).collect();
+    let code = places(&Stalls::new(&in_each), total(stretches.iter().copied()), |_| true);
+    if code.is_empty() { code } else { format!(" The host is{code}.") }
+}
+
 /// The causes that own a real part of these stretches.
 fn explained(member: &Member, stretches: &[Interval]) -> Vec<Cause> {
     let mut time = Breakdown::default();
@@ -72,8 +80,8 @@ fn explained(member: &Member, stretches: &[Interval]) -> Vec<Cause> {
     parts.filter(|&(_, part)| part >= time.waiting.total() / 4).map(|(cause, _)| cause).collect()
 }
 
-/// Long stretches without work, outside the steps. Those in steps, and marked ones, have findings of their own.
-fn pauses(job: &Job) -> Option<Finding> {
+/// Long stretches without work. Those that recur in steps, and marked ones, have findings of their own.
+fn stalls(job: &Job) -> Option<Finding> {
     use Cause::{Alloc, HostCpu, HostIo, Lock, Network, Sleep};
     let stretches = |member: &Member| -> Vec<Interval> {
         let mut found = Vec::new();
@@ -88,26 +96,30 @@ fn pauses(job: &Job) -> Option<Finding> {
                 .map_or(capture.activity.start, |step| step.time.start);
             let after_warmup =
                 idle.filter_map(|time| time.intersection(Interval::new(from, capture.activity.end)));
-            found.extend(after_warmup.filter(|time| time.len() >= LONG / 5));
+            let is_long = |time: &Interval| time.len() >= LONG / 5;
+            found.extend(
+                after_warmup.filter(is_long).flat_map(|time| capture.without_breaks(time)).filter(is_long),
+            );
         }
         found
     };
     job.members.iter().any(|member| is_long(member, member.report.phases.time.total())).then_some(())?;
     let (member, time) = job.worst(0.0, |member| total(stretches(member)))?;
-    let pauses = stretches(&member);
-    let recurs =
-        pauses.len() > 1 && member.report.summary.steps > 1 && member.report.phases.between_steps < time / 2;
+    let idle_times = stretches(&member);
+    let recurs = idle_times.len() > 1
+        && member.report.summary.steps > 1
+        && member.report.phases.between_steps < time / 2;
     (is_long(&member, time) && !recurs).then(|| Finding {
         title: format!("The job holds {} idle for {}.", member.device(), duration(time)),
         evidence: format!(
-            "It has nothing to run during {} of a second or more. The host spends most time{}.",
-            counted(pauses.len() as u64, "pause"),
-            Some(member.place_of(|_| true)).filter(|place| !place.is_empty()).unwrap_or(" elsewhere".into())
+            "It has nothing to run during {} of a second or more.{}",
+            counted(idle_times.len() as u64, "stall"),
+            whereabouts(&member, &idle_times)
         ),
         action: "If that is a library's first use, record after a warm-up. Otherwise do it in a job without a GPU, \
             or share the card."
             .into(),
-        explains: explained(&member, &pauses),
+        explains: explained(&member, &idle_times),
         ..job.unpredicted("idle_gpu", time)
     })
 }

@@ -11,6 +11,8 @@ use stepscope_traces::Ns;
 
 /// The least gain for the host's own overheads, which every job has some of and a profiler adds to.
 pub(super) const SUBSTANTIAL: f64 = 0.10;
+/// The least share of waiting for a CPU that is a finding. The profiler takes a CPU now and then too.
+pub(super) const SHORT_OF_CPUS: f64 = 0.20;
 /// With more of the time unknown or unexplained, a replay would rest on records that are missing.
 const MOST_UNSEEN: f64 = 0.20;
 /// A cause that owns this much is named even while another bottleneck hides its gain.

@@ -1,7 +1,7 @@
 //! Work cut into pieces so small that launching them is the limit, or that they leave the device empty.
 
 use super::Finding;
-use super::job::{DOMINANT, Job, SUBSTANTIAL};
+use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
 use super::member::{Member, total};
 use super::stalls::by_step;
 use crate::host::places::Framework;
@@ -67,17 +67,24 @@ fn kernels(member: &Member) -> impl Iterator<Item = DeviceOp> {
     member.ops().filter(|(capture, op)| capture.host.kinds.of(op).owner() == Owner::Compute).map(|(_, op)| op)
 }
 
-/// When the device waits for the launching itself. What a synchronisation or the loader owns is theirs.
-fn own_waits(capture: &Capture) -> Vec<Interval> {
-    let is_own = |usage| matches!(usage, Usage::Waiting(wait) if matches!(wait.cause, Cause::HostCpu | Cause::CpuContention | Cause::KernelGap));
+/// When the device waits for the launching itself. What a synchronisation or the loader owns is theirs. A launcher
+/// is preempted now and then, but a real shortage of CPUs has a finding of its own.
+fn own_waits(member: &Member, capture: &Capture) -> Vec<Interval> {
+    let has_cpus = member.share(member.waited(Cause::CpuContention)) < SHORT_OF_CPUS;
+    let is_own = |usage| match usage {
+        Usage::Waiting(wait) if wait.cause == Cause::CpuContention => has_cpus,
+        Usage::Waiting(wait) => matches!(wait.cause, Cause::HostCpu | Cause::KernelGap),
+        Usage::Owned(_) => false,
+    };
     let segments = bursts(capture).times().flat_map(|burst| capture.attribution.segments.within(burst));
     segments.filter(|segment| is_own(segment.usage)).map(|segment| segment.time).collect()
 }
 
 pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
     job.worst(SUBSTANTIAL / 2.0, |member| member.waited(Cause::HostCpu))?;
-    let own = |member: &Member| by_step(member, own_waits).into_iter().fold(0, Ns::saturating_add);
-    let (member, waited) = job.worst(SUBSTANTIAL, own)?;
+    let own = |member: &Member| by_step(member, |capture| own_waits(member, capture));
+    let (member, waited) =
+        job.worst(SUBSTANTIAL, |member| own(member).into_iter().fold(0, Ns::saturating_add))?;
     let finding = job.predicted(ID, waited, &Cut(dispatching));
     let hides_others = finding.saved_ns.is_some_and(|saved| saved - waited > job.wall() / 50);
     let finding = match finding.saved_ns {
@@ -103,7 +110,7 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
         title: format!(
             "The host launches too slowly for {}, which waits {}.",
             member.device(),
-            member.amount_in(&by_step(&member, own_waits))
+            member.amount_in(&own(&member))
         ),
         evidence,
         action: remedy(&member) + more,

@@ -38,30 +38,25 @@ impl<'j, 'a> Member<'j, 'a> {
         time as f64 / self.report.summary.wall_ns.max(1) as f64
     }
 
-    /// Its measured steps and the time between them.
+    /// Its measured steps and the time between them, but for pauses.
     pub fn stretch(&self) -> Ns {
-        let hulls = self.rank.measured(None).into_iter().filter_map(|(_, steps)| hull(steps));
-        hulls.map(Interval::len).fold(0, Ns::saturating_add)
+        let hulls =
+            self.rank.measured(None).into_iter().filter_map(|(capture, steps)| Some((capture, hull(steps)?)));
+        total(hulls.flat_map(|(capture, time)| capture.without_pauses(time)))
     }
 
-    /// For each capture, the time that is in no steady step and in no evaluation or checkpoint: between two steps, or,
-    /// if it has none, before the device's first work.
+    /// For each capture, the time that is in no steady step, evaluation, checkpoint or pause: between two steps, or, if
+    /// it has none, before the device's first work.
     pub fn gaps(&self) -> Vec<(&'j Capture<'a>, Vec<Interval>)> {
-        let of_capture = |(capture, steps): (&'j Capture<'a>, Vec<Interval>)| {
-            if self.report.summary.steps == 0 {
-                let before = Interval::new(Ns::MIN, capture.activity.start);
-                return (
-                    capture,
-                    hull(capture.attribution.segments.within(before).map(|it| it.time)).into_iter().collect(),
-                );
-            }
-            let spans = capture.trainer.iter().flat_map(|&trainer| &capture.timeline.thread(trainer).spans);
-            let breaks = spans.filter(|span| matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint));
-            let breaks = Track::union(breaks.map(|span| span.time));
-            let gaps = steps.windows(2).map(|pair| Interval::new(pair[0].end, pair[1].start));
-            (capture, gaps.filter(|&gap| !gap.is_empty() && breaks.covered(gap) == 0).collect())
+        let of_capture = |capture: &'j Capture<'a>| {
+            let steady = capture.steps.windows(2).filter(|pair| !pair[0].warmup && !pair[1].warmup);
+            let between = steady.map(|pair| Interval::new(pair[0].time.end, pair[1].time.start));
+            let before = capture.attribution.segments.within(Interval::new(Ns::MIN, capture.activity.start));
+            let before = (self.report.summary.steps == 0).then(|| hull(before.map(|it| it.time))).flatten();
+            let gaps = between.chain(before).filter(|gap| !gap.is_empty());
+            (capture, gaps.flat_map(|gap| capture.without_breaks(gap)).collect())
         };
-        self.rank.measured(None).into_iter().map(of_capture).collect()
+        self.rank.captures.iter().map(of_capture).collect()
     }
 
     /// Its waits for `cause` in the measured time.
@@ -180,12 +175,6 @@ impl<'j, 'a> Member<'j, 'a> {
     /// A count as that of a step.
     pub fn per_step(&self, count: usize) -> u64 {
         (count as f64 / self.report.summary.steps.max(1) as f64).round().max(1.0) as u64
-    }
-
-    /// The [`places`] of the waits that `wanted` accepts.
-    pub fn place_of(&self, wanted: impl Fn(&Site) -> bool) -> String {
-        let largest = self.report.stalls.stalls.iter().find(|place| wanted(&place.site));
-        places(&self.report.stalls, largest.map_or(0, |place| self.waited(place.site.cause)), wanted)
     }
 }
 

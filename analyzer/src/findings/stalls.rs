@@ -58,16 +58,25 @@ pub(super) struct Outside<'j, 'a> {
 }
 
 impl<'j, 'a> Outside<'j, 'a> {
-    pub fn of(member: &Member<'j, 'a>, times: impl Fn(&Capture) -> Vec<Interval>) -> Self {
-        let (mut stalls, mut by_gap, mut whole) = (Vec::new(), Vec::new(), member.report.summary.wall_ns);
-        for (capture, gaps) in member.gaps().into_iter().filter(|(_, gaps)| !gaps.is_empty()) {
+    /// `None` unless they take `least` of the time.
+    pub fn of(
+        member: &Member<'j, 'a>,
+        least: f64,
+        times: impl Fn(&Capture) -> Vec<Interval>,
+    ) -> Option<Self> {
+        let all = member.gaps();
+        let outside = total(all.iter().flat_map(|(_, gaps)| gaps).copied());
+        let share =
+            |time: Ns| time as f64 / member.report.summary.wall_ns.saturating_add(outside).max(1) as f64;
+        (share(outside) >= least).then_some(())?;
+        let (mut stalls, mut by_gap) = (Vec::new(), Vec::new());
+        for (capture, gaps) in all {
             let times = Track::union(times(capture));
             by_gap.extend(gaps.iter().map(|&gap| times.covered(gap)));
             stalls.push((capture, gaps.iter().flat_map(|&gap| times.within(gap)).map(|it| it.0).collect()));
-            whole = whole.saturating_add(total(gaps));
         }
         let time = by_gap.iter().copied().fold(0, Ns::saturating_add);
-        Self { stalls, time, gaps: affected(&by_gap), share: time as f64 / whole.max(1) as f64 }
+        (share(time) >= least).then(|| Self { stalls, time, gaps: affected(&by_gap), share: share(time) })
     }
 
     pub fn places(&self) -> Stalls {

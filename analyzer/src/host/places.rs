@@ -11,7 +11,7 @@ use stepscope_traces::packed::Timeline;
 use stepscope_traces::{Frame, FrameKind, Interval, StackId, ThreadId};
 
 /// How many stacks of each kind are looked at.
-const MOST_STACKS: usize = 1000;
+const MOST_STACKS: usize = 400;
 
 /// A library that runs the training loop, and has settings of its own for what a finding advises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,11 +149,14 @@ fn spread(count: usize) -> impl Iterator<Item = usize> {
 
 /// The frames that nine in ten of the stacks have; `None` if all are empty.
 fn common(timeline: &Timeline, stacks: impl Iterator<Item = StackId>) -> Option<FxHashSet<Frame>> {
-    let (mut counts, mut all) = (FxHashMap::<Frame, usize>::default(), 0);
-    for stack in stacks.filter(|&stack| stack != StackId::EMPTY) {
-        all += 1;
-        let distinct: FxHashSet<Frame> = timeline.stacks.innermost_first(stack).collect();
-        distinct.into_iter().for_each(|frame| *counts.entry(frame).or_default() += 1);
+    let mut distinct = FxHashMap::<StackId, usize>::default();
+    stacks
+        .filter(|&stack| stack != StackId::EMPTY)
+        .for_each(|stack| *distinct.entry(stack).or_default() += 1);
+    let (mut counts, all) = (FxHashMap::<Frame, usize>::default(), distinct.values().sum::<usize>());
+    for (stack, count) in distinct {
+        let frames: FxHashSet<Frame> = timeline.stacks.innermost_first(stack).collect();
+        frames.into_iter().for_each(|frame| *counts.entry(frame).or_default() += count);
     }
     (all > 0).then(|| counts.into_iter().filter(|&(_, count)| count * 10 >= all * 9).map(|it| it.0).collect())
 }

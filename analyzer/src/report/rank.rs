@@ -198,8 +198,12 @@ impl Summary {
         for step in steady {
             summary.add(&step.time, step.overlap_ns);
         }
-        for Capture { attribution, activity, .. } in rank.captures.iter().filter(|_| steady.is_empty()) {
-            summary.add(&attribution.segments.breakdown(*activity), attribution.overlap_in(*activity));
+        for (Capture { attribution, .. }, parts) in
+            if steady.is_empty() { rank.measured(None) } else { Vec::new() }
+        {
+            for part in parts {
+                summary.add(&attribution.segments.breakdown(part), attribution.overlap_in(part));
+            }
         }
         summary.solo_step_ns = summary.solo_step(rank);
         summary

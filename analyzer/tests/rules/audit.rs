@@ -6,7 +6,7 @@ use serde_json::Value;
 use stepscope_analyzer::Options;
 use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_testkit::assert_audit_agrees;
-use stepscope_traces::{DeviceSample, Format, Ns, ProcessId, ThreadState};
+use stepscope_traces::{DeviceSample, Format, Ns, ProcessId, SpanKind, ThreadState};
 
 const HOUR: Ns = 3_600_000 * MS;
 
@@ -89,6 +89,24 @@ fn a_projection_counts_startup_once_and_ranks_it_accordingly() {
     assert_figures(
         &audit["findings"][0],
         &[("saved_gpu_hours", 5.0), ("saving", 15.0), ("monthly_saving", 60.0)],
+    );
+}
+
+#[test]
+fn a_pause_is_paid_for_once_and_earns_no_advice() {
+    let paused = || {
+        let mut job = Loop::of(5, |job| job.compute(HOUR / 10));
+        job.scene.span(MAIN, SpanKind::Stopped, 0, job.now..job.now + HOUR);
+        job.blocked(ThreadState::Blocked, HOUR);
+        job.steps(5, |job| job.compute(HOUR / 10));
+        job.end()
+    };
+    let recorded = audit(paused(), Terms::default());
+    assert_figures(&recorded, &[("gpu_hours", 2.0), ("wasted_gpu_hours", 1.0)]);
+    assert_eq!(list(&recorded["findings"]), [""; 0]);
+    assert_figures(
+        &audit(paused(), Terms { total_steps: Some(100), ..Terms::default() }),
+        &[("gpu_hours", 11.0)],
     );
 }
 

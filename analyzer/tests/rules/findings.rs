@@ -292,7 +292,7 @@ fn a_gpu_is_held_idle_after_the_work_between_steps_or_throughout() {
         job.end().report()
     };
     assert_leads(&idling(0), "idle_gpu", None, &["20.0 s after its last work"]);
-    assert_leads(&idling(STEPS), "idle_gpu", None, &["20.0 s", "1 pause"]);
+    assert_leads(&idling(STEPS), "idle_gpu", None, &["20.0 s", "1 stall"]);
 
     let mut scene = Loop::of(STEPS, |job| job.compute(50 * MS)).end();
     let first = scene.device(ProcessId(0), 0).ops[0];
