@@ -218,6 +218,11 @@ fn cupti_starts_with_real_time_and_pthread_ids() {
 }
 
 #[test]
+fn a_launch_through_the_runtime_has_only_the_runtimes_record() {
+    scenario("cupti", "runtime_calls");
+}
+
+#[test]
 fn a_replays_kernels_share_its_correlation_id() {
     scenario("cupti", "graph_replays");
 }

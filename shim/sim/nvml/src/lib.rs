@@ -289,6 +289,17 @@ exports! {
         let process = |(pid, memory_bytes)| Process { pid, memory_bytes, mig_instances: [u32::MAX; 2] };
         put_list(list, count, sensors::processes(device.index()?).into_iter().map(process))
     }
+    // PyTorch lists other processes with the oldest form when it runs out of memory.
+    nvmlDeviceGetComputeRunningProcesses(device: Device, count: Option<&mut u32>, list: Array<[u64; 2]>) {
+        let process = |(pid, memory_bytes): (u32, u64)| [pid.into(), memory_bytes];
+        put_list(list, count, sensors::processes(device.index()?).into_iter().map(process))
+    }
+    // There is no NVLink, but PyTorch insists on finding these.
+    nvmlDeviceGetNvLinkRemoteDeviceType / nvmlDeviceGetNvLinkRemotePciInfo_v2 / nvmlDeviceGetGpuFabricInfoV(
+        device: Device,
+    ) {
+        device.index().and(Err(NOT_SUPPORTED))
+    }
     nvmlDeviceGetGraphicsRunningProcesses_v2 / nvmlDeviceGetGraphicsRunningProcesses_v3
         / nvmlDeviceGetMPSComputeRunningProcesses_v2 / nvmlDeviceGetMPSComputeRunningProcesses_v3(
         device: Device, count: Option<&mut u32>, list: Array<Process>,

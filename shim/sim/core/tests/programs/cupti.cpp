@@ -112,6 +112,26 @@ SCENARIO(defaults) {
     EQUAL(call(3)->cbid, CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize);
 }
 
+SCENARIO(runtime_calls) {
+    struct Table {
+        void (*enter)(uint32_t callback), (*exit)(uint32_t result);
+    } const *runtime;
+    OK(cuGetExportTable((const void **)&runtime, (const CUuuid *)"stepscope-cudart"));
+    trace({CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL});
+    OK(cuptiActivityEnableDriverApi(CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, 1));
+    OK(cuptiActivityEnableRuntimeApi(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000, 1));
+    runtime->enter(CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
+    OK(spin(MS));
+    runtime->exit(0);
+    OK(spin(MS));
+    flush();
+    EQUAL(records.size(), 4);
+    auto *launch = record<CUpti_ActivityAPI>(1, CUPTI_ACTIVITY_KIND_RUNTIME);
+    EQUAL(launch->cbid, CUPTI_RUNTIME_TRACE_CBID_cudaLaunchKernel_v7000);
+    EQUAL(launch->correlationId, kernel(0)->correlationId);
+    EQUAL(call(3)->correlationId, kernel(2)->correlationId);
+}
+
 SCENARIO(graph_replays) {
     CUstream stream = new_stream();
     CUgraph graph;
