@@ -2,6 +2,7 @@
 
 mod alignment;
 mod clocks;
+mod crowd;
 mod ledger;
 mod matching;
 mod order;
@@ -58,6 +59,8 @@ pub(crate) struct CollectiveSplit {
     pub transfer_ns: Ns,
     /// Before the last rank arrived.
     pub waiting_ns: Ns,
+    /// The part of that in which it had no compute to run.
+    pub stalled_ns: Ns,
 }
 
 pub(crate) fn compare(ranks: &[Rank]) -> Comparison {
@@ -79,8 +82,10 @@ impl Comparison {
         let participants = Participant::all(ranks, attempt);
         let matched = matching::match_parts(&participants);
         self.clocks.extend(clocks::measure(&participants, &matched, index));
-        for (participant, account) in participants.iter().zip(ledger::accounts(&participants, &matched)) {
-            if let Some(cost) = account.straggling_ns(participant.wall_ns) {
+        let accounts = ledger::accounts(&participants, &matched);
+        let behind_the_crowd = crowd::lateness(&participants, &accounts);
+        for ((participant, account), late) in participants.iter().zip(accounts).zip(behind_the_crowd) {
+            if let Some(cost) = account.straggling_ns(participant.wall_ns).or(late) {
                 let new = Straggler { rank: participant.number, cost_ns: 0, hosts: Vec::new() };
                 let straggler = stragglers[participant.place].get_or_insert(new);
                 accumulate(&mut straggler.cost_ns, cost);
@@ -92,6 +97,7 @@ impl Comparison {
                 let sum = self.splits[participant.place].get_or_insert_default();
                 accumulate(&mut sum.transfer_ns, split.transfer_ns);
                 accumulate(&mut sum.waiting_ns, split.waiting_ns);
+                accumulate(&mut sum.stalled_ns, account.stalled_ns as Ns);
             } else if !participant.parts.is_empty() {
                 self.unmatched.push(participant.number);
             }

@@ -249,6 +249,48 @@ fn two_ranks_that_are_equally_late_are_both_named() {
     assert!(ranks == [2, 5] && found[0].1 >= found[1].1, "{found:?}");
 }
 
+#[test]
+fn a_late_rank_that_is_never_last_is_named_too() {
+    for (ranks, group) in [(4, 4), (8, 8), (16, 4)] {
+        for seed in 0..SEEDS {
+            let stalls = vec![(0, 60 * MS), (ranks - 1, 40 * MS)];
+            let found = stragglers(&run(&Plan { ranks, group, stalls, ..HEALTHY }, seed));
+            let mut named: Vec<usize> = found.iter().map(|&(rank, _)| rank).collect();
+            named.sort_unstable();
+            assert_eq!(named, [0, ranks - 1], "seed {seed}, {ranks} ranks: {found:?}");
+        }
+    }
+}
+
+/// Eight ranks with twelve all-reduces a step, to each of which the next of `late` comes 10 ms late.
+fn late_by_turns(late: &[usize]) -> Value {
+    let rank = |rank: usize| {
+        let round = |round: Ns| {
+            let start = round * 15 * MS;
+            let delay = if late[round as usize % late.len()] == rank { 10 * MS } else { 0 };
+            let at = |from: Ns, to: Ns| Interval::new(start + from, start + to);
+            let step = (round % 12 == 0).then(|| (Event::Step, at(0, 180 * MS)));
+            let all_reduce = (Event::AllReduce { stream: 1 }, at(delay + 4 * MS, 15 * MS));
+            step.into_iter().chain([(Event::Compute, at(delay, delay + 4 * MS)), all_reduce])
+        };
+        timeline(rank, &(0..12 * STEPS).flat_map(round).collect::<Vec<_>>(), false)
+    };
+    report(&(0..8).map(rank).collect::<Vec<_>>())
+}
+
+#[test]
+fn two_ranks_that_are_late_by_turns_make_one_finding() {
+    let report = late_by_turns(&[1, 6]);
+    assert_eq!(stragglers(&report), [(1, STEPS * 60 * MS), (6, STEPS * 60 * MS)]);
+    let title = &report["findings"][0]["title"];
+    assert_eq!(title, "Ranks 1, 6 are stragglers: the others wait 120 ms a step for them.");
+}
+
+#[test]
+fn where_all_are_late_by_turns_none_is_named() {
+    assert_eq!(stragglers(&late_by_turns(&[0, 1, 2, 3, 4, 5, 6, 7])), []);
+}
+
 /// Two ranks on the CPU whose steps take 6 ms, and more by the `delays` of each.
 fn delayed_pair(delays: impl IntoIterator<Item = [Ns; 2]>) -> Vec<(usize, Ns)> {
     let (mut events, mut now) = ([Vec::new(), Vec::new()], 0);

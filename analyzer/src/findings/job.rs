@@ -23,6 +23,8 @@ pub(super) const DOMINANT: f64 = 1.0 / 3.0;
 pub(super) struct Job<'j, 'a> {
     pub report: &'j Report,
     pub replay: Replay<'j, 'a>,
+    /// Those in which several ranks were seen.
+    pub collectives: &'j [Vec<Attendance>],
     /// The ranks with a real share of the work; never empty.
     pub members: Vec<Member<'j, 'a>>,
     pub bystanders: Vec<Member<'j, 'a>>,
@@ -40,7 +42,7 @@ impl<'j, 'a> Job<'j, 'a> {
         let busy = |member: &Member| member.report.summary.wall_ns - member.report.owned(Owner::Waiting);
         let most = all.clone().map(|member| busy(&member)).max()?;
         let (members, bystanders) = all.partition(|member| busy(member) >= most / 100);
-        Some(Self { report, replay: Replay::new(ranks, collectives), members, bystanders })
+        Some(Self { report, replay: Replay::new(ranks, collectives), collectives, members, bystanders })
     }
 
     /// The rank with the most of something, and how much, if that is at least `share` of its time.
@@ -90,10 +92,9 @@ impl<'j, 'a> Job<'j, 'a> {
         }
     }
 
-    /// The ranks that set the pace after `fix`: all but one that no longer holds the others up.
+    /// The ranks that set the pace after `fix`: all but those that no longer hold the others up.
     fn pacers(&self, fix: &dyn Fix) -> impl Iterator<Item = &Member<'j, 'a>> {
-        let mended = fix.keeps_pace();
-        self.in_step().filter(move |member| mended != Some(member.rank.number))
+        self.in_step().filter(|member| !fix.keeps_pace(member.rank.number))
     }
 
     /// The time that `fix` can shorten.

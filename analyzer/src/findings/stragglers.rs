@@ -1,60 +1,126 @@
-//! A rank that the others wait for.
+//! Ranks that the others wait for.
+//!
+//! What makes a rank late is often a finding of its own, such as a slow loader. If only the stragglers have that
+//! fault, it is one fault and gets one finding: the straggler's, with the other's evidence, advice and prediction.
 
 use super::Finding;
 use super::job::Job;
+use super::member::{Member, WORTHWHILE};
+use crate::merge::RankSet;
+use crate::owners::{Cause, Label, Owner};
 use crate::replay::Fix;
+use crate::report::Straggler;
 use crate::report::terminal::ranks::hosts;
-use crate::text::duration;
+use crate::text::{capitalised, duration};
+use stepscope_traces::Ns;
 
-struct KeepsPace(u32);
+const ID: &str = "straggler";
 
-impl Fix for KeepsPace {
-    fn keeps_pace(&self) -> Option<u32> {
-        Some(self.0)
+struct KeepPace<'j>(&'j [Straggler]);
+
+impl Fix for KeepPace<'_> {
+    fn keeps_pace(&self, rank: u32) -> bool {
+        self.0.iter().any(|straggler| straggler.rank == rank)
     }
 }
 
+fn punctual<'m, 'j, 'a>(job: &'m Job<'j, 'a>) -> impl Iterator<Item = &'m Member<'j, 'a>> {
+    job.members.iter().filter(|member| !KeepPace(&job.report.stragglers).keeps_pace(member.rank.number))
+}
+
 pub(super) fn find(job: &Job) -> Option<Finding> {
-    let straggler = job.report.stragglers.first()?;
-    let member = job.members.iter().find(|member| member.rank.number == straggler.rank)?;
-    let predicted = job.predicted("straggler", straggler.cost_ns, &KeepsPace(straggler.rank));
-    // Collectives on threads of their own are not replayed.
-    let finding = if predicted.saved_ns == Some(0) {
-        job.unpredicted("straggler", straggler.cost_ns)
-    } else {
-        predicted
+    let all = &job.report.stragglers;
+    let worst = all.first()?;
+    let member = job.members.iter().find(|member| member.rank.number == worst.rank)?;
+    let cost = cost_of_all(job, worst);
+    let finding = match job.predicted(ID, cost, &KeepPace(all)) {
+        // Collectives on threads of their own are not replayed. And if each rank is late in some attempt, none
+        // is left to set the pace.
+        predicted if predicted.saved_ns == Some(0) => job.unpredicted(ID, cost),
+        predicted => predicted,
     };
-    let parts: Vec<String> =
-        straggler.causes.iter().map(|part| format!("{} more {}", duration(part.ns), part.words)).collect();
-    let host =
-        if straggler.hosts.is_empty() { String::new() } else { format!(" on {}", hosts(&straggler.hosts)) };
-    let mut evidence = format!("It arrives last at the collectives, from {}{host}.", member.report.device);
-    if let Some(cause) = straggler.cause {
-        evidence += &format!(" Rank {} {cause}.", straggler.rank);
+    let ranks: RankSet = all.iter().map(|straggler| straggler.rank).collect();
+    Some(Finding {
+        title: format!(
+            "{} {}: the others wait {}{} for {}.",
+            capitalised(&ranks.words()),
+            ranks.agreeing("is a straggler", "are stragglers"),
+            duration(member.report.per_step(cost)),
+            member.each(),
+            ranks.agreeing("it", "them")
+        ),
+        evidence: evidence(member, worst, all.len() > 1),
+        action: action(worst).into(),
+        ..finding
+    })
+}
+
+/// Stragglers that are late by turns add up, and those that are late together do not.
+fn cost_of_all(job: &Job, worst: &Straggler) -> Ns {
+    let sum = job.report.stragglers.iter().map(|straggler| straggler.cost_ns).fold(0, Ns::saturating_add);
+    let stalls = punctual(job).filter_map(|member| Some(member.report.collectives.as_ref()?.stalled_ns));
+    sum.min(crate::track::median(stalls).unwrap_or(0)).max(worst.cost_ns)
+}
+
+fn evidence(member: &Member, worst: &Straggler, is_one_of_several: bool) -> String {
+    let host = if worst.hosts.is_empty() { String::new() } else { format!(" on {}", hosts(&worst.hosts)) };
+    let mut evidence = if is_one_of_several {
+        format!(
+            "They arrive late at the collectives, most of all rank {}, from {}{host}.",
+            worst.rank, member.report.device
+        )
+    } else {
+        format!("It arrives last at the collectives, from {}{host}.", member.report.device)
+    };
+    if let Some(cause) = worst.cause {
+        evidence += &format!(" Rank {} {cause}.", worst.rank);
     }
+    let parts: Vec<String> =
+        worst.causes.iter().map(|part| format!("{} more {}", duration(part.ns), part.words)).collect();
     if !parts.is_empty() {
         evidence += &format!(" Its step has {} than the others'.", parts.join(", "));
     }
-    let action = match straggler.causes.first().map(|part| part.words) {
-        Some("compute") => {
-            "Give the ranks equal work, such as by tokens. If they have it, check this GPU's clocks and cooling."
-        }
-        Some("dataloader") => {
+    evidence
+}
+
+fn main_cause(straggler: &Straggler) -> Option<Cause> {
+    Cause::ALL.iter().copied().find(|cause| straggler.causes.first().is_some_and(|it| it.part == cause.key()))
+}
+
+fn action(straggler: &Straggler) -> &'static str {
+    let is = |owner: Owner| straggler.causes.first().is_some_and(|first| first.part == owner.key());
+    match main_cause(straggler) {
+        Some(Cause::Dataloader) => {
             "Check this rank's shard of the data, its storage, and the CPUs of its workers."
         }
-        _ => {
+        Some(Cause::GpuContention | Cause::KernelGap | Cause::Unexplained) => {
+            "Its GPU stands still with work queued, as under time-slicing. Check that no other process, and no other \
+             rank, uses the same GPU."
+        }
+        Some(Cause::CpuContention) => "Check this rank's CPU binding, and what else runs on its CPUs.",
+        Some(_) => {
             "Look for work that only this rank does, such as logging, and check its CPU binding and its neighbours."
         }
-    };
-    let cost = duration(member.report.per_step(straggler.cost_ns));
-    Some(Finding {
-        title: format!(
-            "Rank {} is a straggler: the others wait {cost}{} for it.",
-            straggler.rank,
-            member.each()
-        ),
-        evidence,
-        action: action.into(),
-        ..finding
-    })
+        None if is(Owner::Compute) => {
+            "Give the ranks equal work, such as by tokens. If they have it, check this GPU's clocks and cooling."
+        }
+        None if is(Owner::Copy) => {
+            "Compare what this rank copies with the others, and check its GPU's PCIe link."
+        }
+        None => "The trace does not show why. Compare this rank's work and its machine with the others'.",
+    }
+}
+
+/// Folds the finding about what makes the stragglers late into theirs, if the other ranks are free of it.
+pub(super) fn absorb_cause(job: &Job, findings: &mut Vec<Finding>) -> Option<()> {
+    let cause = main_cause(job.report.stragglers.first()?)?;
+    punctual(job).all(|member| member.share(member.waited(cause)) < WORTHWHILE).then_some(())?;
+    findings.iter().find(|finding| finding.id == ID)?;
+    let id = if cause == Cause::Compile { "recompile" } else { cause.key() };
+    let reason = findings.remove(findings.iter().position(|finding| finding.id == id)?);
+    let straggler = findings.iter_mut().find(|finding| finding.id == ID)?;
+    let title = std::mem::take(&mut straggler.title);
+    let evidence = format!("{} {}", reason.title, reason.evidence);
+    *straggler = Finding { id: ID, title, evidence, owned_ns: straggler.owned_ns, ..reason };
+    Some(())
 }

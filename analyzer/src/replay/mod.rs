@@ -33,9 +33,9 @@ pub(crate) trait Fix {
         false
     }
 
-    /// The number of the rank that no longer holds the others up.
-    fn keeps_pace(&self) -> Option<u32> {
-        None
+    /// Whether the rank of this number no longer holds the others up.
+    fn keeps_pace(&self, _rank: u32) -> bool {
+        false
     }
 
     /// Whether the time between steps counts too.
@@ -99,7 +99,7 @@ impl<'r, 'a> Replay<'r, 'a> {
         self.is_plausible.get_or_init(judge).then_some(())?;
         let mut runs = Vec::new();
         for (place, (rank, graphs)) in self.ranks.iter().zip(self.graphs()).enumerate() {
-            let who = (place, fix.keeps_pace() == Some(rank.number));
+            let who = (place, fix.keeps_pace(rank.number));
             for ((capture, steps), graph) in rank.measured(None).into_iter().zip(graphs) {
                 let windows =
                     if fix.spans_interludes() { Track::union(hull(steps)) } else { Track::union(steps) };

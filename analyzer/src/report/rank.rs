@@ -73,6 +73,9 @@ pub(crate) struct Summary {
 pub(crate) struct Collectives {
     pub transfer_ns: Ns,
     pub waiting_for_ranks_ns: Ns,
+    /// The part of that in which it had no compute to run.
+    #[serde(skip)]
+    pub stalled_ns: Ns,
 }
 
 impl RankReport {
@@ -114,6 +117,7 @@ impl RankReport {
             collectives: split.map(|split| Collectives {
                 transfer_ns: split.transfer_ns,
                 waiting_for_ranks_ns: split.waiting_ns,
+                stalled_ns: split.stalled_ns,
             }),
             work,
             stalls,

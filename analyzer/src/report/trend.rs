@@ -28,7 +28,7 @@ pub(crate) struct SlowStep {
 #[derive(Debug, Serialize)]
 pub(crate) struct Excess {
     /// An owner, or a cause of waiting.
-    part: &'static str,
+    pub part: &'static str,
     #[serde(skip)]
     pub words: &'static str,
     pub ns: Ns,

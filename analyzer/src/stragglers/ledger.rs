@@ -9,7 +9,7 @@ use stepscope_traces::{Interval, Ns};
 /// A rank that holds the others up for less than this share of their time is not worth naming.
 const NOTABLE_SHARE: f64 = 0.02;
 /// One that holds them up for this much need not do so steadily, only by more than the job's noise.
-const GLARING_SHARE: f64 = 0.10;
+pub(super) const GLARING_SHARE: f64 = 0.10;
 /// Lateness counts from this many standard errors.
 const STANDARD_ERRORS: f64 = 4.0;
 /// How many of a late rank's collectives are searched for what held it up. It keeps the work linear.
@@ -19,7 +19,9 @@ const LOOK_BACK: usize = 1024;
 pub(super) struct Account {
     pub split: Option<CollectiveSplit>,
     /// The time that it stalled for others.
-    stalled_ns: f64,
+    pub stalled_ns: f64,
+    /// How many matched collectives it has in the steps that count.
+    pub attended: usize,
     /// The time that others stalled for it, summed over them.
     caused_ns: f64,
     peers: FxHashSet<usize>,
@@ -161,6 +163,7 @@ impl Account {
     fn take_part(&mut self, participant: &Participant, part: Part, waiting: Ns) -> Ns {
         let split = self.split.get_or_insert_default();
         let Some(step) = part.step else { return 0 };
+        self.attended += 1;
         split.waiting_ns = split.waiting_ns.saturating_add(waiting);
         split.transfer_ns = split.transfer_ns.saturating_add(part.time.len() - waiting);
 
@@ -186,6 +189,11 @@ impl Account {
         let stands_out = (share >= GLARING_SHARE && self.is_late_beyond_noise())
             || (share >= NOTABLE_SHARE && self.is_steadily_late());
         (stands_out && self.stalled_ns * 2.0 <= cost).then_some(cost as Ns)
+    }
+
+    /// The least lateness, over all its steps, that waking up cannot explain.
+    pub fn least_sure_ns(&self) -> f64 {
+        STANDARD_ERRORS * self.slack as f64 * (self.lateness.len() as f64).sqrt()
     }
 
     /// In one step or in all together. Chance makes a rank early as much as late, so the steps in which it was

@@ -2,6 +2,7 @@
 
 mod audit;
 mod cluster;
+mod collectives;
 mod dataloader;
 mod diff;
 mod findings;
