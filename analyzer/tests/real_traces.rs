@@ -178,6 +178,23 @@ fn rank_7_holds_dlrm_up_whatever_the_clocks_say() {
 }
 
 #[test]
+fn ranks_0_and_6_of_megatron_are_late_by_turns() {
+    let report = report(&read_folder(&need!(stepscope_testkit::real_cases()).join("megatron-tp8")));
+    let mut named: Vec<Option<u64>> =
+        list(&report["stragglers"]).iter().map(|it| it["rank"].as_u64()).collect();
+    named.sort_unstable();
+    assert_eq!(named, [Some(0), Some(6)]);
+}
+
+#[test]
+fn a_straggler_whose_gpu_stands_with_work_queued_is_not_told_of_logging() {
+    let report = report(&read_folder(&need!(stepscope_testkit::real_cases()).join("megatron-tp2-train")));
+    let advice =
+        list(&report["findings"]).iter().find(|it| it["id"] == "straggler").unwrap()["action"].to_string();
+    assert!(advice.contains("the same GPU") && !advice.contains("logging"), "{advice}");
+}
+
+#[test]
 fn two_captures_of_one_rank_follow_each_other() {
     let first = read_folder(&need!(real_traces()).join("a100-ddp-nccl")).remove(0);
     let mut second = first.clone();

@@ -66,7 +66,7 @@ pub(crate) fn find(
     for &cause in Cause::ALL {
         findings.extend(host::dominant(&job, cause, &findings));
     }
-    stragglers::absorb_cause(&job, &mut findings);
+    stragglers::merge_with_cause(&job, &mut findings);
     findings.sort_by_key(|finding| Reverse(finding.weight()));
     (verdict::of(&job, &findings), findings)
 }

@@ -2,6 +2,7 @@
 //!
 //! What makes a rank late is often a finding of its own, such as a slow loader. If only the stragglers have that
 //! fault, it is one fault and gets one finding: the straggler's, with the other's evidence, advice and prediction.
+//! Checkpoints and evaluation keep their own finding, which then says who waits.
 
 use super::Finding;
 use super::job::Job;
@@ -10,6 +11,7 @@ use crate::merge::RankSet;
 use crate::owners::{Cause, Label, Owner};
 use crate::replay::Fix;
 use crate::report::Straggler;
+use crate::report::phases::Phase;
 use crate::report::terminal::ranks::hosts;
 use crate::text::{capitalised, duration};
 use stepscope_traces::Ns;
@@ -50,7 +52,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
             ranks.agreeing("it", "them")
         ),
         evidence: evidence(member, worst, all.len() > 1),
-        action: action(worst).into(),
+        action: lone_break(job, worst).map_or_else(|| action(worst), |it| it.action).into(),
         ..finding
     })
 }
@@ -111,16 +113,69 @@ fn action(straggler: &Straggler) -> &'static str {
     }
 }
 
-/// Folds the finding about what makes the stragglers late into theirs, if the other ranks are free of it.
-pub(super) fn absorb_cause(job: &Job, findings: &mut Vec<Finding>) -> Option<()> {
-    let cause = main_cause(job.report.stragglers.first()?)?;
-    punctual(job).all(|member| member.share(member.waited(cause)) < WORTHWHILE).then_some(())?;
-    findings.iter().find(|finding| finding.id == ID)?;
-    let id = if cause == Cause::Compile { "recompile" } else { cause.key() };
-    let reason = findings.remove(findings.iter().position(|finding| finding.id == id)?);
-    let straggler = findings.iter_mut().find(|finding| finding.id == ID)?;
-    let title = std::mem::take(&mut straggler.title);
-    let evidence = format!("{} {}", reason.title, reason.evidence);
-    *straggler = Finding { id: ID, title, evidence, owned_ns: straggler.owned_ns, ..reason };
+/// Leaves one finding for a fault that only the stragglers have.
+pub(super) fn merge_with_cause(job: &Job, findings: &mut Vec<Finding>) -> Option<()> {
+    let worst = job.report.stragglers.first()?;
+    let own = findings.remove(findings.iter().position(|finding| finding.id == ID)?);
+    let lone_break = lone_break(job, worst);
+    if let Some(reason) = findings.iter_mut().find(|finding| Some(finding.id) == lone_break.map(|it| it.id)) {
+        reason.evidence += &format!(" The other ranks wait for rank {} meanwhile.", worst.rank);
+        return Some(());
+    }
+    let ids = ids_of_cause(job, worst);
+    let reasons = findings.extract_if(.., |finding| ids.contains(&finding.id));
+    let merged = match reasons.max_by_key(Finding::weight) {
+        Some(reason) => {
+            let evidence = format!("{} {}", reason.title, reason.evidence);
+            Finding { id: ID, title: own.title, evidence, owned_ns: own.owned_ns, ..reason }
+        }
+        None => own,
+    };
+    findings.push(merged);
     Some(())
+}
+
+/// The findings that the straggler's main cause can have, if the other ranks are free of it.
+fn ids_of_cause(job: &Job, straggler: &Straggler) -> Vec<&'static str> {
+    let causes = match main_cause(straggler) {
+        // The host's work after a synchronisation is charged to that.
+        Some(Cause::HostCpu) => vec![Cause::HostCpu, Cause::Sync],
+        other => other.into_iter().collect(),
+    };
+    let is_theirs =
+        |&cause: &Cause| punctual(job).all(|member| member.share(member.waited(cause)) < WORTHWHILE);
+    let id = |cause: Cause| if cause == Cause::Compile { "recompile" } else { cause.key() };
+    causes.into_iter().filter(is_theirs).map(id).collect()
+}
+
+/// A break from training, which lies in no step of the rank that takes it.
+#[derive(Clone, Copy)]
+struct Break {
+    /// Of its own finding.
+    id: &'static str,
+    phase: Phase,
+    action: &'static str,
+}
+
+const BREAKS: [Break; 2] = [
+    Break {
+        id: "checkpoint",
+        phase: Phase::Checkpoint,
+        action: "The others wait while it saves checkpoints. Write them in the background, or a shard on each rank.",
+    },
+    Break {
+        id: "eval",
+        phase: Phase::Eval,
+        action: "The others wait while it evaluates. Share the evaluation among the ranks, or run it less often.",
+    },
+];
+
+/// The break that explains most of a straggler's cost, as it takes that much longer over it than any other rank.
+fn lone_break(job: &Job, straggler: &Straggler) -> Option<Break> {
+    let member = job.members.iter().find(|member| member.rank.number == straggler.rank)?;
+    let excess = |it: &Break| {
+        let time = |member: &Member| member.report.phases.time[it.phase];
+        time(member) - punctual(job).map(time).max().unwrap_or(0)
+    };
+    BREAKS.into_iter().max_by_key(excess).filter(|it| excess(it) > straggler.cost_ns / 2)
 }

@@ -207,7 +207,12 @@ impl<'r> Check<'r> {
             for (cause, ids) in KNOWN_CAUSES {
                 let is_dominant = waited(rank, cause) > number(&rank["summary"]["wall_ns"]) * 0.334;
                 let is_named = self.findings().iter().any(|finding| has(ids, words(&finding["id"])));
-                self.require(is_named || !is_dominant, || {
+                // A fault that only a straggler has is told in the straggler's finding.
+                let mut stragglers = self.report["stragglers"].as_array().into_iter().flatten();
+                let own_part = if cause == "sync" { "host_cpu" } else { cause };
+                let is_stragglers = self.findings().iter().any(|finding| finding["id"] == "straggler")
+                    && stragglers.any(|it| it["rank"] == rank["rank"] && it["causes"][0]["part"] == own_part);
+                self.require(is_named || is_stragglers || !is_dominant, || {
                     format!("no finding for rank {}'s {cause}", rank["rank"])
                 });
             }
