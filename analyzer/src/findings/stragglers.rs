@@ -126,7 +126,7 @@ pub(super) fn merge_with_cause(job: &Job, findings: &mut Vec<Finding>) -> Option
     let reasons = findings.extract_if(.., |finding| ids.contains(&finding.id));
     let merged = match reasons.max_by_key(Finding::weight) {
         Some(reason) => {
-            let evidence = format!("{} {}", reason.title, reason.evidence);
+            let evidence = format!("{} {}", own.evidence, reason.evidence);
             Finding { id: ID, title: own.title, evidence, owned_ns: own.owned_ns, ..reason }
         }
         None => own,

@@ -204,32 +204,36 @@ fn the_next_slowest_rank_caps_what_fixing_a_straggler_gains() {
 }
 
 #[test]
-fn only_the_other_ranks_loaders_cap_what_fixing_a_straggler_gains() {
-    // Rank 1 gets a batch every 50 ms. A step computes for 10 ms, and transfers for 1 ms.
-    let rank = |(number, batch): (u32, Ns)| {
+fn a_stragglers_slow_loader_is_one_finding_and_other_loaders_cap_the_gain_from_its_gpu() {
+    // Rank 1 is 39 ms late, by its loader or by its GPU. A step computes for 10 ms, and transfers for 1 ms.
+    let rank = |number: u32, batch: Ns, [wait, compute]: [Ns; 2]| {
         let (mut job, mut id) = (Loop::new(), 0);
         let worker = job.scene.process(Some(MAIN));
         job.scene.states(worker, &[(0, Storage)]);
         job.now = 50 * MS;
         job.steps(STEPS, |job| {
             id += 1;
-            let (asked, wait) = (job.now, if number == 1 { 39 * MS } else { 100 });
+            let asked = job.now;
             job.blocked(Pipe, wait);
             job.scene.span(worker, SpanKind::Produce, id, job.now - batch..job.now);
             job.scene.span(MAIN, SpanKind::Fetch, id, asked..job.now);
-            job.launch("kernel", 10 * MS);
-            job.launch("ncclDevKernel_AllReduce", 40 * MS - wait);
+            job.launch("kernel", compute);
+            job.launch("ncclDevKernel_AllReduce", 50 * MS - wait - compute);
             job.sync();
         });
         job.scene.0.processes[0].rank = Some(number);
         job.end().timeline()
     };
-    for (batch, step) in [(5, 11.0), (30, 30.0)] {
-        let report = report(&[(0, batch * MS), (1, 50 * MS)].map(rank), &Options::default());
-        let straggler = list(&report["findings"]).iter().find(|it| it["id"] == "straggler").unwrap();
-        let predicted = ns(&straggler["predicted_step_ns"]) as f64 / 1e6;
-        assert!((predicted / step - 1.0).abs() < 0.02, "expected {step} ms: {straggler:#}");
-    }
+    let beside_a_punctual_rank =
+        |late| report(&[rank(0, 30 * MS, [100, 10 * MS]), late], &Options::default());
+
+    // More workers are a setting of every rank.
+    let slow_loader = beside_a_punctual_rank(rank(1, 50 * MS, [39 * MS, 10 * MS]));
+    assert_leads(&slow_loader, "straggler", Some(11.0), &["Rank 1 waits on storage", "num_workers="]);
+    assert_eq!(ids(&slow_loader), ["straggler"]);
+
+    let slow_gpu = beside_a_punctual_rank(rank(1, 30 * MS, [100, 49 * MS - 100]));
+    assert_leads(&slow_gpu, "straggler", Some(30.0), &["Rank 1 computes for longer"]);
 }
 
 #[test]

@@ -4,6 +4,8 @@
 
 mod faults;
 mod frameworks;
+mod ranks;
+mod stand_ins;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

@@ -12,9 +12,12 @@ use super::member::{Member, WORTHWHILE};
 use crate::owners::Owner;
 use crate::text::{bytes, counted, duration};
 use bandwidth::Bandwidth;
+use change::Change;
 use remedy::Remedy;
 use stepscope_traces::Ns;
 use transfers::Transfer;
+
+const ID: &str = "collectives";
 
 /// Time spent waiting for a later rank is that rank's doing.
 fn exposed(member: &Member) -> Ns {
@@ -25,6 +28,14 @@ fn exposed(member: &Member) -> Ns {
 
 pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, exposed) = job.worst(WORTHWHILE, exposed)?;
+    // Collectives on the host are not replayed.
+    let is_replayed = !member.first().collectives.is_empty();
+    // No remedy gains more than if nothing waited for them.
+    let best_case = job.notable(if is_replayed {
+        job.predicted(ID, exposed, &*Change::Overlap.as_fix(job))
+    } else {
+        job.unpredicted(ID, exposed)
+    })?;
     let transfers = transfers::of(&member, &transfers::attendance(job));
     let bandwidth = Bandwidth::of(&member, &transfers);
     let shortfall = bandwidth.as_ref().and_then(|bandwidth| bandwidth.shortfall(job, &member));
@@ -32,10 +43,10 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         Some((_, true)) => Remedy::for_a_slow_link(),
         _ => Remedy::choose(&member, &transfers, exposed),
     };
-    // Collectives on the host are not replayed.
-    let finding = match remedy.change.filter(|_| !member.first().collectives.is_empty()) {
-        Some(change) => job.predicted("collectives", exposed, &*change.as_fix(job)),
-        None => job.unpredicted("collectives", exposed),
+    let finding = match remedy.change {
+        Some(Change::Overlap) => best_case,
+        Some(change) if is_replayed => job.predicted(ID, exposed, &*change.as_fix(job)),
+        _ => job.unpredicted(ID, exposed),
     };
     let pace = bandwidth.map(|bandwidth| bandwidth.in_words()).into_iter().chain(shortfall.map(|it| it.0));
     Some(Finding {
@@ -46,7 +57,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         ),
         evidence: evidence(&member, &transfers, pace),
         action: remedy.action,
-        ..job.notable(finding)?
+        ..finding
     })
 }
 

@@ -70,6 +70,14 @@ fn is_metric(transfer: &Transfer) -> bool {
     (1..4096).contains(&transfer.bytes)
 }
 
+/// In order, and without those that begin inside another.
+fn starts(times: &[Interval]) -> Vec<Ns> {
+    let mut times = times.to_vec();
+    times.sort_unstable();
+    times.dedup_by(|later, earlier| later.start < earlier.end);
+    times.iter().map(|time| time.start).collect()
+}
+
 /// When the host began each part of its loop.
 struct Cycle {
     backward: Track,
@@ -86,8 +94,6 @@ impl Cycle {
                 spans.filter(|span| name.is_none_or(|name| capture.timeline.names.text(span.name) == name));
             named.map(|span| span.time).collect()
         };
-        let starts =
-            |times: &[Interval]| Track::union(times.iter().copied()).times().map(|time| time.start).collect();
         let backward = times(SpanKind::Backward, None);
         // A trace without Python's stacks does not show the calls of backward().
         let forward = || times(SpanKind::Range, Some("DistributedDataParallel.forward"));
