@@ -41,8 +41,8 @@ fn packed_copy(timelines: &[plain::Timeline]) -> Vec<Timeline> {
 
 /// Like [`analyze_beside`], and copies nothing.
 pub fn analyze_packed<'a>(job: &'a [Timeline], neighbours: &[Timeline], options: &Options) -> Analysis<'a> {
-    let ranks = merge::ranks(rank::captures(job, sharing::Neighbourhood::new(job, neighbours), options));
-    let mut comparison = stragglers::compare(&ranks);
+    let mut ranks = merge::ranks(rank::captures(job, sharing::Neighbourhood::new(job, neighbours), options));
+    let mut comparison = stragglers::share_breaks_and_compare(&mut ranks);
     let collectives = std::mem::take(&mut comparison.collectives);
     let mut report = Report::new(job, &ranks, comparison, options);
     (report.verdict, report.findings) = findings::find(&report, &ranks, &collectives);

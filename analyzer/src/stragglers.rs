@@ -1,6 +1,7 @@
 //! Collectives matched across ranks: who waits for whom.
 
 mod alignment;
+mod breaks;
 mod clocks;
 mod crowd;
 mod ledger;
@@ -61,6 +62,12 @@ pub(crate) struct CollectiveSplit {
     pub waiting_ns: Ns,
     /// The part of that in which it had no compute to run.
     pub stalled_ns: Ns,
+}
+
+/// Like [`compare`], once a rank that waits out another's checkpoint, evaluation or pause has that break too.
+pub(crate) fn share_breaks_and_compare(ranks: &mut [Rank]) -> Comparison {
+    let comparison = compare(ranks);
+    if breaks::share(ranks, &comparison.collectives) { compare(ranks) } else { comparison }
 }
 
 pub(crate) fn compare(ranks: &[Rank]) -> Comparison {

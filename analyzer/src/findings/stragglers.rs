@@ -2,7 +2,6 @@
 //!
 //! What makes a rank late is often a finding of its own, such as a slow loader. If only the stragglers have that
 //! fault, it is one fault and gets one finding: the straggler's, with the other's evidence, advice and prediction.
-//! Checkpoints and evaluation keep their own finding, which then says who waits.
 
 use super::Finding;
 use super::job::Job;
@@ -11,7 +10,6 @@ use crate::merge::RankSet;
 use crate::owners::{Cause, Label, Owner};
 use crate::replay::Fix;
 use crate::report::Straggler;
-use crate::report::phases::Phase;
 use crate::report::terminal::ranks::hosts;
 use crate::text::{capitalised, duration};
 use stepscope_traces::Ns;
@@ -52,7 +50,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
             ranks.agreeing("it", "them")
         ),
         evidence: evidence(member, worst, all.len() > 1),
-        action: lone_break(job, worst).map_or_else(|| action(worst), |it| it.action).into(),
+        action: action(worst).into(),
         ..finding
     })
 }
@@ -117,11 +115,6 @@ fn action(straggler: &Straggler) -> &'static str {
 pub(super) fn merge_with_cause(job: &Job, findings: &mut Vec<Finding>) -> Option<()> {
     let worst = job.report.stragglers.first()?;
     let own = findings.remove(findings.iter().position(|finding| finding.id == ID)?);
-    let lone_break = lone_break(job, worst);
-    if let Some(reason) = findings.iter_mut().find(|finding| Some(finding.id) == lone_break.map(|it| it.id)) {
-        reason.evidence += &format!(" The other ranks wait for rank {} meanwhile.", worst.rank);
-        return Some(());
-    }
     let ids = ids_of_cause(job, worst);
     let reasons = findings.extract_if(.., |finding| ids.contains(&finding.id));
     let merged = match reasons.max_by_key(Finding::weight) {
@@ -146,36 +139,4 @@ fn ids_of_cause(job: &Job, straggler: &Straggler) -> Vec<&'static str> {
         |&cause: &Cause| punctual(job).all(|member| member.share(member.waited(cause)) < WORTHWHILE);
     let id = |cause: Cause| if cause == Cause::Compile { "recompile" } else { cause.key() };
     causes.into_iter().filter(is_theirs).map(id).collect()
-}
-
-/// A break from training, which lies in no step of the rank that takes it.
-#[derive(Clone, Copy)]
-struct Break {
-    /// Of its own finding.
-    id: &'static str,
-    phase: Phase,
-    action: &'static str,
-}
-
-const BREAKS: [Break; 2] = [
-    Break {
-        id: "checkpoint",
-        phase: Phase::Checkpoint,
-        action: "The others wait while it saves checkpoints. Write them in the background, or a shard on each rank.",
-    },
-    Break {
-        id: "eval",
-        phase: Phase::Eval,
-        action: "The others wait while it evaluates. Share the evaluation among the ranks, or run it less often.",
-    },
-];
-
-/// The break that explains most of a straggler's cost, as it takes that much longer over it than any other rank.
-fn lone_break(job: &Job, straggler: &Straggler) -> Option<Break> {
-    let member = job.members.iter().find(|member| member.rank.number == straggler.rank)?;
-    let excess = |it: &Break| {
-        let time = |member: &Member| member.report.phases.time[it.phase];
-        time(member) - punctual(job).map(time).max().unwrap_or(0)
-    };
-    BREAKS.into_iter().max_by_key(excess).filter(|it| excess(it) > straggler.cost_ns / 2)
 }

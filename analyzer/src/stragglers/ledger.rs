@@ -3,6 +3,7 @@
 use super::parts::{Part, Participant};
 use super::pool::{Collective, Member};
 use super::{Attendance, CollectiveSplit};
+use crate::owners::accumulate;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::{Interval, Ns};
 
@@ -164,11 +165,12 @@ impl Account {
         let split = self.split.get_or_insert_default();
         let Some(step) = part.step else { return 0 };
         self.attended += 1;
-        split.waiting_ns = split.waiting_ns.saturating_add(waiting);
-        split.transfer_ns = split.transfer_ns.saturating_add(part.time.len() - waiting);
+        let all_there = part.time.start + waiting;
+        accumulate(&mut split.waiting_ns, participant.unbroken(Interval::new(part.time.start, all_there)));
+        accumulate(&mut split.transfer_ns, participant.unbroken(Interval::new(all_there, part.time.end)));
 
         let from = self.counted_until.map_or(part.time.start, |until| until.max(part.time.start));
-        let wait = Interval::new(from, part.time.start + waiting);
+        let wait = Interval::new(from, all_there);
         self.counted_until = self.counted_until.max(Some(wait.end).filter(|_| !wait.is_empty()));
         let stalled = participant.stalled_in(wait);
         self.stalled_ns += stalled as f64;

@@ -63,6 +63,8 @@ pub(super) struct Participant<'a> {
     carriers: Vec<ThreadId>,
     /// When it got on with other work, so that waiting cost nothing.
     working: Track,
+    /// Its checkpoints, evaluations and pauses, which are in no step.
+    breaks: Vec<Interval>,
 }
 
 impl<'a> Participant<'a> {
@@ -117,6 +119,7 @@ impl<'a> Participant<'a> {
             host: host.clone(),
             carriers: threads.filter(|&id| Some(id) == *trainer || is_gloo(host.thread_name(id))).collect(),
             working: Track::union([]),
+            breaks: Vec::new(),
         };
         let working =
             Track::union(captures.iter().flat_map(|capture| participant.add(capture, meets_on_device)));
@@ -156,7 +159,7 @@ impl<'a> Participant<'a> {
         let counted = if steps.is_empty() {
             moved(whole).len()
         } else {
-            steps.iter().map(|&step| moved(step).len()).sum()
+            steps.iter().flat_map(|&step| capture.without_breaks(step)).map(|part| moved(part).len()).sum()
         };
         self.wall_ns = self.wall_ns.saturating_add(counted);
         for (index, part) in parts.iter().enumerate() {
@@ -170,7 +173,9 @@ impl<'a> Participant<'a> {
             });
         }
         self.step_count += if steps.is_empty() { parts.len() } else { steps.len() };
-        working.into_iter().map(moved).collect()
+        let breaks = capture.breaks.iter().map(|each| moved(each.time));
+        self.breaks.extend(breaks.clone());
+        working.into_iter().map(moved).chain(breaks).collect()
     }
 
     /// How much later it left a collective for want of a CPU. Of ranks that share CPUs, the same one often does.
@@ -182,6 +187,12 @@ impl<'a> Participant<'a> {
         };
         let (ready, running) = (in_state(ThreadState::Runnable), in_state(ThreadState::Running));
         ready.within(last).map(|(time, ())| time.len() - running.covered(time)).sum()
+    }
+
+    /// How much of `time` is no break.
+    pub fn unbroken(&self, time: Interval) -> Ns {
+        let later = &self.breaks[self.breaks.partition_point(|each| each.end <= time.start)..];
+        time.len() - later.iter().map_while(|each| each.intersection(time)).map(Interval::len).sum::<Ns>()
     }
 
     /// How much of `time` it spent on nothing else.
@@ -206,7 +217,7 @@ fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     (parts.collect(), if capture.collectives.is_empty() { Vec::new() } else { computing(capture) })
 }
 
-fn computing(capture: &Capture) -> Vec<Interval> {
+pub(super) fn computing(capture: &Capture) -> Vec<Interval> {
     let kernels = capture.ops().values().filter(|op| capture.host.kinds.of(op).owner() == Owner::Compute);
     kernels.map(|op| op.time).collect()
 }

@@ -73,6 +73,35 @@ fn each_kind_has_the_bus_bandwidth_of_nccl_tests() {
 }
 
 #[test]
+fn the_wait_for_a_checkpoint_that_one_rank_saves_is_in_no_ranks_step() {
+    let rank = |number: u32| {
+        let mut job = Loop::new();
+        for step in 0..40 {
+            let follows_a_save = step % 10 == 5;
+            if follows_a_save && number == 0 {
+                job.span(SpanKind::Checkpoint, 0, 300 * MS);
+            }
+            job.steps(1, |job| {
+                let waits = if follows_a_save && number == 1 { 300 * MS } else { 0 };
+                backward(job, |job| collective(job, ALL_REDUCE, 2, 0, waits + MS / 2));
+                job.sync();
+            });
+        }
+        job.scene.0.processes[0].rank = Some(number);
+        job.end().timeline()
+    };
+    let report = report(&[rank(0), rank(1)], &Options::default());
+    for rank in list(&report["ranks"]) {
+        assert_eq!(ns(&rank["phases"]["checkpoint_ns"]) / 1_000_000, 1200);
+        assert_eq!(ns(&rank["summary"]["wall_ns"]) / 1_000_000, 40 * 41 / 2);
+        assert_eq!(ns(&rank["collectives"]["waiting_for_ranks_ns"]), 0);
+    }
+    let ids: Vec<&Value> = list(&report["findings"]).iter().map(|finding| &finding["id"]).collect();
+    assert_eq!(ids, ["checkpoint"]);
+    assert!(list(&report["stragglers"]).is_empty());
+}
+
+#[test]
 fn a_link_is_called_slow_only_as_far_as_it_is_known() {
     // 10 GB/s between H100s.
     let slow = |hosts| {
