@@ -79,10 +79,12 @@ fn more_workers(job: &Job, supply: &Supply, finding: Finding, of_loader: &str) -
         return (format!("Try {setting}."), finding);
     }
     let cpus = counted(supply.cpus_for(target), "CPU");
-    if (wall - floor) as f64 >= SUBSTANTIAL * wall as f64 {
+    // Workers that could fill the CPUs leave them idle only where a pass starts and ends, as more would too.
+    let are_too_few = supply.least_workers(floor) > supply.workers;
+    if are_too_few && (wall - floor) as f64 >= SUBSTANTIAL * wall as f64 {
         let advice = format!(
             "Try {of_loader}num_workers={}. The CPUs are then the limit: to keep up takes {cpus} a rank.",
-            supply.least_workers(floor).max(supply.workers.saturating_add(1))
+            supply.least_workers(floor)
         );
         let capped = if finding.saved_ns.is_some() { job.saving(finding, wall - floor) } else { finding };
         return (advice, capped);

@@ -13,9 +13,7 @@ use crate::telemetry::Readings;
 use crate::text::{bytes, counted, duration, percent};
 use crate::track::{Track, median_of_many};
 use rustc_hash::FxHashSet;
-use stepscope_traces::{
-    CallKind, DeviceOp, Format, FrameKind, Interval, Ns, SpanKind, StackChange, ThreadState,
-};
+use stepscope_traces::{DeviceOp, Format, FrameKind, Interval, Ns, SpanKind, StackChange, ThreadState};
 
 pub(super) const ID: &str = "launch_bound";
 /// Host time between two launches this close together is the cost of launching.
@@ -120,24 +118,21 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
 
 /// Leaves out what the job does already.
 fn remedy(member: &Member) -> String {
-    let (mut all, mut in_graphs, mut is_compiled) = (0, 0, false);
-    let mut updates = FxHashSet::default();
-    for (capture, op) in member.ops() {
-        let is_in_graph =
-            op.launch.is_some_and(|call| capture.timeline.call(call).kind == CallKind::GraphLaunch);
-        all += u64::from(op.count);
-        in_graphs += if is_in_graph { u64::from(op.count) } else { 0 };
-        let name = || capture.timeline.names.text(op.name);
-        is_compiled = is_compiled || (name().starts_with("triton_") && name().contains("_fused"));
-        if capture.host.kinds.of(&op) == KernelKind::Optimizer {
-            updates.insert(name());
-        }
-    }
+    let in_graphs = member.report.work.graph_fraction.unwrap_or(0.0);
+    // Hashing a name for each of millions of kernels would take longer than the rest of the report.
+    let mut seen = FxHashSet::default();
+    let distinct =
+        member.ops().filter(|(capture, op)| seen.insert((std::ptr::from_ref(capture.timeline), op.name)));
+    let names: Vec<_> = distinct
+        .map(|(capture, op)| (capture.timeline.names.text(op.name), capture.host.kinds.of(&op)))
+        .collect();
+    let is_compiled = names.iter().any(|(name, _)| name.starts_with("triton_") && name.contains("_fused"));
+    let mut updates = names.iter().filter(|&&(_, kind)| kind == KernelKind::Optimizer).map(|&(name, _)| name);
     let graph = match member.framework() {
-        _ if in_graphs * 10 >= all * 9 => {
+        _ if in_graphs >= 0.9 => {
             "Nearly all of them are replayed from graphs already: join those graphs, and trim the host's code between them."
         }
-        _ if in_graphs * 10 >= all => "It replays graphs for some of them already: capture the rest too.",
+        _ if in_graphs >= 0.1 => "It replays graphs for some of them already: capture the rest too.",
         Some(Framework::HuggingFace) => {
             "Launch the work as a CUDA graph, with torch_compile_mode=\"reduce-overhead\" in TrainingArguments."
         }
@@ -148,10 +143,9 @@ fn remedy(member: &Member) -> String {
     };
     let first = member.first();
     let is_fused =
-        |name: &&str| ["fused", "adamfunctor", "lamb"].iter().any(|it| name.to_lowercase().contains(it));
-    let can_fuse =
-        first.host.has_span(first.process, &[SpanKind::Optimizer]) && !updates.iter().any(is_fused);
-    let also = if can_fuse && in_graphs * 10 < all * 9 { " or a fused optimizer" } else { "" };
+        |name: &str| ["fused", "adamfunctor", "lamb"].iter().any(|it| name.to_lowercase().contains(it));
+    let can_fuse = first.host.has_span(first.process, &[SpanKind::Optimizer]) && !updates.any(is_fused);
+    let also = if can_fuse && in_graphs < 0.9 { " or a fused optimizer" } else { "" };
     format!("{graph} A larger batch{also} also gives each launch more to do.")
 }
 

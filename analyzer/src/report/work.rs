@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stepscope_traces::ordered::Finger;
 use stepscope_traces::packed::Timeline;
-use stepscope_traces::{FrameKind, Interval, Name, Ns, StackId};
+use stepscope_traces::{CallKind, FrameKind, Interval, Name, Ns, OpKind, StackId};
 
 const MOST: usize = 20;
 
@@ -19,6 +19,8 @@ pub(crate) struct Work {
     pub top_kernels: Vec<Kernel>,
     pub top_operators: Vec<Operator>,
     pub kernel_kinds: Split<KernelKind, { KernelKind::ALL.len() }>,
+    /// The part of the kernels that graphs replay; `None` without kernels.
+    pub graph_fraction: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,8 +87,26 @@ impl Work {
                 .map(operator)
                 .collect(),
             kernel_kinds,
+            graph_fraction: graph_fraction(measured),
         }
     }
+}
+
+fn graph_fraction(measured: &[(&Capture, Vec<Interval>)]) -> Option<f64> {
+    let (mut all, mut in_graphs) = (0.0, 0.0);
+    for (capture, windows) in measured {
+        let inside = Track::union(windows.iter().copied());
+        let kernels = capture
+            .ops()
+            .values()
+            .filter(|op| op.kind == OpKind::Kernel && inside.at(op.time.start).is_some());
+        for kernel in kernels {
+            let launch = kernel.launch.map(|call| capture.timeline.call(call).kind);
+            all += f64::from(kernel.count);
+            in_graphs += if launch == Some(CallKind::GraphLaunch) { f64::from(kernel.count) } else { 0.0 };
+        }
+    }
+    (all > 0.0).then(|| in_graphs / all)
 }
 
 /// An operation counts where it starts.

@@ -95,6 +95,26 @@ fn the_cpus_cap_what_more_workers_gain() {
 }
 
 #[test]
+fn workers_that_fill_the_cpus_while_they_run_are_enough() {
+    // Two workers on two CPUs make a batch every 45 ms, but stand still for 200 ms before every tenth.
+    let (mut job, mut id) = (Loop::new(), 0);
+    job.scene.0.origin.cpus = Some(2);
+    let workers = [(); 2].map(|()| job.scene.process(Some(MAIN)));
+    workers.iter().for_each(|&worker| job.scene.states(worker, &[(0, Running)]));
+    job.now = 90 * MS;
+    job.steps(STEPS, |job| {
+        id += 1;
+        let asked = job.now;
+        job.blocked(Pipe, if id % 10 == 0 { 244 * MS } else { 44 * MS });
+        job.scene.span(workers[id as usize % 2], SpanKind::Produce, id, job.now - 90 * MS..job.now);
+        job.scene.span(MAIN, SpanKind::Fetch, id, asked..job.now);
+        job.compute(MS);
+    });
+    let action = job.end().report()["findings"][0]["action"].to_string();
+    assert!(action.contains("More workers alone will not help"), "{action}");
+}
+
+#[test]
 fn workers_without_a_cpu_are_given_one() {
     let report = starved(Runnable, 90 * MS, 16);
     assert_leads(&report, "dataloader", Some(20.0), &["short of CPUs", "num_workers=2"]);

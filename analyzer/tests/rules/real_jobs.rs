@@ -1,11 +1,11 @@
 //! The conclusions drawn from traces of real GPUs, against what their raw events and their authors say.
 
 use crate::findings::ids;
-use crate::scene::{list, ns, report};
+use crate::scene::{checked, list, ns, report};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::{Diff, DiffOptions, Options, analyze};
+use stepscope_analyzer::{Analysis, Diff, DiffOptions, Options, analyze};
 use stepscope_testkit::{assert_audit_agrees, assert_diff_agrees, need, real_cases, real_traces};
 use stepscope_traces::Timeline;
 use stepscope_traces::import::read_file;
@@ -24,9 +24,8 @@ fn case(name: &str) -> Option<Value> {
     Some(report(&read(&real_cases()?.join(name)), &Options::default()))
 }
 
-fn diff(before: &[Timeline], after: &[Timeline]) -> Value {
-    let [before, after] = [before, after].map(|job| analyze(job, &Options::default()));
-    serde_json::to_value(Diff::new(&before, &after, &DiffOptions::default()).unwrap()).unwrap()
+fn diff(before: &Analysis, after: &Analysis) -> Value {
+    serde_json::to_value(Diff::new(before, after, &DiffOptions::default()).unwrap()).unwrap()
 }
 
 /// In order.
@@ -44,7 +43,7 @@ const FINDINGS: [(&str, &[&str]); 20] = [
     ("mi210-gpu-only", &[]),
     ("nsys-mfu-2gpu", &[]),
     ("rocm-vllm-graph", &[]),
-    ("triton-tiny", &[]),
+    ("triton-tiny", &["host_cpu"]),
     ("mi300-bert", &["launch_bound"]),
     ("h100-owlv2", &["dataloader"]),
     ("nanogpt-overlap-before", &[]),
@@ -62,8 +61,10 @@ fn every_real_job_gets_its_findings_and_one_story_from_report_audit_and_diff() {
     for folder in folders.iter().filter(|folder| folder.is_dir() && !folder.ends_with("xplane-jax")) {
         println!("{}", folder.display());
         let job = read(folder);
-        let report = report(&job, &Options::default());
-        assert_diff_agrees(&diff(&job, &job), [&report; 2]);
+        let analysis = analyze(&job, &Options::default());
+        let report = checked(&analysis);
+        assert_diff_agrees(&diff(&analysis, &analysis), [&report; 2]);
+        drop(analysis);
         let audit = Audit::new(job, &Options::default(), &Terms::default()).unwrap();
         assert_audit_agrees(&serde_json::to_value(audit).unwrap(), &report);
         for (name, expected) in unseen.extract_if(.., |(name, _)| folder.ends_with(name)) {
@@ -127,7 +128,8 @@ fn qwen_with_its_elementwise_kernels_is_not_called_healthy() {
 #[test]
 fn graphs_make_tinylm_no_faster() {
     let cases = need!(real_cases());
-    let diff = diff(&read(&cases.join("tinylm-compile")), &read(&cases.join("tinylm-graphs")));
+    let [before, after] = ["tinylm-compile", "tinylm-graphs"].map(|name| read(&cases.join(name)));
+    let diff = diff(&analyze(&before, &Options::default()), &analyze(&after, &Options::default()));
     assert_eq!(diff["verdict"], "no_change", "{}", diff["summary"]);
     assert!((diff["mean"]["after_ns"].as_f64().unwrap() / 22.9e6 - 1.0).abs() < 0.03, "{}", diff["summary"]);
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Analysis, FlameOptions, Options, analyze};
 use stepscope_testkit::assert_consistent;
 use stepscope_traces::*;
 
@@ -197,9 +197,13 @@ pub fn idle_for_8_ms(launcher: impl FnOnce(&mut Scene) -> ThreadId) -> Scene {
     scene
 }
 
-/// Whatever the scene, it must agree with itself.
 pub fn report(job: &[Timeline], options: &Options) -> Value {
-    let (analysis, mut json, mut text) = (analyze(job, options), Vec::new(), Vec::new());
+    checked(&analyze(job, options))
+}
+
+/// Its report, which must agree with itself whatever the scene.
+pub fn checked(analysis: &Analysis) -> Value {
+    let (mut json, mut text) = (Vec::new(), Vec::new());
     analysis.report().write_json(&mut json).unwrap();
     analysis.report().write_text(&mut text, false).unwrap();
     let report = serde_json::from_slice(&json).unwrap();

@@ -232,11 +232,7 @@ impl<'r> Check<'r> {
             let (id, action) = (&finding["id"], words(&finding["action"]));
             let is_whole = ["title", "action"].iter().all(|part| words(&finding[part]).ends_with('.'));
             self.require(is_whole, || format!("{id} lacks words"));
-            // Only a graph runs many kernels for one launch.
-            let replays_graphs = |rank: &Value| {
-                let [kernels, launches] = ["kernels", "launches"].map(|it| number(&rank["counts"][it]));
-                launches > 0.0 && kernels > 3.0 * launches
-            };
+            let replays_graphs = |rank: &Value| number(&rank["graph_fraction"]) > 0.5;
             let is_needless = action.contains("as a CUDA graph") && self.ranks().iter().all(replays_graphs);
             self.require(!is_needless, || "it advises a graph to a job that replays graphs".into());
             let is_starved = |rank: &Value| {
