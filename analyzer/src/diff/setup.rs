@@ -57,7 +57,7 @@ impl Setup {
     /// `given` are the samples and tokens of a step. What the ranks counted stands in if it `is_comparable`.
     pub fn new(analysis: &Analysis, run: &Run, given: [Option<f64>; 2], is_comparable: bool) -> Self {
         let report = &analysis.report;
-        let counted = |count| report.count_per_step(count).filter(|_| is_comparable);
+        let counted = |count: Option<f64>| count.filter(|_| is_comparable);
         let featured = terminal::featured(report);
         let device = |rank: &RankReport| {
             rank.device_name
@@ -76,8 +76,8 @@ impl Setup {
             steps: run.steps,
             step_source: featured.map(|rank| rank.step_source).unwrap_or_default(),
             mean_step_ns: report.step_time.mean_ns,
-            samples_per_step: given[0].or_else(|| counted(|step| step.samples)),
-            tokens_per_step: given[1].or_else(|| counted(|step| step.tokens)),
+            samples_per_step: given[0].or_else(|| counted(report.throughput.samples_per_step)),
+            tokens_per_step: given[1].or_else(|| counted(report.throughput.tokens_per_step)),
             phases: whole
                 .map(|rank| Phase::ALL.iter().map(|&phase| (phase.key(), rank.phases.time[phase])).collect()),
             measured_by: timing

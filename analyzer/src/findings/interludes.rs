@@ -2,29 +2,40 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, total};
+use super::member::{Member, WORTHWHILE, quoted, total};
+use crate::host::places::{Framework, Places};
 use crate::owners::Cause;
+use crate::phases::{Break, BreakKind};
 use crate::rank::Capture;
 use crate::replay::{Effect, Fix};
-use crate::text::{bytes, counted, duration, percent};
-use crate::track::{Track, hull};
-use stepscope_traces::{DeviceOp, Interval, Ns, Span, SpanKind};
+use crate::text::{bytes, counted, duration, listed, percent};
+use crate::track::hull;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind, StackId};
 
-/// The spans of one kind leave the training loop.
-struct Elsewhere(SpanKind);
+/// What a copy into pinned memory moves in a nanosecond, over PCIe 4.
+const PINNED_BYTES_PER_NS: f64 = 25.0;
+
+/// The breaks of one kind leave the training loop.
+struct Elsewhere(BreakKind);
 
 impl Fix for Elsewhere {
     fn cuts(&self, capture: &Capture) -> Vec<Interval> {
-        spans(capture, self.0).map(|span| span.time).collect()
+        capture.breaks.iter().filter(|each| each.kind == self.0).map(|each| each.on_host).collect()
     }
 
-    /// A checkpoint still has to copy the weights out.
+    /// A checkpoint still has to copy the weights out, though into pinned memory.
     fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
-        let between_steps = || {
-            let next = capture.steps.partition_point(|step| step.time.end <= op.time.start);
-            capture.steps.get(next).is_none_or(|step| !step.time.contains(op.time.start))
-        };
-        if self.0 == SpanKind::Eval && between_steps() { Effect::Scaled(0.0) } else { Effect::Same }
+        let next = capture.breaks.partition_point(|each| each.time.end <= op.time.start);
+        let around = capture.breaks.get(next).filter(|each| each.time.contains(op.time.start));
+        match (self.0, around.map(|each| each.kind)) {
+            (BreakKind::Eval, Some(BreakKind::Eval)) => Effect::Scaled(0.0),
+            (BreakKind::Checkpoint, Some(BreakKind::Checkpoint)) if op.pageable && op.bytes > 0 => {
+                Effect::Scaled((op.bytes as f64 / PINNED_BYTES_PER_NS / op.time.len().max(1) as f64).min(1.0))
+            }
+            _ => Effect::Same,
+        }
     }
 
     fn spans_interludes(&self) -> bool {
@@ -32,34 +43,53 @@ impl Fix for Elsewhere {
     }
 }
 
-fn spans<'a>(capture: &Capture<'a>, kind: SpanKind) -> impl Iterator<Item = &'a Span> + use<'a> {
-    let spans = capture.trainer.map_or(&[][..], |trainer| &capture.timeline.thread(trainer).spans);
-    spans.iter().filter(move |span| span.kind == kind)
+/// One time that training stops. It has several parts where a pause or a save cuts it.
+struct Stop<'j, 'a> {
+    capture: &'j Capture<'a>,
+    parts: Vec<&'j Break>,
 }
 
-/// Those after which training goes on, each with its time outside steps. The last of a run delays nothing.
-fn interruptions<'a>(member: &Member<'_, 'a>, kind: SpanKind) -> Vec<(&'a Span, Ns)> {
+impl Stop<'_, '_> {
+    fn time(&self) -> Ns {
+        total(self.parts.iter().map(|part| part.time))
+    }
+
+    /// The bytes of all its saves.
+    fn size(&self) -> u64 {
+        let spans =
+            self.capture.trainer.map_or(&[][..], |trainer| &self.capture.timeline.thread(trainer).spans);
+        let time = hull(self.parts.iter().map(|part| part.on_host)).unwrap_or_default();
+        let later = spans[spans.partition_point(|span| span.time.start < time.start)..].iter();
+        let saves = later
+            .take_while(|span| span.time.start < time.end)
+            .filter(|span| span.kind == SpanKind::Checkpoint);
+        saves.map(|span| span.amount).fold(0, u64::saturating_add)
+    }
+}
+
+/// Those after which training goes on. The last of a run delays nothing.
+fn stops<'j, 'a>(member: &Member<'j, 'a>, kind: BreakKind) -> Vec<Stop<'j, 'a>> {
     let mut found = Vec::new();
-    for (capture, steps) in
-        member.rank.measured(None).into_iter().filter(|(capture, _)| !capture.steps.is_empty())
-    {
-        let (training, steps) = (hull(steps.iter().copied()).unwrap_or_default(), Track::union(steps));
-        let inside = spans(capture, kind).filter(|span| training.encloses(span.time));
-        found.extend(inside.map(|span| (span, span.time.len() - steps.covered(span.time))));
+    for (capture, steps) in member.rank.measured(None) {
+        let Some(training) = hull(steps).filter(|_| !capture.steps.is_empty()) else { continue };
+        let parts: Vec<&Break> =
+            capture.breaks.iter().filter(|each| each.kind == kind && training.encloses(each.time)).collect();
+        let steps_before =
+            |part: &Break| capture.steps.partition_point(|step| step.time.end <= part.time.start);
+        let wholes = parts.chunk_by(|a, b| steps_before(a) == steps_before(b));
+        found.extend(wholes.map(|parts| Stop { capture, parts: parts.to_vec() }));
     }
     found
 }
 
-fn between_steps(member: &Member, kind: SpanKind) -> Ns {
-    interruptions(member, kind).iter().map(|&(_, time)| time).fold(0, Ns::saturating_add)
+fn stopped_for(stops: &[Stop]) -> Ns {
+    stops.iter().map(Stop::time).fold(0, Ns::saturating_add)
 }
 
-/// Such as `4 checkpoints in 100 steps take 1.2 s each`.
-fn rhythm(member: &Member, kind: SpanKind, noun: &str) -> String {
-    let all = interruptions(member, kind);
-    let each = duration(total(all.iter().map(|(span, _)| span.time)) / all.len().max(1) as Ns);
-    let steps = counted(member.report.summary.steps, "step");
-    format!("It stops for {} in {steps}, {each} at a time", counted(all.len() as u64, noun))
+/// Such as `It stops for 4 checkpoints in 100 steps, 1.2 s at a time`.
+fn rhythm(member: &Member, stops: &[Stop], what: String) -> String {
+    let each = duration(stopped_for(stops) / stops.len().max(1) as Ns);
+    format!("It stops for {what} in {}, {each} at a time", counted(member.report.summary.steps, "step"))
 }
 
 fn title(subject: &str, member: &Member, time: Ns) -> String {
@@ -67,37 +97,133 @@ fn title(subject: &str, member: &Member, time: Ns) -> String {
 }
 
 pub(super) fn checkpoints(job: &Job) -> Option<Finding> {
-    let kind = SpanKind::Checkpoint;
+    let kind = BreakKind::Checkpoint;
+    // A rank without steps has its saves among its waits.
     let (member, time) = job.worst(WORTHWHILE, |member| {
-        between_steps(member, kind).saturating_add(member.waited(Cause::Checkpoint))
+        stopped_for(&stops(member, kind)).saturating_add(member.waited(Cause::Checkpoint))
     })?;
     let finding = job.gaining(WORTHWHILE, job.predicted("checkpoint", time, &Elsewhere(kind)))?;
-    let largest =
-        interruptions(&member, kind).iter().map(|(span, _)| span.amount).max().filter(|&size| size > 0);
+    let stops = stops(&member, kind);
+    let largest = stops.iter().map(Stop::size).max().filter(|&size| size > 0);
     let size = largest.map(|size| format!(", for up to {}", bytes(size))).unwrap_or_default();
-    let action = if time > member.stretch() / 2 {
-        "Save far less often: a checkpoint takes longer than the training between two, so writing in the \
-         background alone would not keep up."
-    } else {
-        "Copy the state to the host and write it in the background, such as with \
-         torch.distributed.checkpoint.async_save, or save less often."
+    let evidence = match stops.len() as u64 {
+        0 => format!("Saving takes {}.", member.amount(time)),
+        count => format!("{}{size}.", rhythm(&member, &stops, counted(count, "checkpoint"))),
+    };
+    let is_too_frequent = time > member.stretch() / 2;
+    if is_too_frequent || saves_in_the_background(&member) {
+        let action = match is_too_frequent {
+            true => {
+                "Save far less often: a checkpoint takes longer than the training between two, so writing in the \
+                 background alone would not keep up."
+            }
+            false => "Save less often: training waits although the job already writes in the background.",
+        };
+        let title = title("Checkpoints block", &member, time);
+        return Some(Finding {
+            title,
+            evidence,
+            action: action.into(),
+            ..job.unpredicted("checkpoint", time)
+        });
+    }
+    let action = match member.framework() {
+        Some(Framework::Lightning) => {
+            "Write them in the background, with Trainer(plugins=[AsyncCheckpointIO()]), or save less often."
+        }
+        Some(Framework::HuggingFace) => {
+            "Save less often, with save_steps, or less, with save_only_model. Or override Trainer's saver to copy the \
+             state into pinned buffers that you keep, and write it in the background."
+        }
+        None => {
+            "Copy the state into pinned buffers that you keep, and write it in the background, such as with \
+             torch.distributed.checkpoint.async_save. Or save less often."
+        }
     };
     Some(Finding {
         title: title("Checkpoints block", &member, time),
-        evidence: format!("{}{size}.", rhythm(&member, kind, "checkpoint")),
+        evidence,
         action: action.into(),
         ..finding
     })
 }
 
+/// Whether another thread saves, or the saver is one that returns before it has written.
+fn saves_in_the_background(member: &Member) -> bool {
+    let first = member.first();
+    first.host.threads(first.process).any(|(id, thread)| {
+        let mut saves = thread.spans.iter().filter(|span| span.kind == SpanKind::Checkpoint);
+        saves.any(|save| {
+            Some(id) != first.trainer || first.timeline.names.text(save.name).to_lowercase().contains("async")
+        })
+    })
+}
+
 pub(super) fn evaluation(job: &Job) -> Option<Finding> {
-    let kind = SpanKind::Eval;
-    let (member, time) = job.worst(SUBSTANTIAL, |member| between_steps(member, kind))?;
+    let kind = BreakKind::Eval;
+    let (member, time) = job.worst(SUBSTANTIAL, |member| stopped_for(&stops(member, kind)))?;
+    let stops = stops(&member, kind);
+    let unclear = stops.iter().flat_map(|stop| &stop.parts).filter(|part| part.may_be_rollout);
+    if total(unclear.map(|part| part.time)) > time / 2 {
+        let rhythm = rhythm(&member, &stops, format!("{} of them", stops.len()));
+        return Some(Finding {
+            title: title("Passes without gradients stop", &member, time),
+            evidence: format!("{rhythm}.{} They may be evaluations or rollouts.", places(&stops)),
+            action: "If they evaluate, run them less often, or in a job of their own. If training learns from them, \
+                     they are its input, and only faster code there gains."
+                .into(),
+            ..job.unpredicted("eval", time)
+        });
+    }
     let finding = job.gaining(SUBSTANTIAL, job.predicted("eval", time, &Elsewhere(kind)))?;
+    let setting = match member.framework() {
+        Some(Framework::HuggingFace) => " (eval_steps), or on a sample",
+        Some(Framework::Lightning) => {
+            " (check_val_every_n_epoch, val_check_interval), or on a sample (limit_val_batches)"
+        }
+        None => ", or on a sample",
+    };
     Some(Finding {
         title: title("Evaluation blocks", &member, time),
-        evidence: format!("{}.", rhythm(&member, kind, "evaluation")),
-        action: "Evaluate checkpoints in a job of their own, on a smaller GPU. Or evaluate less often, or on a sample.".into(),
+        evidence: format!("{}.", rhythm(&member, &stops, counted(stops.len() as u64, "evaluation"))),
+        action: format!(
+            "Evaluate checkpoints in a job of their own, on a smaller GPU. Or evaluate less often{setting}."
+        ),
         ..finding
     })
+}
+
+/// Such as ` Of the host's time in them, it spends 80% in act (agent.py:7).`; nothing without stacks.
+fn places(stops: &[Stop]) -> String {
+    let (mut totals, mut whole) = (FxHashMap::<String, Ns>::default(), 0);
+    for stops in stops.chunk_by(|a, b| std::ptr::eq(a.capture, b.capture)) {
+        let capture = stops[0].capture;
+        let Some(trainer) = capture.trainer else { continue };
+        let mut by_stack = FxHashMap::<StackId, Ns>::default();
+        for part in stops.iter().flat_map(|stop| &stop.parts) {
+            capture.host.stacks(trainer, part.on_host, |time, stack| {
+                *by_stack.entry(stack).or_default() += time.len()
+            });
+        }
+        let places =
+            Places::new(capture.timeline, Some(trainer), hull(capture.steps.iter().map(|step| step.time)));
+        for (stack, time) in by_stack {
+            whole = time.saturating_add(whole);
+            if let Some((_, label)) = places.of(stack) {
+                crate::owners::accumulate(totals.entry(label).or_default(), time);
+            }
+        }
+    }
+    let mut largest: Vec<_> = totals.iter().filter(|&(_, &time)| time >= whole / 10).collect();
+    largest.sort_by_key(|&(label, &time)| (Reverse(time), label));
+    let shares: Vec<String> = largest
+        .iter()
+        .take(3)
+        .map(|&(label, &time)| format!("{} in {}", percent(time, whole), quoted(label)))
+        .collect();
+    if shares.is_empty() {
+        String::new()
+    } else {
+        format!(" Of the host's time in them, it spends {}.", listed(&shares))
+    }
 }

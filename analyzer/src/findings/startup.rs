@@ -4,6 +4,7 @@ use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, total};
 use crate::owners::{Cause, Owner};
+use crate::phases::BreakKind;
 use crate::report::phases::Phase;
 use crate::text::{duration, percent};
 use stepscope_traces::{Interval, Ns, ThreadState};
@@ -35,7 +36,9 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         spells.filter(|(_, spell)| matches!(spell.change.state, ThreadState::Storage | ThreadState::Network));
     let reading = total(reads.map(|(time, _)| time));
 
-    let mut evidence = format!("The first steady step starts after {}.", duration(before.len()));
+    let pauses = first.breaks.iter().filter(|each| each.kind == BreakKind::Pause);
+    let paused = total(pauses.filter_map(|each| each.time.intersection(before)));
+    let mut evidence = format!("The first steady step starts after {}.", duration(before.len() - paused));
     for (time, what) in [(compiling, "compiling"), (reading, "waiting for storage or the network")] {
         if time >= lost / 20 {
             evidence += &format!(" Of that, {} is {what}.", duration(time));

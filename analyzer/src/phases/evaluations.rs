@@ -78,7 +78,7 @@ impl Judge<'_, '_, '_> {
         passes
             .iter()
             .filter_map(time)
-            .map(|time| Break { kind: BreakKind::Eval, time, may_be_rollout })
+            .map(|time| Break { may_be_rollout, ..Break::new(BreakKind::Eval, time) })
             .collect()
     }
 

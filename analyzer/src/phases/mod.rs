@@ -27,14 +27,22 @@ pub(crate) enum BreakKind {
 pub(crate) struct Break {
     pub kind: BreakKind,
     pub time: Interval,
+    /// What `time` was before it was placed on the device.
+    pub on_host: Interval,
     /// Whether it is an evaluation that could as well be a rollout.
     pub may_be_rollout: bool,
+}
+
+impl Break {
+    pub fn new(kind: BreakKind, time: Interval) -> Self {
+        Self { kind, time, on_host: time, may_be_rollout: false }
+    }
 }
 
 /// In host time, sorted and disjoint. `step_ends` are the sorted host times at which steps end.
 pub(crate) fn breaks(host: &Host, worker: &Worker, step_ends: &[Ns]) -> Vec<Break> {
     let Some(training) = Training::new(host, worker, step_ends) else { return Vec::new() };
-    let of_kind = |kind| move |time| Break { kind, time, may_be_rollout: false };
+    let of_kind = |kind| move |time| Break::new(kind, time);
     let mut all = evaluations::find(&training);
     all.extend(pauses::find(&training).times().map(of_kind(BreakKind::Pause)));
     let others = Track::union(all.iter().map(|other| other.time));
@@ -49,5 +57,5 @@ pub(crate) fn breaks(host: &Host, worker: &Worker, step_ends: &[Ns]) -> Vec<Brea
         last.end = if continues { time.end } else { last.end };
         continues
     });
-    pieces.into_iter().map(|(time, whole)| Break { time, ..whole }).collect()
+    pieces.into_iter().map(|(time, whole)| Break { time, on_host: time, ..whole }).collect()
 }

@@ -4,6 +4,7 @@ pub(crate) mod finding;
 pub(crate) mod phases;
 pub(crate) mod rank;
 mod roster;
+mod same_batches;
 mod sources;
 mod spread;
 pub(crate) mod stalls;
@@ -27,7 +28,6 @@ use sources::Source;
 use spread::Spread;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use step::StepReport;
 use step_time::StepTime;
 use stepscope_traces::packed::Timeline;
 use stepscope_traces::{Format, Ns};
@@ -108,7 +108,7 @@ impl Report {
             roster,
             clocks: comparison.clocks,
             spread: Spread::new(&reports),
-            throughput: Throughput::new(ranks, &reports, &trainers),
+            throughput: Throughput::new(ranks, &reports, &trainers, &step_time),
             trainers,
             step_time,
             ranks: reports,
@@ -120,12 +120,6 @@ impl Report {
     /// Recorded or not.
     pub(crate) fn job_ranks(&self) -> u64 {
         self.ranks.len() as u64 + self.roster.missing_ranks.len()
-    }
-
-    /// The samples or tokens in a step, by all the ranks that say.
-    pub(crate) fn count_per_step(&self, count: fn(&StepReport) -> Option<u64>) -> Option<f64> {
-        let counts = self.trainers.iter().filter_map(|&place| self.ranks[place].mean_count(count));
-        counts.reduce(|sum, count| sum + count)
     }
 
     /// The samples and tokens a second, and whose they are.

@@ -1,6 +1,6 @@
 //! Splits the recorded wall time into the phases of a run.
 
-use crate::owners::{Label, Split, labels};
+use crate::owners::{Cause, Label, Split, labels};
 use crate::phases::BreakKind;
 use crate::rank::Capture;
 use crate::track::hull;
@@ -23,6 +23,8 @@ pub(crate) struct Phases {
     pub time: Split<Phase, { Phase::ALL.len() }>,
     /// The part of the steps' phase that is between two steps.
     pub between_steps: Ns,
+    /// In whichever phases.
+    pub compiling: Ns,
     /// Whether a capture leaves out the start or the end of the job.
     pub is_window: bool,
 }
@@ -41,6 +43,11 @@ impl Phases {
         // The device finishes a window's last steps after the host has left it.
         recorded.end = capture.steps.last().map_or(recorded.end, |last| last.time.end.max(recorded.end));
         self.is_window |= origin.starts_late || origin.ends_early;
+
+        let marks =
+            capture.trainer.into_iter().flat_map(|trainer| capture.host.view(trainer).marks.within(recorded));
+        let compiling = marks.filter(|(_, mark)| mark.cause == Cause::Compile).map(|(time, _)| time.len());
+        self.compiling = compiling.fold(self.compiling, Ns::saturating_add);
 
         for each in &capture.breaks {
             let phase = match each.kind {

@@ -1,18 +1,24 @@
 //! What the ranks train on together.
 
 use super::rank::RankReport;
+use super::same_batches;
+use super::step_time::StepTime;
 use crate::rank::{Capture, Rank};
 use crate::text::{grouped, rounded};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-/// Each rank at its own pace in the steps that are not warm-up, added up.
+/// Added up over the steps that are not warm-up. The ranks of one world go at the job's pace, any other at its own.
 #[derive(Debug, Serialize)]
 pub(crate) struct Throughput {
     /// How many went into the sums.
     ranks: u64,
     pub samples_per_second: Option<f64>,
     pub tokens_per_second: Option<f64>,
+    #[serde(skip)]
+    pub samples_per_step: Option<f64>,
+    #[serde(skip)]
+    pub tokens_per_step: Option<f64>,
 }
 
 /// The places of the ranks that take steps. A loop that drives several GPUs has one batch, so it counts once.
@@ -31,14 +37,36 @@ pub(super) fn trainers(ranks: &[Rank], reports: &[RankReport]) -> Vec<usize> {
 }
 
 impl Throughput {
-    pub(super) fn new(ranks: &[Rank], reports: &[RankReport], trainers: &[usize]) -> Self {
-        let rates = |place: usize| [reports[place].samples_per_second(), reports[place].tokens_per_second()];
-        let counting = trainers.iter().copied().filter(|&place| rates(place) != [None; 2]);
-        let longest = counting.clone().max_by_key(|&place| reports[place].summary.wall_ns);
-        let is_beside = |&place: &usize| longest.is_some_and(|it| !take_turns(&ranks[it], &ranks[place]));
+    pub(super) fn new(ranks: &[Rank], reports: &[RankReport], trainers: &[usize], step: &StepTime) -> Self {
+        let shares = same_batches::shares(&trainers.iter().map(|&place| &ranks[place]).collect::<Vec<_>>());
+        let all = || trainers.iter().copied().zip(shares.iter().copied());
+        let rates = |(place, share): (usize, f64)| {
+            let report = &reports[place];
+            let is_in_world = ranks[place].captures[0].owner().world_size.is_some_and(|size| size > 1);
+            let job_pace = step.steps_per_second().filter(|_| is_in_world && step.includes(place));
+            let scale = job_pace.zip(report.steps_per_second()).map_or(1.0, |(job, own)| job / own);
+            let samples = report.samples_per_second().map(|rate| rate * share * scale);
+            [samples, report.tokens_per_second().map(|rate| rate * scale)]
+        };
+        let counting = all().filter(|&trainer| rates(trainer) != [None; 2]);
+        let longest =
+            counting.clone().map(|(place, _)| place).max_by_key(|&place| reports[place].summary.wall_ns);
+        let is_beside =
+            |&(place, _): &(usize, f64)| longest.is_some_and(|it| !take_turns(&ranks[it], &ranks[place]));
         let rates: Vec<_> = counting.filter(is_beside).map(rates).collect();
         let sum = |of: usize| rates.iter().filter_map(|rates| rates[of]).reduce(|sum, rate| sum + rate);
-        Self { ranks: rates.len() as u64, samples_per_second: sum(0), tokens_per_second: sum(1) }
+        let per_step = |count: &dyn Fn(&RankReport, f64) -> Option<f64>| {
+            all().filter_map(|(place, share)| count(&reports[place], share)).reduce(|sum, count| sum + count)
+        };
+        Self {
+            ranks: rates.len() as u64,
+            samples_per_second: sum(0),
+            tokens_per_second: sum(1),
+            samples_per_step: per_step(&|report, share| {
+                Some(report.mean_count(|step| step.samples)? * share)
+            }),
+            tokens_per_step: per_step(&|report, _| report.mean_count(|step| step.tokens)),
+        }
     }
 
     /// Such as `318 samples/s, 3980 tokens/s over 2 ranks`, in a job of `job_ranks`, recorded or not.

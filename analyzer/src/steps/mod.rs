@@ -23,6 +23,7 @@ mod warmup;
 
 pub use counter::StepCounter;
 pub(crate) use detect::StepSource;
+pub(crate) use samples::CALL;
 pub(crate) use step::Step;
 pub(crate) use trimming::without_breaks;
 pub(crate) use warmup::flag_warmup;
@@ -90,11 +91,8 @@ pub(crate) fn find(host: &Host, worker: &Worker, step_on: Option<&str>) -> Found
 /// Adds those of the sorted `evaluations` that no break accounts for.
 fn add_evaluations(breaks: &mut Vec<Break>, evaluations: &[Interval]) {
     let is_new = |time: &&Interval| without_breaks(**time, breaks).eq([**time]);
-    let new: Vec<Break> = evaluations
-        .iter()
-        .filter(is_new)
-        .map(|&time| Break { kind: BreakKind::Eval, time, may_be_rollout: false })
-        .collect();
+    let new: Vec<Break> =
+        evaluations.iter().filter(is_new).map(|&time| Break::new(BreakKind::Eval, time)).collect();
     breaks.extend(new);
     breaks.sort_by_key(|each| each.time.start);
 }

@@ -9,7 +9,7 @@ use crate::worker::Worker;
 use std::collections::VecDeque;
 use stepscope_traces::{Interval, Ns, Span, SpanKind};
 
-const CALL: &str = "stepscope.step";
+pub(crate) const CALL: &str = "stepscope.step";
 /// How many batches a loop may hold that it has not trained on yet.
 const MOST_PREFETCHED: usize = 2;
 

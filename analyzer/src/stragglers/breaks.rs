@@ -104,6 +104,9 @@ impl Debt {
             (length > 0).then(|| Interval::new(stall.start, stall.start + length))
         });
         // Until it has nothing else to do, a rank only pauses between kernels.
-        paid.filter(|time| time.len() >= SHORTEST / 10).map(|time| Break { time, ..self.cause }).collect()
+        // This rank's own host does none of that work.
+        let waiting =
+            |time: Interval| Break { time, on_host: Interval::new(time.start, time.start), ..self.cause };
+        paid.filter(|time| time.len() >= SHORTEST / 10).map(waiting).collect()
     }
 }

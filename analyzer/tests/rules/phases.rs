@@ -112,7 +112,7 @@ fn eval_mode_during_set_up_counts_only_once_a_compiled_model_runs() {
     train(&mut job, 10);
     let scene = job.end();
     assert_eq!(["startup_ns", "eval_ns"].map(|phase| milliseconds(&scene.report(), phase)), [8000, 200]);
-    assert!(scene.text(false).contains("8.0 s of it compiling"), "{}", scene.text(false));
+    assert!(scene.text(false).contains("8.00 s of it compiling"), "{}", scene.text(false));
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn a_checkpoint_has_its_files_and_the_write_after_them_but_not_the_next_steps_in
     assert_eq!(milliseconds(&report, "checkpoint_ns"), 4 * 300);
     let evidence = finding(&report, "checkpoint").unwrap()["evidence"].to_string();
     assert!(
-        ["4 checkpoints", "300 ms at a time", "3.0 MB"].iter().all(|it| evidence.contains(it)),
+        ["4 checkpoints", "300 ms at a time", "3.00 MB"].iter().all(|it| evidence.contains(it)),
         "{evidence}"
     );
 }

@@ -59,7 +59,8 @@ fn the_time_of_rollouts_goes_to_the_environments_line() {
     let source = std::fs::read_to_string(job("breaks.py")).unwrap();
     let line = source.lines().position(|line| line.contains("the environment's line")).unwrap() + 1;
     assert!(!findings(&report).contains(&"eval"));
-    let first = report["findings"][0].to_string();
+    // What a run pays once, such as a slow import, is no part of the steps.
+    let first = items(&report["findings"]).iter().find(|it| it["once"] == false).unwrap().to_string();
     assert!(first.contains(&format!("environment (breaks.py:{line})")), "{first}");
 }
 

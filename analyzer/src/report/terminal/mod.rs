@@ -182,8 +182,10 @@ pub(crate) fn phases(rank: &RankReport) -> Option<(&'static str, String)> {
     let parts: Vec<String> =
         parts.map(|&phase| format!("{} {}", phase.words(), duration(time[phase]))).collect();
     let lead = if rank.phases.is_window { "recorded" } else { "whole run" };
+    let compiling = Some(rank.phases.compiling).filter(|&compiling| compiling > time.total() / 100);
+    let compiling = compiling.map(|time| format!(", {} of it compiling", duration(time))).unwrap_or_default();
     (rank.step_source != StepSource::None && parts.len() > 1)
-        .then(|| (lead, format!("{}: {}", duration(time.total()), parts.join(" · "))))
+        .then(|| (lead, format!("{}{compiling}: {}", duration(time.total()), parts.join(" · "))))
 }
 
 pub(crate) fn each(rank: &RankReport) -> &'static str {
