@@ -92,7 +92,7 @@ impl History {
                     account.iter_mut().for_each(|account| account.blocks += 1);
                     doubt = match (seen, self.votes.verdict(length)) {
                         (None, None) => length,
-                        (None, Some(expected)) if self.votes.may_name(length, &expected) => length,
+                        (None, Some(expected)) if self.votes.may_name(&expected) => length,
                         (Some(seen), Some(expected)) if !last.is_in_fault && contradicts(seen, &expected) => {
                             MOST_DOUBT
                         }
@@ -134,6 +134,7 @@ impl History {
     /// Takes a sample that was begun at `start` and ended after the last switch so far. It counts only if the
     /// thread stood still throughout.
     pub fn sample(&mut self, start: Ns, activity: Activity, is_in_fault: bool) {
+        self.votes.add_name(start, &activity);
         if self.wants_sample()
             && let Some(span) = self.spans.back_mut().filter(|span| span.start <= start)
             && (activity.state != Running || span.state == Unknown)

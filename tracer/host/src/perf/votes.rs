@@ -1,7 +1,8 @@
 //! Gives a block that was too short to sample the reason of the thread's sampled blocks of like length.
 //!
 //! Samples fall at random, so they hit each reason in proportion to the time spent on it. A file or a peer
-//! is named only by recent samples, since a job moves on from one to the next.
+//! is named only by recent samples, since a job moves on from one to the next. Where too few of those are of blocks
+//! of like length, the thread's other samples decide.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ fn class_of(length: Ns) -> u32 {
 #[derive(Default)]
 pub struct Votes {
     samples: Vec<(u32, VecDeque<(Ns, Activity)>)>,
+    /// The latest samples that named something, whatever the length of their blocks.
+    named: VecDeque<(Ns, Activity)>,
     /// Worked out since the last sample.
     verdicts: Vec<(u32, Option<Activity>)>,
 }
@@ -44,6 +47,15 @@ impl Votes {
         self.verdicts.clear();
     }
 
+    /// A sample still names what the thread works on if its block ended too soon for it to vote.
+    pub fn add_name(&mut self, at: Ns, activity: &Activity) {
+        if activity.resource.is_some() {
+            self.named.truncate(KEPT - 1);
+            self.named.push_front((at, activity.clone()));
+            self.verdicts.clear();
+        }
+    }
+
     pub fn verdict(&mut self, length: Ns) -> Option<Activity> {
         let class = class_of(length);
         if let Some((_, verdict)) = self.verdicts.iter().find(|(other, _)| *other == class) {
@@ -54,36 +66,40 @@ impl Votes {
             let near = self.samples.iter().filter(|(other, _)| other.abs_diff(class) <= reach);
             near.flat_map(|(_, samples)| samples).collect::<Vec<_>>()
         };
-        let verdict = (0..=2).map(within).find(|samples| samples.len() >= QUORUM).and_then(count);
+        let verdict = (0..=2)
+            .map(within)
+            .find(|samples| samples.len() >= QUORUM)
+            .and_then(|samples| self.count(&samples));
         self.verdicts.push((class, verdict.clone()));
         verdict
     }
 
     /// Whether more samples might give a `verdict` the name that it lacks.
-    pub fn may_name(&self, length: Ns, verdict: &Activity) -> bool {
-        let own = self.samples.iter().find(|(class, _)| *class == class_of(length));
-        let latest = own.and_then(|(_, samples)| samples.front());
-        verdict.resource.is_none() && latest.is_some_and(|(_, sample)| sample.resource.is_some())
+    pub fn may_name(&self, verdict: &Activity) -> bool {
+        verdict.resource.is_none()
+            && self.named.front().is_some_and(|(_, latest)| latest.state == verdict.state)
+    }
+
+    fn count(&self, samples: &[&(Ns, Activity)]) -> Option<Activity> {
+        let like = |state| samples.iter().copied().filter(move |(_, sample)| sample.state == state);
+        let mut states = samples.iter().map(|(_, sample)| sample.state);
+        let state = states.find(|&state| like(state).count() * 100 >= samples.len() * MAJORITY)?;
+        let named = || self.named.iter().filter(|(_, sample)| sample.state == state);
+        let latest = named().chain(like(state)).map(|&(at, _)| at).max()?;
+        let is_recent = |(at, _): &&(Ns, Activity)| latest - at <= NAMES_HOLD;
+        let mut witnesses: Vec<_> = like(state).filter(is_recent).collect();
+        if witnesses.len() < QUORUM && named().next().is_some_and(|sample| is_recent(&sample)) {
+            witnesses = named().take(named().filter(is_recent).count().max(QUORUM)).collect();
+        }
+        let resource =
+            unanimous(witnesses.iter().filter_map(|(_, sample)| sample.resource.as_ref()).collect());
+        let mount = unanimous(witnesses.iter().filter_map(|(_, sample)| sample.mount.as_ref()).collect());
+        Some(Activity { state, resource, mount, bytes: 0 })
     }
 }
 
-fn count(mut samples: Vec<&(Ns, Activity)>) -> Option<Activity> {
-    samples.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
-    let like = |state| samples.iter().filter(move |(_, sample)| sample.state == state);
-    let mut states = samples.iter().map(|(_, sample)| sample.state);
-    let state = states.find(|&state| like(state).count() * 100 >= samples.len() * MAJORITY)?;
-    let resource =
-        unanimous(like(state).filter_map(|(at, sample)| Some((*at, sample.resource.as_ref()?))).collect());
-    let mount =
-        unanimous(like(state).filter_map(|(at, sample)| Some((*at, sample.mount.as_ref()?))).collect());
-    Some(Activity { state, resource, mount, bytes: 0 })
-}
-
-/// `names` are the latest first, each with its time.
-fn unanimous(names: Vec<(Ns, &Arc<str>)>) -> Option<Arc<str>> {
-    let &(latest, name) = names.first()?;
-    let recent = names.partition_point(|(at, _)| latest - at <= NAMES_HOLD).max(QUORUM);
-    names.get(..recent)?.iter().all(|(_, other)| *other == name).then(|| name.clone())
+fn unanimous(names: Vec<&Arc<str>>) -> Option<Arc<str>> {
+    (names.len() >= QUORUM && names.iter().all(|name| *name == names[0])).then(|| names[0].clone())
 }
 
 #[cfg(test)]
@@ -115,13 +131,15 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_was_read_long_ago_does_not_keep_the_next_from_being_named() {
+    fn a_file_that_was_read_long_ago_lends_the_next_no_name() {
         let (mut votes, file) =
             (Votes::default(), |name: &str| Activity { resource: Some(name.into()), ..Storage.into() });
-        for (seconds, name) in [(0, "libtorch.so"), (0, "python"), (5, "data"), (6, "data"), (7, "data")] {
-            votes.add(seconds * 1_000_000_000, 100_000, file(name));
-        }
-        assert_eq!(votes.verdict(100_000), Some(file("data")));
+        (0..5).for_each(|_| votes.add(0, 100_000, file("libtorch.so")));
+        let mut after = |seconds: Ns| {
+            votes.add_name(seconds * 1_000_000_000, &file("data"));
+            votes.verdict(100_000).unwrap().resource
+        };
+        assert_eq!([after(5), after(6), after(7)], [None, None, Some("data".into())]);
     }
 
     #[test]

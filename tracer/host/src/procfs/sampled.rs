@@ -30,11 +30,11 @@ const REASON_HOLDS: Ns = 100_000_000;
 struct Thread {
     sampled_at: Ns,
     totals: Option<Schedstat>,
-    /// Time that the kernel has counted and that no sample stands for yet.
+    /// Time that the kernel has counted and that no sample stands for yet. Negative if the samples are ahead.
     owed_running: Ns,
     owed_queued: Ns,
-    /// The last sample's state, and for how long it was expected to hold.
-    expected: (ThreadState, Ns),
+    /// What the last sample stands for.
+    state: ThreadState,
     /// The latest block that a sample saw, and when.
     block: Option<(Look, Ns)>,
     /// At the last sample, and whether that was recorded as a page fault of unknown cause.
@@ -66,30 +66,26 @@ impl Thread {
     /// The state that a sample stands for, where `Blocked` has any reason.
     fn settle(&mut self, is_ready: bool, elapsed: Ns, totals: Option<Schedstat>) -> ThreadState {
         let Some((before, after)) = std::mem::replace(&mut self.totals, totals).zip(totals) else {
-            return if is_ready { Running } else { Blocked };
+            self.state = if is_ready { Running } else { Blocked };
+            return self.state;
         };
-        // The last sample has stood for the time until now, whatever was expected then.
-        let overrun = |state| if self.expected.0 == state { elapsed - self.expected.1 } else { 0 };
-        let running = self.owed_running + after.running - before.running - overrun(Running);
-        let queued = self.owed_queued + after.queued - before.queued - overrun(Runnable);
-        let slack = SLACK.max(elapsed);
+        let stood = |state| if self.state == state { elapsed } else { 0 };
+        let running = self.owed_running + after.running - before.running - stood(Running);
+        let queued = self.owed_queued + after.queued - before.queued - stood(Runnable);
+        let slack = SLACK + elapsed / 2;
         [self.owed_running, self.owed_queued] =
-            [running, queued].map(|owed| owed.clamp(-REASON_HOLDS, elapsed + slack));
-        let needed = if is_ready { elapsed - slack.min(SLACK + elapsed / 2) } else { elapsed };
-        let state = match is_ready {
-            false if before == after => Blocked,
-            _ if self.owed_running >= needed => Running,
-            _ if self.owed_queued >= needed => Runnable,
+            [running, queued].map(|owed| owed.clamp(-REASON_HOLDS - slack, 3 * slack));
+        let owed = self.owed_running + self.owed_queued;
+        let ready = if self.owed_queued > self.owed_running.max(0) { Runnable } else { Running };
+        // What the sample saw counts, unless the samples have strayed from the totals in that direction.
+        self.state = match is_ready {
+            true if owed >= -slack => ready,
+            // A wait for a CPU enters the totals only when it ends.
             true if before.turns == after.turns && before.running == after.running => Runnable,
+            false if owed > slack && before != after => ready,
             _ => Blocked,
         };
-        match state {
-            Running => self.owed_running -= elapsed,
-            Runnable => self.owed_queued = (self.owed_queued - elapsed).max(-REASON_HOLDS),
-            _ => {}
-        }
-        self.expected = (state, elapsed);
-        state
+        self.state
     }
 }
 

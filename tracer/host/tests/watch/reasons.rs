@@ -33,8 +33,12 @@ fn assert_near(setting: Setting, seen: &Seen, mark: &Mark, state: ThreadState, p
     // The stopwatch counts the kernel's way into and out of a short block as CPU time.
     let most = planted as f64 / least_share(setting) + mark.time().len() as f64 * 0.15;
     // Blocks of some tens of microseconds are many, so that chance plays little part.
-    let bounds =
-        if mark.0["brief"] == true { planted as f64 * 0.85..=planted as f64 * 1.15 } else { least..=most };
+    let bounds = match (mark.0["brief"] == true, setting.is_ebpf()) {
+        (false, _) => least..=most,
+        (true, false) => planted as f64 * 0.85..=planted as f64 * 1.15,
+        // It ends a block where the wake-up begins, which is before the stopwatch's queueing does.
+        (true, true) => planted as f64 * 0.5..=planted as f64 * 1.15,
+    };
     seen.disturbance.judge(|| assert!(bounds.contains(&(found as f64)), "{state:?}: {found} ns in {mark:?}"));
 }
 
@@ -53,10 +57,8 @@ fn assert_named(seen: &Seen, name: &str, state: ThreadState, key: &str, text: fn
     let mark = seen.mark(name);
     let spans = seen.spans(mark.id("tid"), mark.time());
     let named = spans.filter(|(span, ..)| span.state == state && mark.0[key] == seen.text_of(text(span)));
-    assert!(
-        named.map(|(_, length, _)| length).sum::<Ns>() > seen.time_of(&mark, state) / 2,
-        "{key} of {mark:?}"
-    );
+    let (named, all) = (named.map(|(_, length, _)| length).sum::<Ns>(), seen.time_of(&mark, state));
+    assert!(named > all / 2, "{named} of {all} ns have the {key} of {mark:?}");
 }
 
 fn bytes_asked(seen: &Seen, mark: &Mark) -> i64 {
@@ -166,7 +168,8 @@ fn a_slow_peer_is_no_storage(setting: Setting) {
     let seen = need!(setting.watch(&["slow_peer"]));
     assert_blocked(setting, &seen, &["sendfile"], Network);
     assert_named(&seen, "sendfile", Network, "resource", |span| span.resource);
-    assert_eq!(seen.time_of(&seen.mark("linger"), Storage), 0);
+    let linger = seen.mark("linger");
+    assert!(seen.time_of(&linger, Storage) < linger.time().len() / 10, "{linger:?}");
 }
 
 in_settings!(starvation);

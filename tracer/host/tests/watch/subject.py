@@ -190,12 +190,12 @@ def storage():
 
 
 def busy_reader():
-    """Reads one file, faults on it, and then reads another, while a child keeps the collector from sampling closely."""
+    """Reads one file, faults on it, then reads another. A child makes the job busy, so samples are few."""
     first, second = stored_file("first", 8 << 20), stored_file("second", 8 << 20)
     with child(spin_forever):
         repeat("first", lambda: read_from_disk(first["resource"], 256 << 10), 0.5)
         repeat("faults", lambda: fault_from_disk(first["resource"]), 0.5)
-        repeat("second", lambda: read_from_disk(second["resource"], 256 << 10), 2, **second)
+        repeat("second", lambda: read_from_disk(second["resource"], 256 << 10), 3, **second)
 
 
 def serve_slow_files(device):
