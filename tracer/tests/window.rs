@@ -1,7 +1,7 @@
 //! `--skip-steps`, `--max-steps` and `--stop-after`.
 
 use serde_json::Value;
-use stepscope_testkit::{Sandbox, need, python, succeed, text};
+use stepscope_testkit::{Sandbox, need, python, succeed, text, torch_cuda};
 use stepscope_traces::{CallKind, recording};
 
 const GPU_TIME_A_STEP: i64 = 80_000_000;
@@ -23,7 +23,7 @@ fn assert_each_computes(steps: &[Value], wanted: i64) {
 }
 
 fn steps(sandbox: &Sandbox) -> Vec<Value> {
-    let report = sandbox.json("out/report.json");
+    let report = sandbox.report();
     assert_eq!(report["complete"], true);
     report["ranks"][0]["steps"].as_array().unwrap().clone()
 }
@@ -78,6 +78,16 @@ fn inferred_steps_are_counted_while_the_job_runs() {
         assert_eq!((steps(&sandbox).len(), last_recorded_step(&sandbox)), (count, last), "{flags:?}");
         assert_each_computes(&steps(&sandbox), GPU_TIME_A_STEP / 4);
     }
+}
+
+#[test]
+fn replays_of_a_graph_are_counted_and_its_capture_is_not() {
+    let (cuda, sandbox) = (need!(torch_cuda()), Sandbox::new(env!("CARGO_BIN_EXE_stepscope")));
+    sandbox.write("graph.py", include_str!("jobs/window/graph.py"));
+    succeed(cuda.run(&sandbox, &["--stop-after", "50"]).arg("graph.py"));
+    let steps = steps(&sandbox);
+    assert_eq!((steps.len(), &steps[2]["warmup"], &steps[10]["warmup"]), (50, &true.into(), &false.into()));
+    assert_each_computes(&steps[3..], GPU_TIME_A_STEP / 4);
 }
 
 #[test]

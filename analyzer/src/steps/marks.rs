@@ -64,11 +64,6 @@ impl<'a> Marks<'a> {
         }
     }
 
-    /// When an update was first captured into a graph.
-    pub fn first_capture(&self) -> Option<Ns> {
-        self.captured_updates.first().map(|span| span.time.start)
-    }
-
     /// Whether gradients are made or used in `time`. A graph may do either.
     pub fn trains_in(&self, time: Interval) -> bool {
         let next_graph = self.graph_launches.get(self.graph_launches.partition_point(|&at| at < time.start));

@@ -71,11 +71,7 @@ pub(crate) fn find(host: &Host, worker: &Worker, step_on: Option<&str>) -> Found
     trimming::trim(&mut times, &breaks, &marks);
 
     let mut steps = samples::count(host, worker, &marks, &times, &breaks);
-    let rehearsals = marks.first_capture().map_or(0, |at| times.partition_point(|time| time.end <= at));
-    if rehearsals * 2 < steps.len() {
-        // A step is run a few times before it is captured as a graph.
-        steps[..rehearsals].iter_mut().for_each(|step| step.warmup = true);
-    }
+    warmup::flag_before_replays(&marks, &mut steps);
     if !detected.in_device_time {
         device::place(host, worker, &mut steps, &mut breaks);
         // A step's first part may have gone, if the device was still busy with earlier work.

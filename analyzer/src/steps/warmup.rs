@@ -3,6 +3,7 @@
 //! A quick first step does not end it, since DDP rebuilds its buckets and compilers recompile in the second.
 //! After the first step, time spent waiting for input does not count: a starved job is not warming up.
 
+use super::marks::{Marks, starting_in};
 use super::{Step, without_breaks};
 use crate::attribution::Attribution;
 use crate::host::Host;
@@ -14,6 +15,20 @@ use stepscope_traces::{Interval, Ns, SpanKind};
 
 /// Beyond these, warm-up goes on only while every step shows it.
 const FIRST_FEW: usize = 5;
+
+/// A step is run a few times before it is captured as a graph. The first replay joins those if the capture came
+/// between it and its fetch. The steps are in host time.
+pub(super) fn flag_before_replays(marks: &Marks, steps: &mut [Step]) {
+    let Some(capture) = marks.captured_updates.first() else { return };
+    let mut count = steps.partition_point(|step| step.time.end <= capture.time.start);
+    if let [first, second, ..] = steps[count..] {
+        let fetches = |step: Step| starting_in(&marks.fetches, step.time).len();
+        count += usize::from(fetches(first) < fetches(second));
+    }
+    if count * 2 < steps.len() {
+        steps[..count].iter_mut().for_each(|step| step.warmup = true);
+    }
+}
 
 pub(crate) fn flag_warmup(
     host: &Host,
