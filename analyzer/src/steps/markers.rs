@@ -37,7 +37,8 @@ pub(super) fn drop_profiler_stop(host: &Host, worker: &Worker, marks: &Marks, ma
         None => time.len(),
     };
     let stops_training = !earlier.is_empty() && earlier.iter().all(|&time| marks.trains_in(time));
-    if !marks.trains_in(last) && (stops_training || usual(&work).is_some_and(|usual| work(last) * 10 < usual))
+    if !marks.trains_in(last)
+        && (stops_training || usual(&work).is_some_and(|usual| work(last).saturating_mul(10) < usual))
     {
         markers.pop();
         return;

@@ -122,8 +122,11 @@ fn the_partition_is_the_brute_force_one() {
     let mut steps_checked = 0;
     for seed in 0..400 {
         let mut scene = random_scene(seed, true);
-        // The report does not say where inside a step these are cut out.
-        scene.edit(MAIN).spans.retain(|span| !matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint));
+        // The report does not say where a break is cut out of a step. Markers without a backward pass make one too.
+        scene
+            .edit(MAIN)
+            .spans
+            .retain(|span| !matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint | SpanKind::Backward));
         let (timeline, report) = (scene.timeline(), scene.report());
         let rank = list(&report["ranks"]).iter().find(|rank| rank["device"] == "cuda:0").unwrap();
         let ops = timeline.devices[0].ops.iter();

@@ -131,19 +131,20 @@ fn a_step_ends_when_the_compute_it_launched_ends() {
 
 #[test]
 fn the_device_ends_marked_steps_whatever_their_source() {
-    let mut scene = Scene::new(1000);
-    for (index, start) in [0, 20].into_iter().enumerate() {
-        scene.range(&format!("ProfilerStep#{index}"), start..start + 20);
-        scene.kernel(MAIN, start + 10, 50 + 5 * start..150 + 5 * start);
+    let mut scene = Scene::new(100_000);
+    for (index, start) in [0, 2000].into_iter().enumerate() {
+        scene.range(&format!("ProfilerStep#{index}"), start..start + 2000);
+        scene.kernel(MAIN, start + 1000, 5000 + 5 * start..15_000 + 5 * start);
     }
     for format in [Format::Recording, Format::Kineto, Format::Nsys] {
         scene.0.origin.format = format;
-        assert_eq!(scene.steps(), [0..150, 150..250]);
+        assert_eq!(scene.steps(), [0..15_000, 15_000..25_000]);
     }
-    // Work that was queued before the capture began.
+    // Work that was queued before the capture began, whether the profiler shows it or not.
     scene.0.origin.starts_late = true;
-    scene.op("kernel", 2..50, None);
-    assert_eq!(scene.steps(), [50..150, 150..250]);
+    assert_eq!(scene.steps(), [5000..15_000, 15_000..25_000]);
+    scene.op("kernel", 200..5000, None);
+    assert_eq!(scene.steps(), [5000..15_000, 15_000..25_000]);
 }
 
 #[test]
