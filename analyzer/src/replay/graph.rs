@@ -212,7 +212,12 @@ impl<'o> Order<'o> {
         let is_slow = time.len() >= SHORTEST_BLOCK;
         // A copy from pageable memory returns once its last piece is staged, just before it ends.
         let copied = op.time.end <= time.end || (is_slow && op.time.start < time.end && op.pageable);
-        if matches!(call.kind, CallKind::Copy(_)) && copied {
+        // An asynchronous copy with pinned memory can end before its call returns, if the device is idle.
+        let was_just_quick = || {
+            let is_asynchronous = self.launched.timeline.names.text(call.name).contains("Async");
+            is_asynchronous && !op.pageable && op.time.start - time.start < BACKLOG
+        };
+        if matches!(call.kind, CallKind::Copy(_)) && copied && !was_just_quick() {
             return Some(Wait::Block { time, awaited: index, is_asked: true });
         }
         (is_slow && op.time.start - time.end >= BACKLOG).then_some(())?;

@@ -15,6 +15,7 @@ mod partition;
 mod phases;
 mod ranks;
 mod real_jobs;
+mod replay;
 mod scene;
 mod steps;
 mod text;

@@ -10,12 +10,16 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
-use stepscope_testkit::{Disturbance, Sandbox, Throttle, as_ordinary_user, need, python, root, torch_cuda};
+use stepscope_testkit::{
+    Disturbance, Sandbox, Throttle, as_ordinary_user, need, python, root, torch_cuda, without_tracing,
+};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy)]
 enum As {
     Root,
     OrdinaryUser,
+    /// With neither eBPF nor perf events, as by default.
+    InDocker,
 }
 
 impl As {
@@ -25,6 +29,7 @@ impl As {
         match self {
             Self::Root => root()?,
             Self::OrdinaryUser => drop(as_ordinary_user(&mut command)),
+            Self::InDocker => drop(without_tracing(as_ordinary_user(&mut command))),
         }
         command.arg(python()?);
         Some(command)
@@ -32,7 +37,12 @@ impl As {
 
     fn only_rank(self, sandbox: &Sandbox) -> Value {
         let report = sandbox.report();
-        assert_eq!(report["sources"]["host"]["method"], if self == Self::Root { "ebpf" } else { "perf" });
+        let method = match self {
+            Self::Root => "ebpf",
+            Self::OrdinaryUser => "perf",
+            Self::InDocker => "proc",
+        };
+        assert_eq!(report["sources"]["host"]["method"], method);
         let [rank] = list(&report["ranks"]) else { panic!("not one rank: {report}") };
         rank.clone()
     }
@@ -213,6 +223,12 @@ job!(on_the_gpu on "cuda" {
     worker_startup: "dataloader.worker_startup",
     heavy_batches: "dataloader.transfer",
 });
+
+job!(with_proc_alone, As::InDocker, "cuda",
+    storage_reads: "dataloader.storage",
+    major_faults: "dataloader.storage",
+    slow_server: "dataloader.network",
+);
 
 // By itself, since a queue is taken for a loader only in a thread that has no other.
 job!(without_a_dataloader on "cuda" {

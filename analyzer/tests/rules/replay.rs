@@ -1,0 +1,29 @@
+//! Which calls hold the host up when a job is played again.
+
+use crate::findings::assert_leads;
+use crate::looping::*;
+use crate::scene::MAIN;
+use serde_json::Value;
+use stepscope_traces::{CallKind, CopyDirection, OpKind, StackId, ThreadState};
+
+/// Each step sleeps until the GPU is idle, so its small upload is done before the call returns.
+fn uploads_by(function: &str) -> Value {
+    let job = Loop::of(100, |job| {
+        job.blocked(ThreadState::Sleep, 30 * MS);
+        let (time, up) = (job.host(20), CopyDirection::HostToDevice);
+        let call = job.scene.call(MAIN, CallKind::Copy(up), time.clone(), StackId::EMPTY);
+        let name = job.scene.0.names.intern(function);
+        job.scene.edit(MAIN).calls[call.index as usize].name = name;
+        let op = job.scene.op("Memcpy HtoD", time.start + 4..time.start + 6, Some(call));
+        (op.kind, op.bytes) = (OpKind::Copy(up), 8192);
+        job.host(2 * MS);
+        job.launch("kernel", 20 * MS);
+    });
+    job.end().report()
+}
+
+#[test]
+fn only_a_synchronous_copy_keeps_the_host_from_running_ahead() {
+    assert_leads(&uploads_by("cudaMemcpyAsync"), "sleep", Some(20.0), &[]);
+    assert_leads(&uploads_by("cudaMemcpy"), "sleep", Some(22.0), &[]);
+}
