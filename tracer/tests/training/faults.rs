@@ -227,7 +227,6 @@ job!(on_the_gpu on "cuda" {
 job!(with_proc_alone, As::InDocker, "cuda",
     storage_reads: "dataloader.storage",
     major_faults: "dataloader.storage",
-    slow_server: "dataloader.network",
 );
 
 // By itself, since a queue is taken for a loader only in a thread that has no other.

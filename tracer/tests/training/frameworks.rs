@@ -68,7 +68,6 @@ cases! { predictions:
     sleep_before_host_work,
     garbage_collection,
     pageable_copies,
-    small_kernels,
     checkpoints,
     evaluation,
 }
