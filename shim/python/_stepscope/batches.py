@@ -29,7 +29,8 @@ _data_parallel_ranks = 0
 def checksum(indices: object, batch: object) -> int:
     """Of the samples' indices and the first tensors' leading bytes. Zero if the batch has no such tensor."""
     torch = sys.modules["torch"]
-    parts, sums = [batch], []
+    parts: list[Any] = [batch]
+    sums: list[int] = []
     for part in parts:
         if isinstance(part, UserDict):
             part = part.data
@@ -40,7 +41,7 @@ def checksum(indices: object, batch: object) -> int:
         elif isinstance(part, dict) and len(parts) < _MOST_PARTS:
             parts += list(dict.values(part))[:_MOST_PARTS]
         elif type(part) in (list, tuple) and len(parts) < _MOST_PARTS:
-            parts += part[:_MOST_PARTS]  # type: ignore[index]
+            parts += part[:_MOST_PARTS]
     numbers = [index for index in indices if type(index) is int] if type(indices) is list else []
     return (hash((*numbers, *sums)) % (1 << 63) or 1) if sums else 0
 

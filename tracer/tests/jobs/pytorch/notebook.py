@@ -1,4 +1,4 @@
-"""Runs a cell that trains in a Jupyter kernel, thinks, and runs it again. Prints its steps and the thinking."""
+"""Trains in a Jupyter kernel, thinks, and trains again. Prints its steps and how long it thought."""
 
 import json
 import time
