@@ -145,6 +145,12 @@ fn cut<T>(time: Interval, mut from: impl FnMut(Ns) -> (Ns, T)) -> impl Iterator<
     })
 }
 
+/// The items that start in `time`.
+pub(crate) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Interval) -> &[T] {
+    let rest = &sorted[sorted.partition_point(|item| start(item) < time.start)..];
+    &rest[..rest.partition_point(|item| start(item) < time.end)]
+}
+
 pub(crate) fn hull(intervals: impl IntoIterator<Item = Interval>) -> Option<Interval> {
     intervals.into_iter().reduce(Interval::hull)
 }

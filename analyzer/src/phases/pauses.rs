@@ -3,9 +3,9 @@
 //! Both are seen by looking now and then: the recorder at the process, and the sampler at the stack. The job's
 //! own events on either side then give the edges.
 
-use super::training::{Training, starting_in};
+use super::training::Training;
 use crate::host::frames::file_name;
-use crate::track::Track;
+use crate::track::{Track, starting_in};
 use rustc_hash::FxHashMap;
 use stepscope_traces::packed::Timeline;
 use stepscope_traces::{Interval, Ns, SpanKind, StackId, ThreadState};

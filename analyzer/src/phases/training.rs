@@ -1,6 +1,7 @@
 //! When the training thread is seen to train.
 
 use crate::host::Host;
+use crate::track::starting_in;
 use crate::worker::Worker;
 use stepscope_traces::packed::Thread;
 use stepscope_traces::{Call, Interval, Ns, Span, SpanKind, StackChange, ThreadId};
@@ -97,9 +98,4 @@ impl<'h, 'a> Training<'h, 'a> {
 
 fn next(sorted: &[Ns], at: Ns) -> Option<Ns> {
     sorted.get(sorted.partition_point(|&instant| instant < at)).copied()
-}
-
-pub(super) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Interval) -> &[T] {
-    let rest = &sorted[sorted.partition_point(|item| start(item) < time.start)..];
-    &rest[..rest.partition_point(|item| start(item) < time.end)]
 }

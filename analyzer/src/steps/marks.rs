@@ -1,7 +1,7 @@
 //! The spans of a training loop that say where its steps are.
 
 use crate::host::Host;
-use crate::track::Track;
+use crate::track::{self, Track};
 use crate::worker::Worker;
 use stepscope_traces::{CallKind, Interval, Ns, Span, SpanKind};
 
@@ -66,17 +66,15 @@ impl<'a> Marks<'a> {
 
     /// Whether gradients are made or used in `time`. A graph may do either.
     pub fn trains_in(&self, time: Interval) -> bool {
-        let next_graph = self.graph_launches.get(self.graph_launches.partition_point(|&at| at < time.start));
         !starting_in(&self.backward, time).is_empty()
             || !starting_in(&self.updates, time).is_empty()
-            || next_graph.is_some_and(|&at| time.contains(at))
+            || !track::starting_in(&self.graph_launches, |&at| at, time).is_empty()
     }
 }
 
 /// The spans that start in `time`.
 pub(super) fn starting_in<'s, 'a>(spans: &'s [&'a Span], time: Interval) -> &'s [&'a Span] {
-    let rest = &spans[spans.partition_point(|span| span.time.start < time.start)..];
-    &rest[..rest.partition_point(|span| span.time.start < time.end)]
+    track::starting_in(spans, |span| span.time.start, time)
 }
 
 /// When the process launched each kernel or graph, in order.
