@@ -84,9 +84,12 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
     let (member, waited) =
         job.worst(SUBSTANTIAL, |member| own(member).into_iter().fold(0, Ns::saturating_add))?;
     let finding = job.predicted(ID, waited, &Cut(dispatching));
-    let hides_others = finding.saved_ns.is_some_and(|saved| saved - waited > job.wall() / 50);
+    // A graph also spares the launcher's waits for a CPU, and its code at the edges of the bursts.
+    let on_host = [Cause::HostCpu, Cause::CpuContention, Cause::KernelGap].map(|cause| member.waited(cause));
+    let on_host = on_host.into_iter().fold(0, Ns::saturating_add);
+    let hides_others = finding.saved_ns.is_some_and(|saved| saved - on_host > job.wall() / 50);
     let finding = match finding.saved_ns {
-        Some(saved) => job.gaining(SUBSTANTIAL, job.saving(finding, saved.min(waited)))?,
+        Some(saved) => job.gaining(SUBSTANTIAL, job.saving(finding, saved.min(on_host)))?,
         None => (member.share(waited) >= DOMINANT).then_some(finding)?,
     };
     let mut count = 0;

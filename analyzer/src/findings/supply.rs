@@ -1,11 +1,12 @@
 //! What a loader's batches cost to make, and so how many workers keep up.
 
 use super::member::{Member, WORTHWHILE, total, waits};
+use crate::host::Spell;
 use crate::owners::{LoaderCause, Wait};
 use crate::rank::Capture;
 use crate::track::{Track, median};
 use rustc_hash::FxHashSet;
-use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadState};
+use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadId, ThreadState};
 
 /// Workers are advised to be this much faster than the loop, since batches vary.
 const HEADROOM: f64 = 1.2;
@@ -64,10 +65,7 @@ impl Supply {
                 self.cpu = self.cpu.saturating_add(total(host.runs(maker, made)));
             }
         }
-        let own = host
-            .threads(capture.process)
-            .flat_map(|(id, _)| steps.iter().flat_map(move |&step| host.runs(id, step)));
-        self.cpu = self.cpu.saturating_add(total(own));
+        self.cpu = self.cpu.saturating_add(own_cpu_time(capture, trainer, steps, &fetches));
         // Each pass may start new workers, so counting them is the last resort.
         let starts =
             capture.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
@@ -99,6 +97,26 @@ impl Supply {
     pub fn floor(&self) -> Ns {
         self.cpus.map_or(0, |cpus| (self.cpu as f64 / cpus) as Ns)
     }
+}
+
+/// The CPU time of the rank's own process in `steps`. OpenMP's threads spin while the loop waits for a batch, which
+/// they no longer do once it is ready.
+fn own_cpu_time(capture: &Capture, trainer: ThreadId, steps: &[Interval], fetches: &[&Span]) -> Ns {
+    let host = &capture.host;
+    let is_idle = |&(time, spell): &(Interval, Spell)| match spell.change.state {
+        ThreadState::Running | ThreadState::Runnable | ThreadState::Unknown => false,
+        // It may wait for a pool that makes the batch, as a tokenizer's does.
+        ThreadState::Lock => host.view(trainer).producing.at(time.start).is_none(),
+        _ => true,
+    };
+    let spells = fetches.iter().flat_map(|fetch| host.spells(trainer, fetch.time));
+    let idle = Track::union(spells.filter(is_idle).map(|(time, _)| time));
+    let of_thread = |id: ThreadId| {
+        let may_spin = !host.view(id).runs_python && !host.view(id).handles_batches();
+        let runs = steps.iter().flat_map(|&step| host.runs(id, step));
+        runs.map(|run| run.len() - if may_spin { idle.covered(run) } else { 0 }).fold(0, Ns::saturating_add)
+    };
+    host.threads(capture.process).map(|(id, _)| of_thread(id)).fold(0, Ns::saturating_add)
 }
 
 /// The least measured time that the rank's loader allows as it is.

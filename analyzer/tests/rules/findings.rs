@@ -115,6 +115,22 @@ fn workers_that_fill_the_cpus_while_they_run_are_enough() {
 }
 
 #[test]
+fn a_pool_that_spins_while_the_loader_sleeps_needs_no_cpu_later() {
+    let mut job = Loop::new();
+    job.scene.0.origin.cpus = Some(3);
+    let pool = job.scene.thread("openmp");
+    job.scene.states(pool, &[(0, Running)]);
+    job.steps(STEPS, |job| {
+        let asked = job.now;
+        job.blocked(Sleep, 40 * MS);
+        job.scene.span(MAIN, SpanKind::Fetch, 1, asked..job.now);
+        job.scene.span(MAIN, SpanKind::Produce, 1, asked..job.now);
+        job.compute(10 * MS);
+    });
+    assert_leads(&job.end().report(), "dataloader", Some(10.0), &["Try num_workers=5. Or remove the sleep"]);
+}
+
+#[test]
 fn workers_without_a_cpu_are_given_one() {
     let report = starved(Runnable, 90 * MS, 16);
     assert_leads(&report, "dataloader", Some(20.0), &["short of CPUs", "num_workers=2"]);

@@ -1,4 +1,4 @@
-"""Multiplies in FP32, and waits 30 ms on a pipe in each step. One step also reads a file that is not cached."""
+"""Multiplies in FP32, and waits 30 ms on a pipe in each step. One step also reads a cold file."""
 
 import os
 import subprocess
