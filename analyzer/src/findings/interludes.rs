@@ -72,8 +72,10 @@ fn stops<'j, 'a>(member: &Member<'j, 'a>, kind: BreakKind) -> Vec<Stop<'j, 'a>> 
     let mut found = Vec::new();
     for (capture, steps) in member.rank.measured(None) {
         let Some(training) = hull(steps).filter(|_| !capture.steps.is_empty()) else { continue };
+        // A rank that only waits out another's break knows nothing of its size or its cause.
+        let own = capture.breaks.iter().filter(|each| !each.on_host.is_empty());
         let parts: Vec<&Break> =
-            capture.breaks.iter().filter(|each| each.kind == kind && training.encloses(each.time)).collect();
+            own.filter(|each| each.kind == kind && training.encloses(each.time)).collect();
         let steps_before =
             |part: &Break| capture.steps.partition_point(|step| step.time.end <= part.time.start);
         let wholes = parts.chunk_by(|a, b| steps_before(a) == steps_before(b));

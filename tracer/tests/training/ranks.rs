@@ -9,8 +9,8 @@ const PREDICTION_ERROR: f64 = 0.05;
 /// The job is steady after this many steps: DDP rebuilds its buckets in the second.
 const WARMUP_STEPS: usize = 4;
 
-/// Steps in which an all-reduce takes about as long as a backward pass. A link of 5 GB/s is not far under PCIe.
-const SHORT_PASSES: &str = "--rows 8192 --link 5";
+/// Passes of 17 ms, whose gradients take 13 ms to reduce. A link of 5 GB/s is not far under PCIe's.
+const SHORT_PASSES: &str = "--rows 12288 --link 5";
 
 static DDP: LazyLock<Option<Run>> = LazyLock::new(|| Run::new(""));
 

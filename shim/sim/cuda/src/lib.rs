@@ -32,6 +32,7 @@ mod module;
 mod moment;
 mod objects;
 mod schedule;
+mod settling;
 mod shaped_copy;
 mod stream;
 mod work;

@@ -1,5 +1,5 @@
 //! When each operation runs. It is settled as the operation is queued, so no thread has to keep time.
-//! What waits for another rank is [`deferred`].
+//! What waits for another rank is deferred.
 
 use std::collections::hash_map::Entry;
 use std::sync::MutexGuard;
@@ -8,7 +8,7 @@ use stepscope_sim_core::machine;
 use stepscope_sim_core::tool::Placed;
 
 use crate::clock::{self, now};
-use crate::deferred::{self, Task};
+use crate::deferred::Task;
 use crate::effects;
 use crate::entry::{self, Call};
 use crate::error::{Error, Result};
@@ -17,6 +17,7 @@ use crate::group::Group;
 use crate::handle::Handle;
 use crate::moment::Moment;
 use crate::objects::Membership;
+use crate::settling;
 use crate::work::Op;
 
 /// From a call to the start of its work on an idle stream.
@@ -146,7 +147,7 @@ pub fn take_queue_slot(mut gpu: MutexGuard<Gpu>, stream: Handle, queued: u64, en
     while unfinished.pop_front_if(|end| end.known().is_some_and(|end| end <= queued)).is_some() {}
     unfinished.push_back(end);
     if let Some(oldest) = (unfinished.len() > QUEUE_DEPTH).then(|| unfinished.pop_front()).flatten() {
-        let (gpu, oldest) = deferred::await_known(gpu, &oldest);
+        let (gpu, oldest) = settling::await_known(gpu, &oldest);
         drop(gpu);
         effects::sleep_until(oldest);
     }
@@ -158,7 +159,7 @@ pub fn wait(mut gpu: MutexGuard<Gpu>, moment: &Moment) {
     if moment.known().is_none() {
         gpu.log.flush();
     }
-    let (mut gpu, time) = deferred::await_known(gpu, moment);
+    let (mut gpu, time) = settling::await_known(gpu, moment);
     gpu.log.flush();
     drop(gpu);
     effects::finish(time);

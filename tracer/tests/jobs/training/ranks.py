@@ -10,7 +10,6 @@ import torch
 import torch.distributed as dist
 from stopwatch import Stopwatch
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import bf16_compress_hook
 from torch.distributed.fsdp import fully_shard
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -22,7 +21,6 @@ parser.add_argument("--slow-rank", type=int, default=1)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--passes", type=int, default=1, help="backward passes for each update")
 parser.add_argument("--no-sync", action="store_true")
-parser.add_argument("--compress", action="store_true")
 parser.add_argument("--rows", type=int, default=96 << 10)
 parser.add_argument("--link", default="100", help="its bandwidth in GB/s")
 options = parser.parse_args()
@@ -62,8 +60,6 @@ if options.shard:
         fully_shard(module)
 else:
     model = nn.parallel.DistributedDataParallel(model)
-    if options.compress:
-        model.register_comm_hook(None, bf16_compress_hook)
 optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 batches = iter(torch.utils.data.DataLoader(Batches(), num_workers=options.workers))
 
