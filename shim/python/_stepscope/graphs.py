@@ -1,4 +1,4 @@
-"""Follows CUDA graphs: capturing a step runs nothing, and each replay then takes that step with no Python in it."""
+"""Follows CUDA graphs: capturing a step runs nothing, and each replay takes it with no Python in it."""
 
 from __future__ import annotations
 

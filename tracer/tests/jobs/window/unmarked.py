@@ -1,4 +1,4 @@
-"""A loop with no optimizer, loader or range, as JAX's is. Step n sets n + 1 kB, which names it in a recording."""
+"""A loop with no optimizer, loader or range, as JAX's is. Step n sets n + 1 kB, which names it."""
 
 import ctypes
 import sys
