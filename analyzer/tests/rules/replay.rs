@@ -4,12 +4,12 @@ use crate::findings::assert_leads;
 use crate::looping::*;
 use crate::scene::MAIN;
 use serde_json::Value;
-use stepscope_traces::{CallKind, CopyDirection, OpKind, StackId, ThreadState};
+use stepscope_traces::{CallKind, CopyDirection, OpKind, SpanKind, StackId};
 
-/// Each step sleeps until the GPU is idle, so its small upload is done before the call returns.
+/// Each step collects garbage until the GPU is idle, so its small upload is done before the call returns.
 fn uploads_by(function: &str) -> Value {
     let job = Loop::of(100, |job| {
-        job.blocked(ThreadState::Sleep, 30 * MS);
+        job.span(SpanKind::Gc, 0, 30 * MS);
         let (time, up) = (job.host(20), CopyDirection::HostToDevice);
         let call = job.scene.call(MAIN, CallKind::Copy(up), time.clone(), StackId::EMPTY);
         let name = job.scene.0.names.intern(function);
@@ -24,6 +24,6 @@ fn uploads_by(function: &str) -> Value {
 
 #[test]
 fn only_a_synchronous_copy_keeps_the_host_from_running_ahead() {
-    assert_leads(&uploads_by("cudaMemcpyAsync"), "sleep", Some(20.0), &[]);
-    assert_leads(&uploads_by("cudaMemcpy"), "sleep", Some(22.0), &[]);
+    assert_leads(&uploads_by("cudaMemcpyAsync"), "gc", Some(20.0), &[]);
+    assert_leads(&uploads_by("cudaMemcpy"), "gc", Some(22.0), &[]);
 }
