@@ -4,6 +4,7 @@ use crate::Options;
 use crate::attribution::{Attribution, attribute};
 use crate::host::Host;
 use crate::kernels::KernelKind;
+use crate::owners::Cause;
 use crate::parallel;
 use crate::phases::{Break, BreakKind};
 use crate::sharing::{Contention, Neighbourhood};
@@ -121,7 +122,8 @@ impl<'a> Capture<'a> {
         let activity = working.unwrap_or_else(|| activity(host, &worker, stepping));
         let window = stepping.map_or(activity, |stepping| stepping.hull(activity));
         let attribution = attribute(host, &worker, &found.steps, window, contention);
-        steps::flag_warmup(host, &worker, &attribution, &found.breaks, &mut found.steps);
+        let starved = |time| attribution.segments.breakdown(time).waiting[Cause::Dataloader];
+        steps::flag_warmup(host, &worker, starved, &found.breaks, &mut found.steps);
         Self {
             timeline: host.timeline,
             host: host.clone(),

@@ -40,6 +40,10 @@ fn against_the_usual(audit: &JobAudit) -> Option<String> {
 fn buying(audit: &JobAudit) -> Option<String> {
     let is_idle = fix_before_buying(audit.whole.useful_fraction, None);
     let advice = match audit.efficiency.mfu {
+        _ if is_idle && !fix_before_buying(audit.steady.useful_fraction, None) => {
+            "The steps themselves use the GPU, but the time outside them makes under half of the run useful. Cut that \
+             time, or run for longer, before buying more GPUs."
+        }
         _ if is_idle => "Fix this job before buying more GPUs: under half of the time is useful.",
         Some(mfu) if mfu < LEAST_EFFICIENT => {
             "Fix this job before buying more GPUs: MFU is under 30%, and well-tuned training reaches 35 to 50%."

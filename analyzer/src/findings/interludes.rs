@@ -91,7 +91,10 @@ fn stopped_for(stops: &[Stop]) -> Ns {
 /// Such as `It stops for 4 checkpoints in 100 steps, 1.2 s at a time`.
 fn rhythm(member: &Member, stops: &[Stop], what: String) -> String {
     let each = duration(stopped_for(stops) / stops.len().max(1) as Ns);
-    format!("It stops for {what} in {}, {each} at a time", counted(member.report.summary.steps, "step"))
+    format!(
+        "It stops for {what} between its {}, {each} at a time",
+        counted(member.report.summary.steps, "step")
+    )
 }
 
 fn title(subject: &str, member: &Member, time: Ns) -> String {

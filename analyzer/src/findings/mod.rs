@@ -1,5 +1,6 @@
 //! What to fix, worst first. Each module knows one kind of fault: how it shows, and what removes it.
 
+mod bursts;
 mod card;
 mod collectives;
 mod copies;

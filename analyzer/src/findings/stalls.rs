@@ -1,6 +1,6 @@
 //! When a cause on the host keeps the device waiting: inside each step, and outside the steps.
 
-use super::launches;
+use super::bursts::bursts;
 use super::member::{Member, total, waits};
 use crate::owners::{Cause, Usage, Wait, accumulate};
 use crate::rank::Capture;
@@ -18,7 +18,7 @@ pub(super) fn stalls(capture: &Capture, cause: Cause) -> Vec<Interval> {
 
 /// The waits that `wanted` accepts, while the host is not busy launching.
 pub(super) fn between_bursts(capture: &Capture, wanted: impl Fn(&Wait) -> bool) -> Vec<Interval> {
-    let pieces = launches::bursts(capture).pieces(Interval::new(Ns::MIN, Ns::MAX));
+    let pieces = bursts(capture).pieces(Interval::new(Ns::MIN, Ns::MAX));
     let between = pieces.filter(|(_, burst)| burst.is_none()).map(|(time, _)| time);
     between
         .flat_map(|time| capture.attribution.segments.within(time))

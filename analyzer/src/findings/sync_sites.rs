@@ -145,7 +145,8 @@ impl Site {
             }
             _ => {
                 "Remove synchronize(), .item(), .cpu() and tests of a tensor's value from the loop: keep sums on the GPU \
-                 and read them every 100 steps."
+                 and read them every 100 steps. Where the host needs the values, as to post-process outputs, launch the \
+                 next batch before reading them."
             }
         };
         self.setting.or((!self.is_out_of_reach).then_some(in_own_code))

@@ -115,7 +115,11 @@ impl Judge<'_, '_, '_> {
             let is_rare = !may_feed_training && spacing.is_none_or(|spacing| spacing >= RARE);
             let mut verdicts = FxHashMap::default();
             let runs_model = stacks.keys().any(|&stack| self.runs_model(stack, &mut verdicts));
-            return named.or(is_rare.then_some(Purpose::Evaluation)).filter(|_| runs_model);
+            // A model may be plain functions, so the name is enough for a pass that gives the GPU work.
+            let launches =
+                passes.iter().any(|pass| training.calls_in(pass.time).any(|call| call.kind.is_launch()));
+            let named = named.filter(|_| runs_model || launches);
+            return named.or((is_rare && runs_model).then_some(Purpose::Evaluation));
         }
         named.or_else(|| {
             Some(if has_loader || !may_feed_training || places == [0] {

@@ -103,9 +103,7 @@ impl Graph {
         for thread in (0..launches_work.len() as u32).map(ThreadId).filter(holds_up_the_loop) {
             waits.extend(synchronisations(capture, thread, &order));
         }
-        let spans = capture.trainer.iter().flat_map(|&trainer| &capture.timeline.thread(trainer).spans);
-        let collectives = spans.filter(|span| span.kind == SpanKind::CollectiveWait);
-        waits.extend(collectives.map(|span| Wait::HostCollective(span.time)));
+        waits.extend(host_collectives(capture).map(Wait::HostCollective));
         waits.sort_by_key(|wait| wait.end());
         Self {
             launches: Vec::new(),
@@ -135,6 +133,20 @@ impl Graph {
 /// Whether the thread is a loader's own, whose waits do not hold up the training loop.
 fn prefetches(capture: &Capture, thread: ThreadId) -> bool {
     Some(thread) != capture.trainer && capture.host.view(thread).handles_batches()
+}
+
+/// The waits for collectives that run on the host. One with a synchronisation in it, such as NCCL's barrier, waits
+/// for the device, and ends sooner when that does.
+fn host_collectives<'c>(capture: &Capture<'c>) -> impl Iterator<Item = Interval> + use<'c> {
+    let timeline = capture.timeline;
+    capture.trainer.map(|trainer| timeline.thread(trainer)).into_iter().flat_map(|thread| {
+        let waits = thread.spans.iter().filter(|span| span.kind == SpanKind::CollectiveWait);
+        waits.map(|span| span.time).filter(|time| {
+            let first = thread.calls.partition_point(|call| call.time.start < time.start);
+            let mut inside = thread.calls.values_from(first).take_while(|call| call.time.start < time.end);
+            !inside.any(|call| call.kind == CallKind::Sync && call.time.len() > time.len() / 2)
+        })
+    })
 }
 
 fn synchronisations(capture: &Capture, thread: ThreadId, order: &Order) -> impl Iterator<Item = Wait> {

@@ -160,7 +160,7 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
             "no steps were found, so the whole activity is reported; name a range that marks them with --step-on".into()
         }),
         (between_steps > wall / 10).then(|| {
-            format!("{} passes between the marked steps and is in none of them", duration(between_steps))
+            format!("{} passes between steps and is in none of them", duration(between_steps))
         }),
         (report.counts.lost > 0).then(|| format!("{} lost", counted(report.counts.lost, "record"))),
         share(report.owned(Owner::Unknown)).map(|share| match first.ops().len() {

@@ -1,14 +1,14 @@
 //! Finds the turns of a job's main loop on the host, from the best evidence that there is.
 //!
 //! In order: the range that the user names; the job's own markers; the cycles of its optimizers; its fetches;
-//! its repeating launches; its backward passes. The last three are called inferred.
+//! its backward passes; its repeating launches. The last three are called inferred.
 
 use super::marks::Marks;
 use super::{cycles, infer, markers, passes, starts};
 use crate::host::Host;
 use crate::track::hull;
 use crate::worker::Worker;
-use stepscope_traces::{Interval, Ns, ProcessId, SpanKind, ThreadId};
+use stepscope_traces::{Format, Interval, Ns, ProcessId, SpanKind, ThreadId};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,7 +21,7 @@ pub(crate) enum StepSource {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Detected {
+pub(crate) struct Detected {
     pub source: StepSource,
     /// Sorted and disjoint.
     pub times: Vec<Interval>,
@@ -34,7 +34,7 @@ pub(super) struct Detected {
     pub name_missing: bool,
 }
 
-pub(super) fn detect(host: &Host, worker: &Worker, marks: &Marks, step_on: Option<&str>) -> Detected {
+pub(crate) fn detect(host: &Host, worker: &Worker, marks: &Marks, step_on: Option<&str>) -> Detected {
     let named = |name| series(host, worker, |process| markers::named(host, process, worker.trainer, name));
     match step_on.and_then(named) {
         Some(times) => by_markers(host, worker, marks, times),
@@ -91,9 +91,13 @@ fn without_updates(host: &Host, worker: &Worker, marks: &Marks) -> Option<Detect
     }
     let inferred =
         |times| Detected { source: StepSource::Inferred, times, unsettled: 1, ..Detected::default() };
+    // The hook marks every backward pass. In other tools' traces they are pieced together.
+    let passes_are_exact = host.timeline.origin.format == Format::Recording;
+    let by_passes = || passes::by_backward_passes(host, worker, marks, passes_are_exact).map(inferred);
     (passes::by_fetches(host, worker, marks).map(inferred))
+        .or_else(|| passes_are_exact.then(by_passes)?)
         .or_else(|| by_launches(host, worker, marks))
-        .or_else(|| passes::by_backward_passes(host, worker, marks).map(inferred))
+        .or_else(by_passes)
 }
 
 fn by_launches(host: &Host, worker: &Worker, marks: &Marks) -> Option<Detected> {

@@ -47,10 +47,12 @@ fn caught_up(host: &Host, worker: &Worker, instants: &[Ns], longest_op: Ns) -> V
     let launched = |op: &DeviceOp| op.launch.map(|call| host.timeline.call(call).time.start);
     let (first_launches, unseen_until) = inherited_work(host, worker);
     ends[0] = ends[0].max(unseen_until);
+    let was_busy = worker.ops().values().next().is_some_and(|first| first.time.start <= instants[0]);
     let is_inherited = |op: &DeviceOp| {
-        first_launches
-            .get(&op.stream)
-            .is_some_and(|first| op.time.start < first.end && first.len() > LONGEST_LAUNCH_LATENCY)
+        let first = first_launches.get(&op.stream);
+        first.is_some_and(|first| {
+            op.time.start < first.end && (was_busy || first.len() > LONGEST_LAUNCH_LATENCY)
+        })
     };
     let finger = Finger::default();
     for op in worker.ops().values() {
@@ -68,8 +70,8 @@ fn caught_up(host: &Host, worker: &Worker, instants: &[Ns], longest_op: Ns) -> V
     ends
 }
 
-/// Work that was queued before a capture began shows in how long each stream's first launch waits: these are
-/// the waits, by stream. Some profilers show that work, with no launch. Others do not, and then the first operation
+/// Work that was queued before a capture began shows in a device that is busy from the start, or in how long
+/// each stream's first launch waits: these are the waits, by stream. Some profilers show that work, with no launch. Others do not, and then the first operation
 /// waits for nothing that can be seen: this is until when.
 fn inherited_work(host: &Host, worker: &Worker) -> (FxHashMap<u32, Interval>, Ns) {
     let mut waits = FxHashMap::default();

@@ -6,7 +6,7 @@ use crate::worker::Worker;
 use stepscope_traces::{CallKind, Interval, Ns, Span, SpanKind};
 
 /// Each list is sorted by start, and leaves out what happens in an evaluation.
-pub(super) struct Marks<'a> {
+pub(crate) struct Marks<'a> {
     pub fetches: Vec<&'a Span>,
     pub loader_starts: Vec<&'a Span>,
     pub backward: Vec<&'a Span>,

@@ -1,13 +1,12 @@
 //! A rank's steps. The host says which work belongs to a step, and the device says when it ends.
 //!
 //! 1. [`detect`] finds the turns of the job's main loop, in host time. It serves every source, and
-//!    [`StepCounter`] runs it on the latest events of a live job.
+//!    [`crate::StepCounter`] runs it on the latest events of a live job.
 //! 2. Steps that the edge of the capture cuts, or whose work was not seen to end, are dropped.
 //! 3. Evaluation, checkpoints and pauses are cut out.
 //! 4. Every edge, of steps and of those breaks, moves to where the device has finished the compute that was
 //!    launched before it.
 
-mod counter;
 mod cycles;
 mod detect;
 mod device;
@@ -21,8 +20,8 @@ mod step;
 mod trimming;
 mod warmup;
 
-pub use counter::StepCounter;
-pub(crate) use detect::StepSource;
+pub(crate) use detect::{StepSource, detect};
+pub(crate) use marks::Marks;
 pub(crate) use samples::CALL;
 pub(crate) use step::Step;
 pub(crate) use trimming::without_breaks;
@@ -32,8 +31,6 @@ use crate::host::Host;
 use crate::phases::{self, Break, BreakKind};
 use crate::track::hull;
 use crate::worker::Worker;
-use detect::detect;
-use marks::Marks;
 use stepscope_traces::{Interval, Ns, ProcessId, ThreadId};
 
 #[derive(Debug)]

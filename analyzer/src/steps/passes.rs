@@ -51,12 +51,18 @@ pub(super) fn by_fetches(host: &Host, worker: &Worker, marks: &Marks) -> Option<
     Some(steps).filter(|steps| steps.len() + 1 >= FEWEST_STEPS)
 }
 
-pub(super) fn by_backward_passes(host: &Host, worker: &Worker, marks: &Marks) -> Option<Vec<Interval>> {
+pub(super) fn by_backward_passes(
+    host: &Host,
+    worker: &Worker,
+    marks: &Marks,
+    are_exact: bool,
+) -> Option<Vec<Interval>> {
     let passes: Vec<Interval> = Track::union(marks.backward.iter().map(|pass| pass.time)).times().collect();
     // A trace may show one pass in pieces, and those differ in length.
     let usual = median(passes.iter().map(|pass| pass.len()))?;
-    let alike =
-        passes.iter().filter(|pass| (usual / 2..=usual.saturating_mul(2)).contains(&pass.len())).count();
+    let is_whole =
+        |pass: &&Interval| are_exact || (usual / 2..=usual.saturating_mul(2)).contains(&pass.len());
+    let alike = passes.iter().filter(is_whole).count();
     (alike >= FEWEST_STEPS.max(passes.len() * 2 / 3))
         .then(|| starts::steps_ending_with(host, worker, marks, &passes))
 }

@@ -14,7 +14,7 @@ pub(crate) fn without_breaks(time: Interval, breaks: &[Break]) -> impl Iterator<
 }
 
 /// Moves the edges of `steps` so that a break lies inside one only if it interrupts that step's own work.
-/// What the loop does between an update and a break, such as logging, goes to the step of that update.
+/// A short time between an update and a break goes to the step of that update.
 pub(super) fn trim(steps: &mut Vec<Interval>, breaks: &[Break], marks: &Marks) {
     let is_own_work = |part: &Interval| {
         starting_in(&marks.fetches, *part).iter().any(|fetch| fetch.id != 0) || marks.trains_in(*part)
@@ -34,8 +34,8 @@ pub(super) fn trim(steps: &mut Vec<Interval>, breaks: &[Break], marks: &Marks) {
         for part in &parts[..parts.len() - 1] {
             let is_long = part.len() > length / 20;
             let previous = index.checked_sub(1).filter(|&previous| steps[previous].end == part.start);
-            // A pause can come at any point of a step, and a long time between two breaks must be in some step.
-            if is_own_work(part) || is_long && (ends_in_a_pause(part) || index > 0 && previous.is_none()) {
+            // Before the first step it is start-up, unless a pause has cut that step.
+            if is_own_work(part) || is_long && (index > 0 || ends_in_a_pause(part)) {
                 start = part.start;
                 break;
             }

@@ -5,7 +5,6 @@
 
 use super::marks::{Marks, starting_in};
 use super::{Step, without_breaks};
-use crate::attribution::Attribution;
 use crate::host::Host;
 use crate::owners::Cause;
 use crate::phases::Break;
@@ -30,10 +29,11 @@ pub(super) fn flag_before_replays(marks: &Marks, steps: &mut [Step]) {
     }
 }
 
+/// `starved` gives how long the device waits for input in an interval.
 pub(crate) fn flag_warmup(
     host: &Host,
     worker: &Worker,
-    attribution: &Attribution,
+    starved: impl Fn(Interval) -> Ns,
     breaks: &[Break],
     steps: &mut [Step],
 ) {
@@ -45,7 +45,6 @@ pub(crate) fn flag_warmup(
     // A job that stalls every few steps does so among the first few too.
     let stall = steady[steady.len().saturating_sub(1 + steady.len().div_ceil(20))];
     let working = |index: usize| {
-        let starved = |part| attribution.segments.breakdown(part).waiting[Cause::Dataloader];
         let parts = without_breaks(steps[index].time, breaks);
         parts.map(|part| part.len() - if index > 0 { starved(part) } else { 0 }).sum::<Ns>()
     };

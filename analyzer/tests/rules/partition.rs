@@ -123,10 +123,11 @@ fn the_partition_is_the_brute_force_one() {
     for seed in 0..400 {
         let mut scene = random_scene(seed, true);
         // The report does not say where a break is cut out of a step. Markers without a backward pass make one too.
-        scene
-            .edit(MAIN)
-            .spans
-            .retain(|span| !matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint | SpanKind::Backward));
+        for thread in &mut scene.0.threads {
+            thread.spans.retain(|span| {
+                !matches!(span.kind, SpanKind::Eval | SpanKind::Checkpoint | SpanKind::Backward)
+            });
+        }
         let (timeline, report) = (scene.timeline(), scene.report());
         let rank = list(&report["ranks"]).iter().find(|rank| rank["device"] == "cuda:0").unwrap();
         let ops = timeline.devices[0].ops.iter();

@@ -341,7 +341,7 @@ fn phases_sum_to_the_recorded_time_and_steps_start_after_interludes() {
     scene.span(MAIN, Fetch, 9, 1300..1400);
     scene.span(MAIN, Checkpoint, 0, 2150..3000);
     scene.span(MAIN, Checkpoint, 0, 4000..4500);
-    assert_eq!(scene.steps(), [1010..1100, 1100..1200, 2000..2150, 3000..3100]);
+    assert_eq!(scene.steps(), [1010..1100, 1100..1200, 2000..2100, 2100..2250]);
     assert_eq!(
         microseconds(&scene.rank()["phases"]),
         json!({"startup": 1010, "steps": 440, "eval": 800, "checkpoint": 1350, "teardown": 6400})
@@ -425,4 +425,17 @@ fn calls_of_stepscope_step_end_steps_and_give_their_counts() {
         [[1010 * US, 100 * US, 8, 500], [1110 * US, 110 * US, 8, 600], [1700 * US, 130 * US, 8, 700]];
     assert_eq!(steps, expected.map(|step| step.map(Some)));
     assert_eq!(counted_live(&scene, None), 3);
+}
+
+#[test]
+fn a_job_that_updates_by_hand_has_a_step_for_each_backward_pass_whatever_else_repeats() {
+    let mut scene = Scene::new(10_000);
+    for start in (0..40).map(|turn| turn * 100) {
+        scene.kernel(MAIN, start + 10, start + 10..start + 40);
+        scene.call(MAIN, CallKind::Sync, start + 11..start + 41, Default::default());
+        if start % 1000 < 700 {
+            scene.span(MAIN, Backward, 0, start + 50..start + 80);
+        }
+    }
+    assert_eq!(scene.steps().len(), 28);
 }

@@ -19,7 +19,7 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from . import shim, wrapping
+from . import optimizers, shim, wrapping
 from .wrapping import caller, wrap
 
 _MOST_HELD = 64
@@ -151,7 +151,8 @@ class _Passes(threading.local):
 
     def training(self) -> None:
         """A backward pass begins."""
-        self.updating = True
+        # Without an optimizer, nothing would say when the update has ended.
+        self.updating = optimizers.made_in != 0
         current = self.current
         if current is not None:
             if current.holds_batch:

@@ -28,3 +28,6 @@ class _Numbers:
 
 
 number = _Numbers().of
+
+# The process that was last seen to make one; zero if none has.
+made_in = 0

@@ -34,8 +34,6 @@ _open_annotations: dict[int, tuple[int, bytes, bool]] = {}
 # The last two of those, by name. In every step these functions run with cold caches, so each call counts.
 _meanings: dict[str, tuple[bytes, bool] | None] = {}
 _step_names: dict[str, bytes] = {}
-# The process that has said so.
-_made_optimizer_in = 0
 
 
 def patch_annotations(module: Any) -> None:
@@ -122,9 +120,8 @@ class _ReplayTarget(ModuleType):
 
 
 def _note_optimizer(*_args: Any, **_kwargs: Any) -> None:
-    global _made_optimizer_in
-    if _made_optimizer_in != os.getpid():
-        _made_optimizer_in = os.getpid()
+    if optimizers.made_in != os.getpid():
+        optimizers.made_in = os.getpid()
         shim.span(shim.OPTIMIZER_INIT, b"Optimizer", shim.now(), 0, 0, 0)
 
 

@@ -25,7 +25,6 @@ mod watcher;
 pub use accounts::Accounts;
 pub use journal::{ledger_files, read_ledgers};
 pub use nvml::{Gpus, Load, ProcessLoad, Reading, mig_instances};
-pub use options::Options;
+pub use options::{By, Options};
 pub use pace::Pace;
-pub use tenant::By;
 pub use time::{Tick, wall_clock};

@@ -1,9 +1,19 @@
 //! What to watch, and where its accounts go.
 
-use crate::tenant::By;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum By {
+    #[default]
+    Process,
+    User,
+    Container,
+    Pod,
+    Namespace,
+    Job,
+}
 
 #[derive(Debug, Clone)]
 pub struct Options {

@@ -1,20 +1,10 @@
 //! Names the tenant of a process, or of an allocation that has no process on the GPU.
 
 use crate::node::{Node, Pod};
+use crate::options::By;
 use crate::slurm::Slurm;
 use std::rc::Rc;
 use stepscope_process::Stat;
-
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum By {
-    #[default]
-    Process,
-    User,
-    Container,
-    Pod,
-    Namespace,
-    Job,
-}
 
 /// The Kubernetes names are empty unless all of the tenant is in one place.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -125,7 +125,7 @@ impl Slurm {
             .controller
             .jobs
             .keys()
-            .filter(|id| !present.contains(*id) && !may_hold_on(*id))
+            .filter(|id| !present.contains(*id) && !may_hold_on(id))
             .cloned()
             .collect();
         self.controller.jobs.retain(|id, _| !ended.contains(id));

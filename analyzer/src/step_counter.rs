@@ -3,9 +3,8 @@
 //! Each look counts the recent steps afresh, so an early guess is put right by later evidence. Steps that are
 //! well in the past are kept as they are, and their events can be forgotten.
 
-use super::detect::{StepSource, detect};
-use super::marks::Marks;
 use crate::host::Host;
+use crate::steps::{Marks, StepSource, detect};
 use crate::workers;
 use std::collections::BTreeMap;
 use stepscope_traces::packed::Timeline;
