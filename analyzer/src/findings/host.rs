@@ -7,7 +7,7 @@
 use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
 use super::member::{Member, WORTHWHILE, places, resource, total, waits};
 use super::stalls::{Outside, affected, between_bursts, by_step, places_of, stalls};
-use super::{Finding, launches};
+use super::{Finding, bursts, launches};
 use crate::owners::{Cause, Label, Wait};
 use crate::rank::Capture;
 use crate::replay::{Cut, Fix};
@@ -299,7 +299,7 @@ fn in_slow_launches(member: &Member) -> Ns {
     let launches =
         member.ops().filter_map(|(capture, op)| Some((capture, capture.timeline.call(op.launch?))));
     let slow = launches
-        .filter(|(_, call)| call.kind == CallKind::Launch && call.time.len() > launches::LONGEST_DISPATCH);
+        .filter(|(_, call)| call.kind == CallKind::Launch && call.time.len() > bursts::LONGEST_DISPATCH);
     let idle =
         slow.map(|(capture, call)| capture.attribution.segments.breakdown(call.time).waiting[Cause::HostCpu]);
     idle.fold(0, Ns::saturating_add)
