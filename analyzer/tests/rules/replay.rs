@@ -27,3 +27,19 @@ fn only_a_synchronous_copy_keeps_the_host_from_running_ahead() {
     assert_leads(&uploads_by("cudaMemcpyAsync"), "gc", Some(20.0), &[]);
     assert_leads(&uploads_by("cudaMemcpy"), "gc", Some(22.0), &[]);
 }
+
+#[test]
+fn a_barrier_on_the_device_ends_sooner_when_the_work_before_it_does() {
+    let mut job = Loop::new();
+    for _ in 0..5 {
+        job.steps(10, |job| _ = job.launch("kernel", 20 * MS));
+        let start = job.now;
+        job.launch("kernel", 100 * MS);
+        job.scene.span(MAIN, SpanKind::Eval, 0, start..job.now);
+        job.steps(10, |job| _ = job.launch("kernel", 20 * MS));
+        let start = job.now;
+        job.sync();
+        job.scene.span(MAIN, SpanKind::CollectiveWait, 0, start..job.now);
+    }
+    assert_leads(&job.end().report(), "eval", Some(20.0), &[]);
+}
