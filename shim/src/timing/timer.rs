@@ -168,6 +168,10 @@ impl Timer {
             contexts::wait_for_work(api);
             self.finish(api);
         }
+        // In every turn, since the timings may have filled the ring.
+        if is_last {
+            with_writer(|writer| writer.try_write(TimingEnded { at: now() }));
+        }
     }
 
     pub fn read(&mut self, api: &Api) {
@@ -197,7 +201,6 @@ impl Timer {
         if let Some(since) = ledger::close(api) {
             ledger::write(api, |entries| entries.gap(UNKNOWN, since..now(), 0));
         }
-        with_writer(|writer| writer.try_write(TimingEnded { at: now() }));
         *self = Self::Off;
     }
 }
