@@ -166,3 +166,18 @@ fn a_job_that_worked_on_while_only_stepscope_stood_still_did_not_pause() {
     job.scene.span(MAIN, SpanKind::Stopped, 0, 500 * MS..1500 * MS);
     assert_eq!(milliseconds(&job.end().report(), "paused_ns"), 0);
 }
+
+#[test]
+fn a_model_of_plain_functions_is_evaluated_where_the_name_says_so() {
+    for (name, evaluating) in [("estimate_loss", 600), ("update_statistics", 0)] {
+        let mut job = Loop::new();
+        for _ in 0..3 {
+            train(&mut job, 10);
+            let start = job.now;
+            spend(&mut job, 200 * MS, &[LOOP, (name, "train.py", 3)], computing);
+            job.scene.span(MAIN, SpanKind::NoGrad, 1, start..job.now);
+        }
+        train(&mut job, 10);
+        assert_eq!(milliseconds(&job.end().report(), "eval_ns"), evaluating, "{name}");
+    }
+}
