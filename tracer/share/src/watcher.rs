@@ -192,7 +192,7 @@ impl Watcher {
     fn fill(&self, record: &mut Record, load: &Load, holdings: Option<Holdings>) -> Vec<Rc<Tenant>> {
         let namesake = |pid: &u32| Some((*pid, self.processes.get(pid)?.like_mps_server?));
         let server = mps::server(load, load.processes.keys().filter_map(namesake));
-        // A server that is busy has had clients. Only root's is believed then, unless NVML lists them.
+        // A server that is busy has had clients. Only root's is believed then, where NVML cannot list them.
         let mps = load.mps || server.is_some_and(|pid| load.processes[&pid].busy_percent > 0.0);
         let Load { busy_percent, per_process, .. } = *load;
         let mut sample = Sample { busy_percent, per_process, mps, ..Sample::default() };

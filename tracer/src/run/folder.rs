@@ -9,6 +9,7 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use stepscope_process::Reserve;
 
 #[derive(PartialEq)]
 pub enum Claim {
@@ -56,10 +57,25 @@ pub fn replace(
     write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o664)).tempfile_in(drafts)?;
-    let mut out = BufWriter::with_capacity(1 << 16, draft.as_file());
+    let mut out =
+        BufWriter::with_capacity(1 << 16, Sparing(draft.as_file(), Reserve::on_disk_of(draft.as_file())));
     write(&mut out).and_then(|()| out.flush())?;
     drop(out);
     draft.persist(path).map(drop).map_err(|refusal| refusal.error)
+}
+
+/// A file that leaves its disk's reserve to others.
+struct Sparing<'a>(&'a std::fs::File, Reserve);
+
+impl Write for Sparing<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.admit(self.0, bytes.len() as u64)?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Whether creating a file there would come back, with whatever result. Call before any thread is started.

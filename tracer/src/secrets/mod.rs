@@ -67,7 +67,7 @@ fn masked_word(word: &str) -> String {
             return shown + MASK;
         }
         shown = shown + name + "=";
-        if named::Values::after(name).is_secret(rest) {
+        if named::Values::after(name).is_secret(rest.trim_start_matches('-')) {
             return shown + MASK;
         }
         value = rest;
@@ -104,6 +104,9 @@ mod tests {
         let commands: &[&[&str]] = &[
             &["--token", "§"],
             &["--hf-token=§"],
+            &["--token=--§"],
+            &["--jwt", "§"],
+            &["aws", "configure", "set", "aws_secret_access_key", "§"],
             &["--password=a §"],
             &["--apiKey", "-§"],
             &["--api-keys", "§", "§"],

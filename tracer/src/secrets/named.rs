@@ -3,7 +3,7 @@
 use super::MASK;
 
 const WORDS: &str =
-    "auth authorization bearer cookie credential credentials creds pass pat pw pwd sig signature";
+    "auth authorization bearer cookie credential credentials creds jwt pass pat pw pwd sas sig signature";
 const ENDINGS: &str = "key keys passphrase passwd password passwords secret secrets token";
 
 /// Goes through a command's words in order, and knows what the last flag has made of those that follow it.
@@ -49,6 +49,8 @@ impl Values {
             Self::Rest => Self::Rest,
             _ if is_flag && word.chars().all(is_name_character) => Self::after(word),
             Self::Several | Self::UnlessNumbers if is_secret => *self,
+            // A setting's name as a word of its own, as `aws configure set` takes it.
+            _ if word.contains('_') && !word.contains(['.', '/', '=']) && self::is_secret(word) => Self::One,
             _ if word == "login" => Self::Rest,
             _ => Self::Harmless,
         };

@@ -99,7 +99,7 @@ fn a_reused_pid_is_another_tenant() {
 
 #[test]
 fn the_mps_server_is_never_billed() {
-    let node = two_users("gpu GPU-a 90 plain\nprocess 10 1000 -1\nprocess 11 1000 -1\nprocess 12 30 90\n");
+    let node = two_users("gpu GPU-a 90 plain\nclient 10 1000 -1\nclient 11 1000 -1\nprocess 12 30 90\n");
     node.process(12, "nvidia-cuda-mps", 0, "/", &[]);
     let device = &node.watch(&["--by", "user"])[0];
     assert_eq!(shares(device), ["ada 50/?", "bob 50/?"]);
@@ -121,6 +121,18 @@ fn a_tenant_that_takes_the_mps_servers_name_pays_and_blinds_nobody() {
     assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 50/?", "bob 50/?"]);
     node.script("gpu GPU-a 30 plain\nprocess 10 1000 30\nprocess 12 30 -1\n");
     assert_eq!(shares(&node.watch(&["--by", "user"])[0]), ["ada 100/30"], "the server has no client now");
+}
+
+#[test]
+fn not_even_root_escapes_by_the_mps_servers_name() {
+    let node = two_users("gpu GPU-a 90 plain\nprocess 10 1000 30\nprocess 12 30 60\n");
+    node.process(12, "nvidia-cuda-mps", 0, "/", &[]);
+    let device = &node.watch(&["--by", "user"])[0];
+    let shares = shares(device);
+    assert!(
+        shares.contains(&"ada 50/30".into()) && shares.iter().any(|it| it.ends_with("50/60")),
+        "{shares:?}"
+    );
 }
 
 #[test]

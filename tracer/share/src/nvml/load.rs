@@ -20,6 +20,8 @@ pub struct Load {
     pub per_process: bool,
     /// Whether NVML lists clients of MPS.
     pub mps: bool,
+    /// Whether NVML failed to say.
+    pub mps_unknown: bool,
     pub processes: BTreeMap<u32, ProcessLoad>,
     pub dropped_samples: u64,
     /// In microseconds since the Unix epoch, when the newest sample was made.
@@ -74,7 +76,9 @@ impl Load {
     }
 
     pub(super) fn list_processes(&mut self, device: &Device) -> Result<(), NvmlError> {
-        let clients = processes::list(device, Kind::MpsClient).unwrap_or_default();
+        let clients = processes::list(device, Kind::MpsClient);
+        self.mps_unknown = clients.is_err();
+        let clients = clients.unwrap_or_default();
         self.mps = !clients.is_empty();
         let compute = processes::list(device, Kind::Compute)
             .or_else(|error| unless_absent(error).map(|()| Vec::new()))?;
