@@ -132,7 +132,7 @@ fn storage(setting: Setting) {
 }
 
 #[test]
-fn a_busy_jobs_file_is_named_whatever_it_waited_for_before() {
+fn an_ordinary_user_has_a_busy_jobs_file_named_whatever_it_waited_for_before() {
     let seen = need!(need!(Setting::Perf.enter()).watch(&["busy_reader"]));
     seen.disturbance.judge(|| assert_named(&seen, "second", Storage, "resource", |span| span.resource));
 }
