@@ -184,7 +184,8 @@ def fault_from_disk(path):
 
 def storage():
     file = stored_file("data; set", 32 << 20)
-    fault_from_disk(file["resource"])
+    # The probe that names faults is attached once it has seen some, which takes over a second under qemu.
+    repeat("first faults", lambda: fault_from_disk(file["resource"]), 2.5)
     repeat("major faults", lambda: fault_from_disk(file["resource"]), 1.5, brief=True, **file)
     repeat("read", lambda: read_from_disk(file["resource"], 512 << 10), 1.5, **file)
 
