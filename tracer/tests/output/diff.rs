@@ -1,16 +1,21 @@
 use crate::*;
-use stepscope_testkit::{need, real_traces, text};
+use stepscope_testkit::{Disturbance, Sandbox, need, real_traces, text};
 
 #[test]
 fn two_runs_of_one_job_are_alike_and_a_planted_slowdown_is_explained() {
     let sandbox = sandbox();
     let runs = [("first", 1_500_000), ("second", 1_500_000), ("slow", 1_650_000)];
-    let [first, _, slow] = runs.map(|(folder, kernel_ns)| record(&sandbox, folder, 150, kernel_ns));
+    let ([first, _, slow], disturbance) =
+        Disturbance::during(|| runs.map(|(folder, kernel_ns)| record(&sandbox, folder, 150, kernel_ns)));
+    disturbance.judge(|| compare_runs(&sandbox, first, slow));
+}
 
-    let same = json_of(&sandbox, &["diff", "first", "second", "--json", "--fail-if-slower", "5%"]);
+/// `first` and `slow` are the steps of those runs by their own clocks.
+fn compare_runs(sandbox: &Sandbox, first: f64, slow: f64) {
+    let same = json_of(sandbox, &["diff", "first", "second", "--json", "--fail-if-slower", "5%"]);
     assert_eq!((&same["verdict"], &same["warnings"]), (&json!("no_change"), &json!([])), "{same:#}");
 
-    let diff = json_of(&sandbox, &["diff", "first", "slow", "--json", "--fail-if-slower", "50%"]);
+    let diff = json_of(sandbox, &["diff", "first", "slow", "--json", "--fail-if-slower", "50%"]);
     assert_eq!(diff["verdict"], "slower", "{diff:#}");
     assert!((diff["median"]["change"].as_f64().unwrap() - (slow / first - 1.0)).abs() < 0.02, "{diff:#}");
     let compute = &diff["owners"][0];
@@ -24,7 +29,7 @@ fn two_runs_of_one_job_are_alike_and_a_planted_slowdown_is_explained() {
     assert_eq!(gate.status.code(), Some(1));
     assert!(text(&gate.stdout).starts_with("Slower by") && text(&gate.stderr).contains("the limit is 5.0%"));
     assert!(sandbox.read("stepscope-diff.svg").contains("simulated GPU"));
-    stdout(&sandbox, &["diff", "slow", "first", "--fail-if-slower", "0%"]);
+    stdout(sandbox, &["diff", "slow", "first", "--fail-if-slower", "0%"]);
 }
 
 #[test]
