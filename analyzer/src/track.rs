@@ -2,7 +2,8 @@
 
 use std::collections::BinaryHeap;
 use stepscope_traces::ordered::Finger;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::packed::Thread;
+use stepscope_traces::{Call, Interval, Ns};
 
 /// Sorted, disjoint intervals, each with a value.
 #[derive(Debug, Default)]
@@ -149,6 +150,13 @@ fn cut<T>(time: Interval, mut from: impl FnMut(Ns) -> (Ns, T)) -> impl Iterator<
 pub(crate) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Interval) -> &[T] {
     let rest = &sorted[sorted.partition_point(|item| start(item) < time.start)..];
     &rest[..rest.partition_point(|item| start(item) < time.end)]
+}
+
+/// The thread's calls that start in `time`.
+pub(crate) fn calls_in(thread: &Thread, time: Interval) -> impl Iterator<Item = Call> + use<'_> {
+    let first_at = |at: Ns| thread.calls.partition_point(|call| call.time.start < at);
+    let first = first_at(time.start);
+    thread.calls.values_in(first..first_at(time.end).max(first))
 }
 
 pub(crate) fn hull(intervals: impl IntoIterator<Item = Interval>) -> Option<Interval> {

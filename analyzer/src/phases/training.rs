@@ -1,7 +1,7 @@
 //! When the training thread is seen to train.
 
 use crate::host::Host;
-use crate::track::starting_in;
+use crate::track::{calls_in, starting_in};
 use crate::worker::Worker;
 use stepscope_traces::packed::Thread;
 use stepscope_traces::{Call, Interval, Ns, Span, SpanKind, StackChange, ThreadId};
@@ -51,10 +51,7 @@ impl<'h, 'a> Training<'h, 'a> {
     }
 
     pub fn calls_in(&self, time: Interval) -> impl Iterator<Item = Call> + use<'a> {
-        let calls = &self.thread.calls;
-        let first_at = |at: Ns| calls.partition_point(|call| call.time.start < at);
-        let first = first_at(time.start);
-        calls.values_in(first..first_at(time.end).max(first))
+        calls_in(self.thread, time)
     }
 
     /// The last call that starts before `at`.

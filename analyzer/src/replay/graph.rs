@@ -2,6 +2,7 @@
 
 use crate::parallel;
 use crate::rank::Capture;
+use crate::track::calls_in;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::ordered::{Finger, sort_nearly_sorted};
 use stepscope_traces::packed::{Rows, Timeline};
@@ -142,8 +143,7 @@ fn host_collectives<'c>(capture: &Capture<'c>) -> impl Iterator<Item = Interval>
     capture.trainer.map(|trainer| timeline.thread(trainer)).into_iter().flat_map(|thread| {
         let waits = thread.spans.iter().filter(|span| span.kind == SpanKind::CollectiveWait);
         waits.map(|span| span.time).filter(|time| {
-            let first = thread.calls.partition_point(|call| call.time.start < time.start);
-            let mut inside = thread.calls.values_from(first).take_while(|call| call.time.start < time.end);
+            let mut inside = calls_in(thread, *time);
             !inside.any(|call| call.kind == CallKind::Sync && call.time.len() > time.len() / 2)
         })
     })

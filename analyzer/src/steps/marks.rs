@@ -81,8 +81,7 @@ pub(super) fn starting_in<'s, 'a>(spans: &'s [&'a Span], time: Interval) -> &'s 
 pub(super) fn launch_times(host: &Host, worker: &Worker, time: Interval) -> Vec<Ns> {
     let mut times = Vec::new();
     for (_, thread) in host.threads(worker.process) {
-        let first = thread.calls.partition_point(|call| call.time.start < time.start);
-        let calls = thread.calls.values_from(first).take_while(|call| call.time.start < time.end);
+        let calls = track::calls_in(thread, time);
         times.extend(calls.filter(|call| call.kind.is_launch()).map(|call| call.time.start));
     }
     times.sort_unstable();
