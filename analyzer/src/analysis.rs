@@ -4,43 +4,17 @@ use crate::rank::{self, Rank};
 use crate::{
     Error, FlameGraph, FlameOptions, Options, Report, findings, merge, sharing, stragglers, workers,
 };
-use std::sync::Arc;
-use stepscope_traces::packed::Timeline;
-use stepscope_traces::timeline as plain;
+use stepscope_traces::Timeline;
 
 /// A job with every instant attributed.
 pub struct Analysis<'a> {
     pub(crate) ranks: Vec<Rank<'a>>,
     pub(crate) report: Report,
     handed_to: Option<&'a str>,
-    /// What the other fields borrow from, if the caller's timelines were plain. It is last, and so dropped last.
-    packed_copy: Option<Arc<[Timeline]>>,
-}
-
-pub fn analyze<'a>(job: &'a [plain::Timeline], options: &Options) -> Analysis<'a> {
-    analyze_beside(job, &[], options)
 }
 
 /// `neighbours` are the timelines of other jobs that time-sliced its GPUs.
-pub fn analyze_beside<'a>(
-    job: &'a [plain::Timeline],
-    neighbours: &[plain::Timeline],
-    options: &Options,
-) -> Analysis<'a> {
-    let copy: Arc<[Timeline]> = packed_copy(job).into();
-    // SAFETY: the analysis keeps the copy alive and unchanged, and lends nothing for longer than itself.
-    let job = unsafe { &*Arc::as_ptr(&copy) };
-    let mut analysis = analyze_packed(job, &packed_copy(neighbours), options);
-    analysis.packed_copy = Some(copy);
-    analysis
-}
-
-fn packed_copy(timelines: &[plain::Timeline]) -> Vec<Timeline> {
-    timelines.iter().cloned().map(Into::into).collect()
-}
-
-/// Like [`analyze_beside`], and copies nothing.
-pub fn analyze_packed<'a>(job: &'a [Timeline], neighbours: &[Timeline], options: &Options) -> Analysis<'a> {
+pub fn analyze<'a>(job: &'a [Timeline], neighbours: &[Timeline], options: &Options) -> Analysis<'a> {
     let mut ranks = merge::ranks(rank::captures(job, sharing::Neighbourhood::new(job, neighbours), options));
     let mut comparison = stragglers::share_breaks_and_compare(&mut ranks);
     let collectives = std::mem::take(&mut comparison.collectives);
@@ -48,7 +22,7 @@ pub fn analyze_packed<'a>(job: &'a [Timeline], neighbours: &[Timeline], options:
     (report.verdict, report.findings) = findings::find(&report, &ranks, &collectives);
     report.warn(sharing::strangers(job, neighbours));
     let handed_to = job.iter().find_map(workers::handed_to).filter(|_| ranks.is_empty());
-    Analysis { ranks, report, handed_to, packed_copy: None }
+    Analysis { ranks, report, handed_to }
 }
 
 impl Analysis<'_> {

@@ -42,7 +42,7 @@ mod track;
 mod worker;
 mod workers;
 
-pub use analysis::{Analysis, analyze, analyze_beside, analyze_packed};
+pub use analysis::{Analysis, analyze};
 pub use diff::{Diff, DiffOptions};
 pub use error::Error;
 pub use export::{Export, Table};

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 use std::thread::{self, Builder};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 /// Fewer events take a millisecond or two to go through.
 const WORTH_A_THREAD: usize = 100_000;

@@ -5,7 +5,6 @@ use crate::owners::Owner;
 use crate::track::Track;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use stepscope_traces::packed::Rows;
 use stepscope_traces::{CallRef, DeviceOp, Interval, Ns};
 
 const BUSY: [Owner; 3] = [Owner::Compute, Owner::Communication, Owner::Copy];
@@ -19,14 +18,14 @@ pub(crate) enum Stretch {
 
 /// Cuts `window`, which holds all of `ops`, into stretches in order of time.
 pub(crate) fn sweep(
-    ops: &Rows<DeviceOp>,
+    ops: &[DeviceOp],
     kinds: &Kinds,
     window: Interval,
     mut visit: impl FnMut(Interval, Stretch),
 ) {
     let mut busy_until = [window.start; BUSY.len()];
     let mut now = window.start;
-    let mut ops = ops.values().filter(|op| !op.time.is_empty());
+    let mut ops = ops.iter().copied().filter(|op| !op.time.is_empty());
     loop {
         let next = ops.next();
         let until = next.map_or(window.end, |op| op.time.start);
@@ -60,12 +59,12 @@ struct Running {
 
 /// The wall time inside `windows` that each of `ops` owns. Concurrent operations of the owner share an
 /// instant equally, and the shares sum exactly to the owner's time.
-pub(crate) fn shares(ops: &Rows<DeviceOp>, kinds: &Kinds, windows: &[Interval]) -> Vec<Ns> {
+pub(crate) fn shares(ops: &[DeviceOp], kinds: &Kinds, windows: &[Interval]) -> Vec<Ns> {
     let mut shares = vec![0; ops.len()];
     let mut running: [Running; BUSY.len()] = Default::default();
     let windows = Track::union(windows.iter().copied());
     let mut now = Ns::MIN;
-    let start_of = |index| if index < ops.len() { ops.value(index).time.start } else { Ns::MAX };
+    let start_of = |index: usize| if index < ops.len() { ops[index].time.start } else { Ns::MAX };
     for index in 0..=ops.len() {
         let until = start_of(index).max(now);
         while let Some(first_end) = running.iter().filter_map(|owner| Some(owner.ops.peek()?.0.0)).min() {
@@ -80,7 +79,7 @@ pub(crate) fn shares(ops: &Rows<DeviceOp>, kinds: &Kinds, windows: &[Interval]) 
             }
         }
         now = until;
-        let Some(op) = (index < ops.len()).then(|| ops.value(index)) else { break };
+        let Some(op) = (index < ops.len()).then(|| ops[index]) else { break };
         let runs_alone =
             op.time.end <= start_of(index + 1) && running.iter().all(|owner| owner.ops.is_empty());
         if runs_alone {

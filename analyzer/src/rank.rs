@@ -16,8 +16,8 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
-use stepscope_traces::packed::{Device, Rows, Thread, Timeline};
-use stepscope_traces::{Call, CallRef, DeviceOp, Format, Interval, ProcessId, ThreadId};
+use stepscope_traces::{Call, CallRef, DeviceOp, Interval, ProcessId, ThreadId};
+use stepscope_traces::{Device, Thread, Timeline};
 
 /// One process's work on one device, across the timelines that saw it.
 pub(crate) struct Rank<'a> {
@@ -113,8 +113,8 @@ impl<'a> Capture<'a> {
             || steps::find(host, &worker, step_on),
             || {
                 (
-                    hull(worker.ops().values().map(|op| op.time)),
-                    worker.ops().values().filter(is_collective).collect(),
+                    hull(worker.ops().iter().copied().map(|op| op.time)),
+                    worker.ops().iter().copied().filter(is_collective).collect(),
                 )
             },
         );
@@ -155,7 +155,7 @@ impl<'a> Capture<'a> {
         pauses.pieces(time).filter(|(_, pause)| pause.is_none()).map(|(part, _)| part).collect()
     }
 
-    pub fn ops(&self) -> &'a Rows<DeviceOp> {
+    pub fn ops(&self) -> &'a [DeviceOp] {
         ops_of(self.device)
     }
 
@@ -168,14 +168,17 @@ impl<'a> Capture<'a> {
             .filter(|device| device.process == self.process && !device.ops.is_empty());
         let is_alone = devices.all(|device| Some(device.ordinal) == self.ordinal);
         let linked =
-            LazyCell::new(|| self.ops().values().filter_map(|op| op.launch).collect::<BTreeSet<_>>());
+            LazyCell::new(|| self.ops().iter().copied().filter_map(|op| op.launch).collect::<BTreeSet<_>>());
         let count = |(thread, own): (ThreadId, &Thread)| {
             let is_ours = |&(index, call): &(u32, Call)| match call.device {
                 Some(ordinal) => Some(u32::from(ordinal)) == self.ordinal,
                 None => is_alone || linked.contains(&CallRef { thread, index }),
             };
-            (0..).zip(own.calls.values()).filter(|(_, call)| call.kind.is_launch()).filter(is_ours).count()
-                as u64
+            (0..)
+                .zip(own.calls.iter().copied())
+                .filter(|(_, call)| call.kind.is_launch())
+                .filter(is_ours)
+                .count() as u64
         };
         self.host.threads(self.process).map(count).sum()
     }
@@ -186,7 +189,7 @@ impl<'a> Capture<'a> {
 fn activity(host: &Host, worker: &Worker, stepping: Option<Interval>) -> Interval {
     let recorded = host.timeline.origin.recorded;
     let launches = || {
-        let calls = host.threads(worker.process).flat_map(|(_, thread)| thread.calls.values());
+        let calls = host.threads(worker.process).flat_map(|(_, thread)| thread.calls.iter().copied());
         hull(calls.filter(|call| worker.ordinal.is_some() && call.kind.queues_work()).map(|call| call.time))
     };
     let life = || {
@@ -195,11 +198,7 @@ fn activity(host: &Host, worker: &Worker, stepping: Option<Interval>) -> Interva
             thread.states.iter().map(|change| change.at).chain(thread.stacks.iter().map(|change| change.at));
         let life =
             hull(instants.map(|at| Interval::new(at, at)).chain(thread.spans.iter().map(|span| span.time)))?;
-        Some(
-            life.intersection(recorded)
-                .filter(|_| host.timeline.origin.format == Format::Recording)
-                .unwrap_or(life),
-        )
+        Some(life.intersection(recorded).filter(|_| !host.timeline.origin.producer.is_window).unwrap_or(life))
     };
     launches().or(stepping).or_else(life).unwrap_or(recorded)
 }

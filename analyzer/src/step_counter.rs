@@ -7,7 +7,7 @@ use crate::host::Host;
 use crate::steps::{Marks, StepSource, detect};
 use crate::workers;
 use std::collections::BTreeMap;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Ns};
 
 /// The latest steps, which each look counts again.

@@ -1,8 +1,8 @@
 //! Values over time, and how to walk them piece by piece.
 
 use std::collections::BinaryHeap;
+use stepscope_traces::Thread;
 use stepscope_traces::ordered::Finger;
-use stepscope_traces::packed::Thread;
 use stepscope_traces::{Call, Interval, Ns};
 
 /// Sorted, disjoint intervals, each with a value.
@@ -156,7 +156,7 @@ pub(crate) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Inter
 pub(crate) fn calls_in(thread: &Thread, time: Interval) -> impl Iterator<Item = Call> + use<'_> {
     let first_at = |at: Ns| thread.calls.partition_point(|call| call.time.start < at);
     let first = first_at(time.start);
-    thread.calls.values_in(first..first_at(time.end).max(first))
+    thread.calls[first..first_at(time.end).max(first)].iter().copied()
 }
 
 pub(crate) fn hull(intervals: impl IntoIterator<Item = Interval>) -> Option<Interval> {

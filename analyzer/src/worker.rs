@@ -1,6 +1,6 @@
 //! Whose work is analysed.
 
-use stepscope_traces::packed::{Device, Rows};
+use stepscope_traces::Device;
 use stepscope_traces::{DeviceOp, ProcessId, ThreadId};
 
 /// One process on one device.
@@ -16,12 +16,11 @@ pub(crate) struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn ops(&self) -> &'a Rows<DeviceOp> {
+    pub fn ops(&self) -> &'a [DeviceOp] {
         ops_of(self.device)
     }
 }
 
-pub(crate) fn ops_of(device: Option<&Device>) -> &Rows<DeviceOp> {
-    static NONE: Rows<DeviceOp> = Rows::new();
-    device.map_or(&NONE, |device| &device.ops)
+pub(crate) fn ops_of(device: Option<&Device>) -> &[DeviceOp] {
+    device.map_or(&[], |device| &device.ops)
 }

@@ -5,7 +5,7 @@ use crate::host::frames::file_name;
 use crate::steps::marking_thread;
 use crate::worker::{Worker, ops_of};
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::packed::{Device, Thread, Timeline};
+use stepscope_traces::{Device, Thread, Timeline};
 use stepscope_traces::{Ns, Process, ProcessId, SpanKind, ThreadId};
 
 pub(crate) fn find<'a>(host: &Host<'a>, step_on: Option<&str>) -> Vec<Worker<'a>> {
@@ -66,14 +66,14 @@ fn on_gpus<'a>(host: &Host<'a>, process: ProcessId, step_on: Option<&str>) -> Ve
     let mut used: BTreeSet<u32> = timed.map(|device| device.ordinal).collect();
     let calls = host
         .threads(process)
-        .flat_map(|(_, thread)| thread.calls.values())
+        .flat_map(|(_, thread)| thread.calls.iter().copied())
         .filter(|call| call.kind.queues_work());
     if used.is_empty() {
         let only = devices.first().map_or(0, |device| device.ordinal);
         used.extend(calls.map(|call| call.device.map_or(only, u32::from)));
     }
     let has_untimed_work = |device: &&&Device| {
-        let mut calls = host.threads(process).flat_map(|(_, thread)| thread.calls.values());
+        let mut calls = host.threads(process).flat_map(|(_, thread)| thread.calls.iter().copied());
         !device.gaps.is_empty()
             && calls.any(|call| call.kind.queues_work() && call.device.map(u32::from) == Some(device.ordinal))
     };
@@ -93,7 +93,7 @@ fn trainer(
     step_on: Option<&str>,
 ) -> Option<ThreadId> {
     let mut launches = vec![0usize; host.timeline.threads.len()];
-    for call in ops_of(device).values().filter_map(|op| op.launch) {
+    for call in ops_of(device).iter().copied().filter_map(|op| op.launch) {
         launches[call.thread.index()] += 1;
     }
     let marking = marking_thread(host, process, step_on);

@@ -92,7 +92,7 @@ impl Job {
     /// The ends of the inferred steps.
     fn inferred(&mut self) -> Vec<Ns> {
         self.timeline.origin.recorded = Interval::new(0, self.device.max(self.host));
-        let analysis = analyze(std::slice::from_ref(&self.timeline), &Options::default());
+        let analysis = analyze(std::slice::from_ref(&self.timeline), &[], &Options::default());
         let report = serde_json::to_value(analysis.report()).unwrap();
         let steps = report["ranks"][0]["steps"].as_array().unwrap();
         assert_eq!(report["ranks"][0]["step_source"], if steps.is_empty() { "none" } else { "inferred" });

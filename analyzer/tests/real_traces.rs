@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use stepscope_analyzer::{FlameOptions, Options, analyze};
 use stepscope_testkit::{need, python, real_traces};
-use stepscope_traces::import::read_file;
+use stepscope_traces::import::read as read_trace;
 use stepscope_traces::{SpanKind, Timeline};
 
 /// The training traces with three marked steps or more.
@@ -19,7 +19,7 @@ const TRAINING: [&str; 6] = [
 ];
 
 fn read(file: &Path) -> Timeline {
-    read_file(file, &|_| {}).unwrap()
+    read_trace(file, &|_| {}).unwrap()
 }
 
 fn read_folder(folder: &Path) -> Vec<Timeline> {
@@ -29,12 +29,12 @@ fn read_folder(folder: &Path) -> Vec<Timeline> {
 }
 
 fn report(job: &[Timeline]) -> Value {
-    serde_json::to_value(analyze(job, &Options::default()).report()).unwrap()
+    serde_json::to_value(analyze(job, &[], &Options::default()).report()).unwrap()
 }
 
 fn folded(job: &[Timeline]) -> String {
     let mut text = Vec::new();
-    let analysis = analyze(job, &Options::default());
+    let analysis = analyze(job, &[], &Options::default());
     analysis.flame_graph(&FlameOptions::default()).unwrap().write_folded(&mut text).unwrap();
     String::from_utf8(text).unwrap()
 }

@@ -3,7 +3,7 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::Value;
 use stepscope_analyzer::{Options, analyze};
-use stepscope_traces::{Device, DeviceOp, Format, Interval, Ns, Process, Span, SpanKind, Thread, Timeline};
+use stepscope_traces::{Device, DeviceOp, Interval, Ns, Process, Span, SpanKind, Thread, Timeline};
 
 const MS: Ns = 1_000_000;
 const SEEDS: u64 = 8;
@@ -145,13 +145,13 @@ fn timeline(rank: usize, events: &[(Event, Interval)], on_cpu: bool) -> Timeline
     timeline.devices.extend((!on_cpu).then(|| Device { ops, ..Device::default() }));
     timeline.add_process(Process { pid: rank as i64, rank: Some(rank as u32), ..Process::default() });
     timeline.add_thread(Thread { tid: rank as i64, spans, ..Thread::default() });
-    timeline.origin.format = Format::Kineto;
+    timeline.origin.producer = stepscope_traces::import::KINETO;
     timeline.origin.recorded = events.iter().map(|&(_, time)| time).reduce(Interval::hull).unwrap();
     timeline
 }
 
 fn report(job: &[Timeline]) -> Value {
-    serde_json::to_value(analyze(job, &Options::default()).report()).unwrap()
+    serde_json::to_value(analyze(job, &[], &Options::default()).report()).unwrap()
 }
 
 fn run(plan: &Plan, seed: u64) -> Value {

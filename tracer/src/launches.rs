@@ -153,7 +153,7 @@ fn fingerprint(recording: &Path) -> Option<Vec<u8>> {
 
 /// Since the Unix epoch. A recording opens wherever it is cut, and this leaves room for a long command.
 fn began_ns(path: &Path) -> Option<i64> {
-    let origin = recording::read_packed(&first_bytes(path, 1 << 20)?, &|_| {}).ok()?.origin;
+    let origin = recording::read(&first_bytes(path, 1 << 20)?, &|_| {}).ok()?.origin;
     origin.recorded.start.checked_add(origin.epoch_offset?)
 }
 

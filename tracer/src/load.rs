@@ -15,8 +15,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use stepscope_traces::packed::Timeline;
-use stepscope_traces::{Format, import, recording};
+use stepscope_traces::Timeline;
+use stepscope_traces::{import, recording};
 
 enum Loaded {
     Trace(Box<Timeline>),
@@ -119,7 +119,7 @@ fn captures(timelines: Vec<Timeline>, files: &[&TraceFile]) -> Vec<Capture> {
     }
     let is_named = |file: &TraceFile| file.output.map_or(file.role != Role::Found, |output| output.is_named);
     let is_recorded_with_ranks = |timeline: &Timeline| {
-        timeline.origin.format == Format::Recording && timeline.processes.iter().any(|it| it.rank.is_some())
+        !timeline.origin.producer.is_window && timeline.processes.iter().any(|it| it.rank.is_some())
     };
     let (ranked, others): (Vec<_>, Vec<_>) = groups
         .into_iter()
@@ -171,7 +171,7 @@ fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
     if is_recording(path) {
         return read_recording(path, progress).map(|timeline| Loaded::Trace(timeline.into()));
     }
-    match import::read_packed(path, progress) {
+    match import::read(path, progress) {
         Ok(timeline) => Ok(Loaded::Trace(timeline.into())),
         Err(error) if error.is_not_a_trace() || error.is_without_events() => {
             Ok(Loaded::SomethingElse(anyhow!("{error}")))
@@ -202,7 +202,7 @@ pub fn read_recording(path: &Path, progress: &dyn Fn(u64)) -> Result<Timeline> {
     let cannot_read = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).with_context(cannot_read)?;
     ensure!(!bytes.is_empty(), "{} is empty: nothing of the job was recorded", path.display());
-    let mut timeline = recording::read_packed(&bytes, progress).with_context(cannot_read)?;
+    let mut timeline = recording::read(&bytes, progress).with_context(cannot_read)?;
     timeline.origin.label = path.display().to_string();
     // The release that recorded it may have masked less.
     timeline.origin.command = crate::secrets::masked(&timeline.origin.command);

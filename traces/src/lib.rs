@@ -4,9 +4,10 @@ pub mod import;
 pub mod ledger;
 mod limit;
 pub mod ordered;
-pub mod packed;
 pub mod recording;
 pub mod timeline;
+mod trace;
 
 pub use limit::Limit;
 pub use timeline::*;
+pub use trace::Trace;

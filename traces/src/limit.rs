@@ -45,7 +45,7 @@ impl Limit {
     pub(crate) const FREE_RECORDED_EVENTS: u64 = 1 << 24;
     pub(crate) const FREE_UNPACKED_BYTES: u64 = 512 << 20;
 
-    pub(crate) fn check_devices(timeline: &crate::packed::Timeline) -> Result<(), Self> {
+    pub(crate) fn check_devices(timeline: &crate::Timeline) -> Result<(), Self> {
         if timeline.devices.len() > Self::DEVICES { Err(Self::Devices) } else { Ok(()) }
     }
 }

@@ -2,7 +2,7 @@
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::ops::Range;
-use stepscope_traces::recording::{self, Job, ReadError, Sink, Writer, event};
+use stepscope_traces::recording::{self, Job, ReadError, Refusal, Sink, Writer, event};
 use stepscope_traces::*;
 
 const MS: Ns = 1_000_000;
@@ -145,13 +145,21 @@ fn a_newer_format_is_refused_by_version() {
         bytes[VERSION].copy_from_slice(&version.to_le_bytes());
         for length in VERSION.end..=bytes.len() {
             let refusal = recording::read(&bytes[..length], &|_| {}).map(drop);
-            assert!(matches!(refusal, Err(ReadError::Version { found }) if found == version));
+            assert!(
+                matches!(refusal, Err(Refusal::Unreadable(ReadError::Version { found })) if found == version)
+            );
         }
     }
     let mut newer_and_damaged = finished(steps(1), 1);
     (newer_and_damaged[0], newer_and_damaged[VERSION.start]) = (0, 2);
-    assert!(matches!(recording::read(&newer_and_damaged, &|_| {}), Err(ReadError::Version { found: 2 })));
-    assert!(matches!(recording::read(b"{\"traceEvents\": []}", &|_| {}), Err(ReadError::NotARecording)));
+    assert!(matches!(
+        recording::read(&newer_and_damaged, &|_| {}),
+        Err(Refusal::Unreadable(ReadError::Version { found: 2 }))
+    ));
+    assert!(matches!(
+        recording::read(b"{\"traceEvents\": []}", &|_| {}),
+        Err(Refusal::Unreadable(ReadError::NotARecording))
+    ));
 }
 
 /// Each chunk's bytes, and whether it holds events, found as `docs/recording.md` says.
@@ -209,7 +217,7 @@ fn damage_anywhere_costs_only_the_chunks_that_it_hit_and_their_kernels_are_unkno
         let damaged = [&bytes[..hit.start], &replacement(&bytes[hit.clone()]), &bytes[hit.end..]].concat();
         let timeline = match recording::read(&damaged, &|_| {}) {
             // Nothing tells that from a newer format.
-            Err(ReadError::Version { .. }) if VERSION.contains(&position) => continue,
+            Err(Refusal::Unreadable(ReadError::Version { .. })) if VERSION.contains(&position) => continue,
             timeline => timeline.unwrap_or_else(|error| panic!("damage at {hit:?}: {error}")),
         };
         let survives = |&step: &usize| {

@@ -10,7 +10,7 @@ use crate::sharing::Contention;
 use crate::steps::Step;
 use crate::track::Track;
 use crate::worker::Worker;
-use stepscope_traces::packed::Device;
+use stepscope_traces::Device;
 use stepscope_traces::{Call, CallKind, CallRef, Interval, Ns, StackId, ThreadId};
 
 /// The longest that a device takes to start work that is queued.
@@ -182,7 +182,7 @@ impl<'h, 'a> Syncs<'h, 'a> {
         let threads = host.threads(device.process);
         let mut pending = Vec::new();
         for (thread, own) in threads {
-            let blocking = (0..).zip(own.calls.values()).filter(|(_, call)| blocks(call));
+            let blocking = (0..).zip(own.calls.iter().copied()).filter(|(_, call)| blocks(call));
             pending.extend(blocking.map(|(index, _)| CallRef { thread, index }));
         }
         pending.sort_by_key(|&call| -host.timeline.call(call).time.end);

@@ -18,7 +18,7 @@ use crate::sharing::Contention;
 use crate::steps::Step;
 use crate::track::Track;
 use crate::worker::Worker;
-use stepscope_traces::{Format, Interval, Ns};
+use stepscope_traces::{Interval, Ns};
 
 #[derive(Debug, Default)]
 pub(crate) struct Attribution {
@@ -57,8 +57,8 @@ pub(crate) fn attribute(
         (Some(device), ..) if !device.ops.is_empty() => {
             // A profiler may be started well before the device's first work, which the host then prepares.
             let first_call = worker.trainer.and_then(|trainer| host.timeline.thread(trainer).stacks.first());
-            let lead_in =
-                first_call.filter(|_| steps.is_empty() && host.timeline.origin.format == Format::Kineto);
+            let lead_in = first_call
+                .filter(|_| steps.is_empty() && host.timeline.origin.producer.is_started_by_the_program);
             let window =
                 Interval::new(lead_in.map_or(window.start, |it| it.at.min(window.start)), window.end);
             return device::attribute(host, worker, device, steps, window, contention);

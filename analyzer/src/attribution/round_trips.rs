@@ -23,7 +23,7 @@ pub(super) fn find(host: &Host, process: ProcessId) -> Track<(ThreadId, StackId)
             let trips = run.drain(..).filter(|_| is_long);
             found.extend(trips.map(|(time, site)| (time, (id, host.site_or_stack(site, id, time)))));
         };
-        for call in thread.calls.values() {
+        for call in thread.calls.iter().copied() {
             queued = queued.saturating_add(call.kind.queues_work().into());
             let reads_back = call.kind == CallKind::Copy(CopyDirection::DeviceToHost)
                 && !host.timeline.names.text(call.name).contains("Async");

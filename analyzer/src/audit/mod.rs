@@ -13,13 +13,13 @@ use crate::findings::{Slice, with_mfu};
 use crate::rank::Rank;
 use crate::report::Report;
 use crate::report::finding::{Finding, Verdict};
-use crate::{Analysis, Options, analyze_packed};
+use crate::{Analysis, Options, analyze};
 use efficiency::Efficiency;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use stepscope_traces::SpanKind;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use usage::{Accounts, HOUR, Steps, Usage};
 
 /// Its serialised form is the interface; `schema` numbers it.
@@ -110,26 +110,13 @@ struct Priced {
 
 impl Audit {
     /// Timelines of one job type, or of none, make one job. The terms apply to each.
-    pub fn new(
-        timelines: Vec<stepscope_traces::Timeline>,
-        options: &Options,
-        terms: &Terms,
-    ) -> Result<Self, Contradiction> {
-        Self::of_packed(timelines.into_iter().map(Into::into).collect(), options, terms)
-    }
-
-    /// Like [`Audit::new`].
-    pub fn of_packed(
-        timelines: Vec<Timeline>,
-        options: &Options,
-        terms: &Terms,
-    ) -> Result<Self, Contradiction> {
+    pub fn new(timelines: Vec<Timeline>, options: &Options, terms: &Terms) -> Result<Self, Contradiction> {
         let mut by_type = BTreeMap::<_, Vec<Timeline>>::new();
         for timeline in timelines {
             by_type.entry(timeline.origin.job_type.clone()).or_default().push(timeline);
         }
         let audit = |(job_type, job): (_, Vec<Timeline>)| {
-            JobAudit::new(job_type, &analyze_packed(&job, &[], options), terms)
+            JobAudit::new(job_type, &analyze(&job, &[], options), terms)
         };
         let mut jobs = by_type.into_iter().map(audit).collect::<Result<Vec<_>, _>>()?;
         let waste = |job: &JobAudit| job.whole.wasted_gpu_hours.unwrap_or(0.0);

@@ -7,7 +7,7 @@ use crate::report::Report;
 use crate::report::rank::RankReport;
 use crate::track::hull;
 use std::collections::BTreeMap;
-use stepscope_traces::{Format, Interval};
+use stepscope_traces::Interval;
 
 pub(super) const HOUR: f64 = 3.6e12;
 
@@ -204,8 +204,7 @@ fn hours(times: impl IntoIterator<Item = Interval>) -> f64 {
 fn held(capture: &Capture, training: Interval) -> Interval {
     let origin = &capture.timeline.origin;
     let work = capture.steps.first().map_or(training, |first| first.time.hull(training));
-    let is_whole =
-        |is_cut: bool| !is_cut && origin.format == Format::Recording && !origin.recorded.is_empty();
+    let is_whole = |is_cut: bool| !is_cut && !origin.producer.is_window && !origin.recorded.is_empty();
     Interval::new(
         if is_whole(origin.starts_late) { capture.recorded.start.min(work.start) } else { work.start },
         if is_whole(origin.ends_early) { capture.recorded.end.max(work.end) } else { work.end },

@@ -111,7 +111,9 @@ impl<'a> Run<'a> {
             let ends: Vec<Ns> = steady.map(|step| step.time.end).collect();
             let mut totals = FxHashMap::<_, Ns>::default();
             let turns = capture.attribution.own_turns(&windows);
-            for (op, share) in ops.values().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0) {
+            for (op, share) in
+                ops.iter().copied().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0)
+            {
                 let step = earlier_steps + ends.partition_point(|&end| end <= op.time.start);
                 let batch = edges[1..].partition_point(|&end| end <= step).min(self.batches - 1);
                 *totals.entry((op.name, kinds.of(&op), batch)).or_default() += share;

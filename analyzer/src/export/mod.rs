@@ -14,7 +14,7 @@ use crate::rank::{Capture, Rank};
 use crate::track::hull;
 use std::io::{self, Write};
 use std::sync::Arc;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{CallRef, Interval, ProcessId, ThreadId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,8 @@ pub(super) fn bursts<'c>(capture: &'c Capture) -> &'c Track {
 }
 
 fn find_bursts(capture: &Capture) -> Track {
-    let calls = capture.ops().values().filter_map(|op| op.launch).map(|call| capture.timeline.call(call));
+    let calls =
+        capture.ops().iter().copied().filter_map(|op| op.launch).map(|call| capture.timeline.call(call));
     let launches = calls.filter(|call| call.kind.is_launch() && call.time.len() <= LONGEST_DISPATCH);
     let threads = capture
         .host

@@ -14,7 +14,7 @@ use crate::telemetry::Readings;
 use crate::text::{bytes, counted, duration, percent};
 use crate::track::median_of_many;
 use rustc_hash::FxHashSet;
-use stepscope_traces::{DeviceOp, Format, Interval, Ns, SpanKind};
+use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind};
 
 pub(super) const ID: &str = "launch_bound";
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
@@ -69,7 +69,7 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
         duration(typical)
     );
     evidence += &room(&member);
-    if member.first().timeline.origin.format == Format::Kineto {
+    if member.first().timeline.origin.producer.slows_host {
         evidence += " PyTorch's profiler slows the host, so the gain without it is smaller.";
     }
     let more =

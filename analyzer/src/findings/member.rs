@@ -114,7 +114,7 @@ impl<'j, 'a> Member<'j, 'a> {
                 Track::union(steps).times().map(|time| first_at(time.start)..first_at(time.end)).collect();
             ranges
                 .into_iter()
-                .flat_map(move |range| capture.ops().values_in(range).map(move |op| (capture, op)))
+                .flat_map(move |range| capture.ops()[range].iter().copied().map(move |op| (capture, op)))
         })
     }
 

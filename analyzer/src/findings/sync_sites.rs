@@ -112,7 +112,7 @@ impl Waits {
 fn call_at(capture: &Capture, time: Interval) -> Option<(ThreadId, Call)> {
     capture.host.threads(capture.process).find_map(|(id, thread)| {
         let from =
-            thread.calls.values_from(thread.calls.partition_point(|call| call.time.start < time.start));
+            thread.calls[thread.calls.partition_point(|call| call.time.start < time.start)..].iter().copied();
         Some((id, from.take_while(|call| call.time.start == time.start).find(|call| call.time == time)?))
     })
 }

@@ -84,7 +84,8 @@ impl Folder<'_, '_> {
     fn device_work(&mut self, windows: &[Interval]) {
         let Capture { host, timeline, .. } = self.capture;
         let (ops, turns) = (self.capture.ops(), self.capture.attribution.own_turns(windows));
-        for (op, width) in ops.values().zip(shares(ops, &host.kinds, &turns)).filter(|&(_, width)| width > 0)
+        for (op, width) in
+            ops.iter().copied().zip(shares(ops, &host.kinds, &turns)).filter(|&(_, width)| width > 0)
         {
             let mut key = Key { kernel: Some(op.name), ..Key::of(host.kinds.of(&op).owner()) };
             if let Some(launch) = op.launch {

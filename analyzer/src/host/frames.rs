@@ -2,7 +2,7 @@
 
 use crate::range_names::{letters, marker_key, stem};
 use rustc_hash::FxHashMap;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Frame, FrameKind, StackId};
 
 pub(crate) fn names_a_fetch(range: &str) -> bool {

@@ -6,8 +6,8 @@ use crate::track::Track;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::OnceLock;
-use stepscope_traces::packed::{Thread, Timeline};
 use stepscope_traces::{CallKind, FrameKind, Interval, Name, Ns, Span, SpanKind, StackId, ThreadState};
+use stepscope_traces::{Thread, Timeline};
 
 /// A thread that leaves a trace at least this often is taken to be running.
 const LONGEST_SILENCE: Ns = 1_000_000;
@@ -94,7 +94,10 @@ impl<'a> View<'a> {
                     exact.get(index + 1).filter(|next| next.at - change.at <= LONGEST_SILENCE || computes());
                 Interval::new(change.at, next.unwrap_or(change).at)
             });
-            Track::bridging(traced.chain(self.thread.calls.values().map(|call| call.time)), LONGEST_SILENCE)
+            Track::bridging(
+                traced.chain(self.thread.calls.iter().copied().map(|call| call.time)),
+                LONGEST_SILENCE,
+            )
         })
     }
 
@@ -117,7 +120,7 @@ fn marks<'a>(timeline: &Timeline, thread: &'a Thread, fetches: &[&'a Span]) -> T
         };
         Some(of_span(span, cause))
     }));
-    layers.extend(thread.calls.values().filter_map(|call| {
+    layers.extend(thread.calls.iter().copied().filter_map(|call| {
         let cause = match call.kind {
             CallKind::Alloc => Cause::Alloc,
             CallKind::Sync => Cause::Sync,

@@ -13,8 +13,8 @@ pub(crate) use states::Spell;
 use crate::kernels::Kinds;
 use std::sync::OnceLock;
 use stepscope_traces::ordered::Finger;
-use stepscope_traces::packed::{Thread, Timeline};
 use stepscope_traces::{Interval, Ns, ProcessId, Span, SpanKind, ThreadId, ThreadState};
+use stepscope_traces::{Thread, Timeline};
 
 /// How many parents are followed, so that a loop of them ends.
 const GENERATIONS: usize = 16;
@@ -56,7 +56,7 @@ impl<'a> Host<'a> {
                 processes[parent.index()].children.push(id);
             }
         }
-        let ops = timeline.devices.iter().flat_map(|device| device.ops.values());
+        let ops = timeline.devices.iter().flat_map(|device| device.ops.iter().copied());
         Self {
             timeline,
             kinds: Kinds::new(&timeline.names, ops, communication),

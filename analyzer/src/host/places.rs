@@ -7,7 +7,7 @@
 
 use super::frames::{self, file_name, is_own_code, unqualified};
 use rustc_hash::{FxHashMap, FxHashSet};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Frame, FrameKind, Interval, StackId, ThreadId};
 
 /// How many stacks of each kind are looked at.
@@ -33,7 +33,7 @@ impl<'a> Places<'a> {
             let thread = timeline.thread(trainer);
             let [first, end] =
                 [time.start, time.end].map(|at| thread.calls.partition_point(|it| it.time.start < at));
-            let calls = spread(end - first).map(|index| thread.calls.value(first + index).stack);
+            let calls = spread(end - first).map(|index| thread.calls[first + index].stack);
             let spans = thread.spans.iter().filter(|span| time.encloses(span.time)).map(|span| span.stack);
             let [first, end] =
                 [time.start, time.end].map(|at| thread.stacks.partition_point(|it| it.at < at));

@@ -142,8 +142,12 @@ fn threads(capture: &Capture, window: Interval) -> Vec<ThreadId> {
     let blamed: BTreeSet<ThreadId> = blamed.flatten().chain(capture.trainer).collect();
     let family = host.process_ids().filter(|&process| host.lineage(process).any(|id| id == capture.process));
     let busy = family.flat_map(|process| host.threads(process)).filter_map(|(id, thread)| {
-        let mut events =
-            thread.calls.values().map(|call| call.time).chain(thread.spans.iter().map(|span| span.time));
+        let mut events = thread
+            .calls
+            .iter()
+            .copied()
+            .map(|call| call.time)
+            .chain(thread.spans.iter().map(|span| span.time));
         let running: Ns = host.runs(id, window).map(Interval::len).sum();
         let takes_part =
             running > window.len() / 50 || events.any(|time| time.intersection(window).is_some());

@@ -95,7 +95,7 @@ pub(crate) fn of_device<'a>(capture: &Capture<'a>, window: Interval) -> Vec<Lane
         extend(&mut owners, Slice::new(segment.time, name, segment.usage.owner().key()));
     }
     let mut streams = BTreeMap::<u32, Vec<Slice>>::new();
-    for op in capture.ops().values().filter(|op| clipped(op.time, window).is_some()) {
+    for op in capture.ops().iter().copied().filter(|op| clipped(op.time, window).is_some()) {
         let slice = Slice::new(
             op.time,
             capture.timeline.names.text(op.name),

@@ -3,14 +3,15 @@
 use super::{Lane, LaneKind, Slice, clipped, extend};
 use crate::host::{Host, frames};
 use rustc_hash::FxHashMap;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{
     Call, CallKind, CallRef, FrameKind, Interval, Name, Span, SpanKind, StackId, ThreadId, ThreadState,
 };
 
 pub(crate) fn of_thread<'a>(host: &Host<'a>, id: ThreadId, window: Interval) -> Vec<Lane<'a>> {
     let (timeline, thread) = (host.timeline, host.timeline.thread(id));
-    let calls = (0..).zip(thread.calls.values()).filter(|(_, each)| clipped(each.time, window).is_some());
+    let calls =
+        (0..).zip(thread.calls.iter().copied()).filter(|(_, each)| clipped(each.time, window).is_some());
     let calls = calls.map(|(index, each)| call(timeline, CallRef { thread: id, index }, &each));
     let code =
         if thread.stacks_sampled { sampled_code(host, id, window) } else { exact_code(host, id, window) };

@@ -11,8 +11,8 @@ use crate::rank::{Capture, Rank};
 use crate::track::hull;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::packed::Timeline;
-use stepscope_traces::{Format, Interval, Ns, Process, SpanKind};
+use stepscope_traces::Timeline;
+use stepscope_traces::{Interval, Ns, Process, SpanKind};
 
 /// Sorted by number. The captures of one process follow each other in `captures`.
 pub(crate) fn ranks(captures: Vec<Capture>) -> Vec<Rank> {
@@ -22,7 +22,7 @@ pub(crate) fn ranks(captures: Vec<Capture>) -> Vec<Rank> {
 /// When the collectives of a timeline's first GPU ended, or else those on the host. They show which timelines
 /// are of one job.
 pub fn collective_ends(timeline: &Timeline) -> Vec<Ns> {
-    let ops = || timeline.devices.iter().take(1).flat_map(|device| device.ops.values());
+    let ops = || timeline.devices.iter().take(1).flat_map(|device| device.ops.iter().copied());
     let kinds = Kinds::new(&timeline.names, ops(), &[]);
     let mut ends: Vec<Ns> =
         ops().filter(|op| kinds.of(op) == KernelKind::Collective).map(|op| op.time.end).collect();
@@ -63,7 +63,7 @@ fn seats(captures: &[Capture]) -> Vec<Option<u32>> {
     let processes = captures.chunk_by(|a, b| std::ptr::eq(a.owner(), b.owner()));
     let seat = |capture: &Capture, siblings: &[Capture]| {
         let order = |capture: &Capture| (Reverse(capture.ops().len()), capture.ordinal);
-        let may_move = capture.timeline.origin.format == Format::Recording && capture.owner().rank.is_some();
+        let may_move = !capture.timeline.origin.producer.is_window && capture.owner().rank.is_some();
         let busier = || siblings.iter().filter(|other| order(other) < order(capture)).count() as u32;
         capture.ordinal.map(|ordinal| if may_move { busier() } else { ordinal })
     };

@@ -7,7 +7,7 @@ use super::training::Training;
 use crate::host::frames::file_name;
 use crate::track::{Track, starting_in};
 use rustc_hash::FxHashMap;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Ns, SpanKind, StackId, ThreadState};
 
 /// A shorter block on a terminal is the terminal's own slowness.

@@ -3,7 +3,7 @@
 use crate::host::Host;
 use crate::track::{calls_in, starting_in};
 use crate::worker::Worker;
-use stepscope_traces::packed::Thread;
+use stepscope_traces::Thread;
 use stepscope_traces::{Call, Interval, Ns, Span, SpanKind, StackChange, ThreadId};
 
 /// Before and after training, anything may lie between two marks. Only those this close are one break.
@@ -57,7 +57,7 @@ impl<'h, 'a> Training<'h, 'a> {
     /// The last call that starts before `at`.
     pub fn call_before(&self, at: Ns) -> Option<Call> {
         let calls = &self.thread.calls;
-        calls.partition_point(|call| call.time.start < at).checked_sub(1).map(|index| calls.value(index))
+        calls.partition_point(|call| call.time.start < at).checked_sub(1).map(|index| calls[index])
     }
 
     /// How many steps have ended by `at`.

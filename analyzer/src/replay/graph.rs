@@ -4,8 +4,8 @@ use crate::parallel;
 use crate::rank::Capture;
 use crate::track::calls_in;
 use rustc_hash::{FxHashMap, FxHashSet};
+use stepscope_traces::Timeline;
 use stepscope_traces::ordered::{Finger, sort_nearly_sorted};
-use stepscope_traces::packed::{Rows, Timeline};
 use stepscope_traces::{Call, CallKind, CallRef, DeviceOp, Interval, Ns, SpanKind, ThreadId};
 
 /// How far the device's clock and the host's may disagree.
@@ -81,7 +81,7 @@ impl Graph {
         let mut last_on_stream = FxHashMap::default();
         let mut blocking = FxHashSet::<CallRef>::default();
         let mut launches_work = vec![false; capture.timeline.threads.len()];
-        for (index, op) in (0..).zip(ops.values()) {
+        for (index, op) in (0..).zip(ops.iter().copied()) {
             let ended = order.last_ended(op.time.start, (launched.of(index), index));
             let before_on_stream = match last_on_stream.get_mut(&op.stream) {
                 Some(last) => std::mem::replace(last, index),
@@ -154,7 +154,7 @@ fn synchronisations(capture: &Capture, thread: ThreadId, order: &Order) -> impl 
         call.kind == CallKind::Sync
             && call.device.is_none_or(|ordinal| Some(ordinal.into()) == capture.ordinal)
     };
-    capture.timeline.thread(thread).calls.values().filter(is_ours).filter_map(|call| {
+    capture.timeline.thread(thread).calls.iter().copied().filter(is_ours).filter_map(|call| {
         let awaited = order.last_ended(call.time.end + CLOCK_SLACK, (call.time.start, 0))?;
         Some(Wait::Block { time: call.time, awaited, is_asked: true })
     })
@@ -162,7 +162,7 @@ fn synchronisations(capture: &Capture, thread: ThreadId, order: &Order) -> impl 
 
 struct LaunchTimes<'a> {
     timeline: &'a Timeline,
-    ops: &'a Rows<DeviceOp>,
+    ops: &'a [DeviceOp],
     /// By index, the operations whose launch was not seen. Each was launched no later than the next one.
     unseen: Vec<(u32, Ns)>,
 }
@@ -170,7 +170,7 @@ struct LaunchTimes<'a> {
 impl<'a> LaunchTimes<'a> {
     fn new(capture: &Capture<'a>) -> Self {
         let mut times = Self { timeline: capture.timeline, ops: capture.ops(), unseen: Vec::new() };
-        let all = (0..times.ops.len() as u32).zip(times.ops.values());
+        let all = (0..times.ops.len() as u32).zip(times.ops.iter().copied());
         for (index, op) in all.rev().filter(|(_, op)| op.launch.is_none()) {
             let next = match times.unseen.last() {
                 Some(&(later, at)) if later == index + 1 => at,
@@ -185,7 +185,7 @@ impl<'a> LaunchTimes<'a> {
 
     #[inline(always)]
     fn of(&self, index: u32) -> Ns {
-        let op = self.ops.value(index as usize);
+        let op = self.ops[index as usize];
         match op.launch {
             Some(call) => self.timeline.call(call).time.start.min(op.time.start),
             None => self.unseen[self.unseen.partition_point(|&(earlier, _)| earlier < index)].1,
@@ -194,7 +194,7 @@ impl<'a> LaunchTimes<'a> {
 }
 
 struct Order<'o> {
-    ops: &'o Rows<DeviceOp>,
+    ops: &'o [DeviceOp],
     /// Indices of `ops`.
     by_end: Vec<u32>,
     finger: Finger,
@@ -202,9 +202,9 @@ struct Order<'o> {
 }
 
 impl<'o> Order<'o> {
-    fn new(ops: &'o Rows<DeviceOp>, launched: &'o LaunchTimes) -> Self {
+    fn new(ops: &'o [DeviceOp], launched: &'o LaunchTimes) -> Self {
         let mut by_end: Vec<u32> = (0..ops.len() as u32).collect();
-        sort_nearly_sorted(&mut by_end, |&op| ops.value(op as usize).time.end);
+        sort_nearly_sorted(&mut by_end, |&op| ops[op as usize].time.end);
         Self { ops, by_end, finger: Finger::default(), launched }
     }
 
@@ -212,8 +212,8 @@ impl<'o> Order<'o> {
     #[inline]
     fn last_ended(&self, at: Ns, before: (Ns, u32)) -> Option<u32> {
         const CANDIDATES: usize = 64;
-        let ended = &self.by_end
-            [..self.finger.search(&self.by_end, |&op| self.ops.value(op as usize).time.end <= at)];
+        let ended =
+            &self.by_end[..self.finger.search(&self.by_end, |&op| self.ops[op as usize].time.end <= at)];
         ended.iter().rev().take(CANDIDATES).copied().find(|&op| (self.launched.of(op), op) < before)
     }
 
@@ -234,7 +234,7 @@ impl<'o> Order<'o> {
         }
         (is_slow && op.time.start - time.end >= BACKLOG).then_some(())?;
         let awaited = self.last_ended(time.end, (time.start, 0))?;
-        time.contains(self.ops.value(awaited as usize).time.end).then_some(Wait::Block {
+        time.contains(self.ops[awaited as usize].time.end).then_some(Wait::Block {
             time,
             awaited,
             is_asked: false,

@@ -86,7 +86,7 @@ impl<'r, 'a> Replay<'r, 'a> {
         self.graphs()[rank].iter().zip(&self.ranks[rank].captures).flat_map(|(graph, capture)| {
             graph.waits.iter().filter_map(|&(_, wait)| match wait {
                 Wait::Block { time, awaited, is_asked: true } => {
-                    Some((time, capture.ops().value(awaited as usize)))
+                    Some((time, capture.ops()[awaited as usize]))
                 }
                 _ => None,
             })
@@ -122,24 +122,23 @@ impl<'r, 'a> Replay<'r, 'a> {
 /// Whether it lasts, and its work adds up to, under two years, so that no time in a replay overflows.
 fn is_plausible(capture: &Capture) -> bool {
     let length = capture.timeline.origin.recorded.hull(capture.activity).len();
-    capture.ops().values().map(|op| op.time.len()).fold(length, Ns::saturating_add) < 1 << 56
+    capture.ops().iter().copied().map(|op| op.time.len()).fold(length, Ns::saturating_add) < 1 << 56
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Options, analyze_packed, stragglers};
+    use crate::{Options, analyze, stragglers};
     use stepscope_testkit::{need, real_traces};
-    use stepscope_traces::import::read_packed;
+    use stepscope_traces::import::read;
 
     #[test]
     fn with_nothing_removed_every_real_job_takes_its_recorded_time() {
         let entries =
             |folder: std::path::PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
         for folder in entries(need!(real_traces())).filter(|path| path.is_dir()) {
-            let job: Vec<_> =
-                entries(folder.clone()).map(|file| read_packed(&file, &|_| {}).unwrap()).collect();
-            let ranks = analyze_packed(&job, &[], &Options::default()).ranks;
+            let job: Vec<_> = entries(folder.clone()).map(|file| read(&file, &|_| {}).unwrap()).collect();
+            let ranks = analyze(&job, &[], &Options::default()).ranks;
             let collectives = stragglers::compare(&ranks).collectives;
             let saved = Replay::new(&ranks, &collectives).saved(&Cut(|_: &Capture| Vec::new()));
             assert_eq!(saved, Some(vec![0; ranks.len()]), "{}", folder.display());

@@ -88,7 +88,7 @@ impl<'r, 'a> Run<'r, 'a> {
                     self.next_wait += 1;
                 }
                 (None, Some(&index)) => {
-                    let (index, op) = (index as usize, self.capture.ops().value(index as usize));
+                    let (index, op) = (index as usize, self.capture.ops()[index as usize]);
                     let queued = self.graph.queued(self.capture, index, &op);
                     let start = self.start(index, op.time.start, queued);
                     let is_collective = self.capture.host.kinds.of(&op) == KernelKind::Collective;
@@ -118,7 +118,7 @@ impl<'r, 'a> Run<'r, 'a> {
     #[inline]
     fn start(&self, index: usize, start: Ns, queued: Option<Ns>) -> Ns {
         let ended = |op: usize| {
-            let then = self.capture.ops().value(op).time.end;
+            let then = self.capture.ops()[op].time.end;
             (then, then + self.lags.of(op))
         };
         let [on_stream, on_any] = self.graph.after(index);
@@ -152,7 +152,7 @@ impl<'r, 'a> Run<'r, 'a> {
     }
 
     fn block(&mut self, time: Interval, awaited: usize, is_asked: bool) {
-        let op = self.capture.ops().value(awaited);
+        let op = self.capture.ops()[awaited];
         let tail = time.end - op.time.end;
         let (alone, tail) = if op.time.end > time.start {
             (self.host(time.start) + HANDOVER.min(time.len()), tail)

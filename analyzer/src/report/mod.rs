@@ -29,8 +29,8 @@ use spread::Spread;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use step_time::StepTime;
-use stepscope_traces::packed::Timeline;
-use stepscope_traces::{Format, Ns};
+use stepscope_traces::Ns;
+use stepscope_traces::Timeline;
 use throughput::Throughput;
 use trend::Excess;
 
@@ -94,11 +94,7 @@ impl Report {
         let trainers = throughput::trainers(ranks, &reports);
         Self {
             schema: 1,
-            source: match job.first().map(|timeline| timeline.origin.format).unwrap_or_default() {
-                Format::Recording => "recording",
-                Format::Kineto => "kineto",
-                Format::Nsys => "nsys",
-            },
+            source: job.first().map(|timeline| timeline.origin.producer).unwrap_or_default().name,
             simulated: job.iter().any(|timeline| timeline.origin.simulated),
             complete: job.iter().all(|timeline| !timeline.origin.incomplete),
             warnings,

@@ -172,7 +172,7 @@ impl Counts {
     fn add(&mut self, capture: &Capture) {
         self.launches += capture.launches();
         self.lost = self.lost.saturating_add(capture.timeline.process(capture.process).lost);
-        for op in capture.ops().values() {
+        for op in capture.ops().iter().copied() {
             match op.kind {
                 OpKind::Kernel => self.kernels += u64::from(op.count),
                 OpKind::Copy(_) => self.copies += u64::from(op.count),
@@ -218,7 +218,8 @@ impl Summary {
         let contention = self.time.waiting[Cause::GpuContention];
         (contention > 0 && self.steps > 0).then_some(())?;
         let in_driver = |(capture, steps): (&Capture, Vec<Interval>)| {
-            let calls = capture.host.threads(capture.process).flat_map(|(_, thread)| thread.calls.values());
+            let calls =
+                capture.host.threads(capture.process).flat_map(|(_, thread)| thread.calls.iter().copied());
             let calls = Track::union(calls.map(|call| call.time));
             steps.into_iter().map(|step| calls.covered(step)).fold(0, Ns::saturating_add)
         };

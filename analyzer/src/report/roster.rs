@@ -4,8 +4,7 @@ use crate::merge::{Attempt, RankSet};
 use crate::rank::{Capture, Rank};
 use crate::text::{counted, grouped};
 use serde::Serialize;
-use stepscope_traces::Format;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 const MOST_ATTEMPTS_IN_WORDS: usize = 4;
 
@@ -35,7 +34,7 @@ impl Roster {
         let present: RankSet = ranks.iter().filter_map(|rank| rank.captures[0].owner().rank).collect();
         let missing_ranks = present.missing_from(world_size.unwrap_or(0));
         // To trace one rank is the usual way with a framework's profiler.
-        let is_lone_trace = ranks.len() == 1 && job.iter().all(|it| it.origin.format != Format::Recording);
+        let is_lone_trace = ranks.len() == 1 && job.iter().all(|it| it.origin.producer.is_window);
         let absence = world_size.filter(|_| !missing_ranks.is_empty() && !is_lone_trace).map(|world_size| {
             format!(
                 "{} {} missing, of {}: the figures leave {} out, and a straggler there goes unnamed",

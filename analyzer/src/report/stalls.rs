@@ -8,7 +8,7 @@ use crate::rank::Capture;
 use crate::track::hull;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId, ThreadState};
 
 const MOST: usize = 10;

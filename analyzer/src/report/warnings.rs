@@ -12,7 +12,7 @@ use crate::workers::handed_to;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use stepscope_traces::Ns;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 const KINDS: usize = 7;
 const MOST_ALIKE: usize = 3;

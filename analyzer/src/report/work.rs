@@ -8,8 +8,8 @@ use crate::rank::Capture;
 use crate::track::{Track, holding};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use stepscope_traces::Timeline;
 use stepscope_traces::ordered::Finger;
-use stepscope_traces::packed::Timeline;
 use stepscope_traces::{CallKind, FrameKind, Interval, Name, Ns, OpKind, StackId};
 
 const MOST: usize = 20;
@@ -98,7 +98,8 @@ fn graph_fraction(measured: &[(&Capture, Vec<Interval>)]) -> Option<f64> {
         let inside = Track::union(windows.iter().copied());
         let kernels = capture
             .ops()
-            .values()
+            .iter()
+            .copied()
             .filter(|op| op.kind == OpKind::Kernel && inside.at(op.time.start).is_some());
         for kernel in kernels {
             let launch = kernel.launch.map(|call| capture.timeline.call(call).kind);
@@ -114,7 +115,8 @@ fn on_device(capture: &Capture, windows: &[Interval]) -> FxHashMap<(Name, Kernel
     let mut tallies = FxHashMap::<_, Tally>::default();
     let inside = Track::union(windows.iter().copied());
     let turns = capture.attribution.own_turns(windows);
-    for (op, wall_ns) in capture.ops().values().zip(shares(capture.ops(), &capture.host.kinds, &turns)) {
+    for (op, wall_ns) in capture.ops().iter().copied().zip(shares(capture.ops(), &capture.host.kinds, &turns))
+    {
         let count = inside.at(op.time.start).map_or(0, |()| u64::from(op.count));
         let stack = op.launch.map_or(StackId::EMPTY, |call| capture.timeline.call(call).stack);
         update(&mut tallies, (op.name, capture.host.kinds.of(&op), stack), |sum| {

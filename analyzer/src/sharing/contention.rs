@@ -4,7 +4,7 @@ use super::recorded::{Seat, seats, turns_of};
 use super::turns::{Turns, parts};
 use crate::track::Track;
 use std::collections::BTreeSet;
-use stepscope_traces::packed::{Device, Timeline};
+use stepscope_traces::{Device, Timeline};
 use stepscope_traces::{Interval, Ns};
 
 /// One process's dealings with its neighbours, on its own timeline's clock.

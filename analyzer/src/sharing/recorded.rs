@@ -6,7 +6,7 @@ use crate::track::Track;
 use std::collections::BTreeMap;
 use std::path::Path;
 use stepscope_traces::ledger::{Gpu, Method, Record, Tenancy};
-use stepscope_traces::packed::{Device, Timeline};
+use stepscope_traces::{Device, Timeline};
 use stepscope_traces::{Interval, Ns, UserSample};
 
 /// Recordings of one host whose wall clocks differ by less share its monotonic clock.
@@ -90,12 +90,7 @@ impl<'a> Seat<'a> {
 }
 
 /// A record for each stretch of `period` in which the same timelines watched a device.
-pub fn records_of(timelines: &[stepscope_traces::Timeline], period: Interval) -> Vec<Record> {
-    records_of_packed(&Vec::from_iter(timelines.iter().cloned().map(Into::into)), period)
-}
-
-/// Like [`records_of`], and copies nothing.
-pub fn records_of_packed(timelines: &[Timeline], period: Interval) -> Vec<Record> {
+pub fn records_of(timelines: &[Timeline], period: Interval) -> Vec<Record> {
     let by_uuid = seats(timelines.iter().filter(|timeline| timeline.origin.epoch_offset.is_some()));
     let mut records = Vec::new();
     for (uuid, seats) in by_uuid {

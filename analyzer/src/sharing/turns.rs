@@ -5,8 +5,8 @@
 //! kernel under way then take whole slices in turn, which is an equal split where kernels are long.
 
 use crate::track::Track;
+use stepscope_traces::Device;
 use stepscope_traces::ledger::Method;
-use stepscope_traces::packed::Device;
 use stepscope_traces::{Interval, Ns, OpKind};
 
 /// Taken where the boundaries fit it as well as any other length.
@@ -79,7 +79,7 @@ impl Contender<'_> {
     }
 
     fn kernels(&self) -> impl Iterator<Item = Interval> {
-        let kernels = self.device.ops.values().filter(|op| op.kind == OpKind::Kernel);
+        let kernels = self.device.ops.iter().copied().filter(|op| op.kind == OpKind::Kernel);
         kernels.map(|op| self.shifted(op.time)).filter(|time| !time.is_empty())
     }
 

@@ -8,7 +8,7 @@ use super::{cycles, infer, markers, passes, starts};
 use crate::host::Host;
 use crate::track::hull;
 use crate::worker::Worker;
-use stepscope_traces::{Format, Interval, Ns, ProcessId, SpanKind, ThreadId};
+use stepscope_traces::{Interval, Ns, ProcessId, SpanKind, ThreadId};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -92,7 +92,7 @@ fn without_updates(host: &Host, worker: &Worker, marks: &Marks) -> Option<Detect
     let inferred =
         |times| Detected { source: StepSource::Inferred, times, unsettled: 1, ..Detected::default() };
     // The hook marks every backward pass. In other tools' traces they are pieced together.
-    let passes_are_exact = host.timeline.origin.format == Format::Recording;
+    let passes_are_exact = host.timeline.origin.producer.marks_backward_passes;
     let by_passes = || passes::by_backward_passes(host, worker, marks, passes_are_exact).map(inferred);
     (passes::by_fetches(host, worker, marks).map(inferred))
         .or_else(|| passes_are_exact.then(by_passes)?)
@@ -147,5 +147,6 @@ fn goes_on_unmarked(host: &Host, worker: &Worker, marks: &Marks, steps: &[Interv
     let before = worker.ops().partition_point(|op| op.time.start < last_end);
     let updates = |op| infer::is_optimizer(host.timeline.names.text(op));
     replays > steps.len()
-        && (!marks.captured_updates.is_empty() || worker.ops().values_from(before).any(|op| updates(op.name)))
+        && (!marks.captured_updates.is_empty()
+            || worker.ops()[before..].iter().copied().any(|op| updates(op.name)))
 }

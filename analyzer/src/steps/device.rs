@@ -6,8 +6,8 @@ use crate::owners::Owner;
 use crate::phases::Break;
 use crate::worker::Worker;
 use rustc_hash::FxHashMap;
+use stepscope_traces::Thread;
 use stepscope_traces::ordered::Finger;
-use stepscope_traces::packed::Thread;
 use stepscope_traces::{Call, CallKind, DeviceOp, Interval, Ns, ThreadId};
 
 /// An operation that starts this long after its launch was waiting behind other work.
@@ -20,7 +20,7 @@ pub(super) fn place(host: &Host, worker: &Worker, steps: &mut [Step], breaks: &m
     // A kernel that serves all steps, polling beside them, ends none.
     let longest = match (&steps[..], worker.ops().len().checked_sub(1)) {
         ([first, ..], Some(last)) if steps.len() >= FEW_STEPS => {
-            (worker.ops().value(last).time.end - first.time.start) / 2
+            (worker.ops()[last].time.end - first.time.start) / 2
         }
         _ => Ns::MAX,
     };
@@ -47,7 +47,7 @@ fn caught_up(host: &Host, worker: &Worker, instants: &[Ns], longest_op: Ns) -> V
     let launched = |op: &DeviceOp| op.launch.map(|call| host.timeline.call(call).time.start);
     let (first_launches, unseen_until) = inherited_work(host, worker);
     ends[0] = ends[0].max(unseen_until);
-    let was_busy = worker.ops().values().next().is_some_and(|first| first.time.start <= instants[0]);
+    let was_busy = worker.ops().iter().copied().next().is_some_and(|first| first.time.start <= instants[0]);
     let is_inherited = |op: &DeviceOp| {
         let first = first_launches.get(&op.stream);
         first.is_some_and(|first| {
@@ -55,7 +55,7 @@ fn caught_up(host: &Host, worker: &Worker, instants: &[Ns], longest_op: Ns) -> V
         })
     };
     let finger = Finger::default();
-    for op in worker.ops().values() {
+    for op in worker.ops().iter().copied() {
         let at = launched(&op).unwrap_or_else(|| if is_inherited(&op) { Ns::MIN } else { op.time.start });
         if host.kinds.of(&op).owner() == Owner::Compute
             && op.time.len() <= longest_op
@@ -79,7 +79,7 @@ fn inherited_work(host: &Host, worker: &Worker) -> (FxHashMap<u32, Interval>, Ns
         return (waits, Ns::MIN);
     }
     let launch = |op: &DeviceOp| op.launch.map(|call| host.timeline.call(call).time);
-    for op in worker.ops().values() {
+    for op in worker.ops().iter().copied() {
         if !waits.contains_key(&op.stream) {
             waits.extend(launch(&op).map(|call| (op.stream, Interval::new(call.start, op.time.start))));
         }
@@ -87,7 +87,7 @@ fn inherited_work(host: &Host, worker: &Worker) -> (FxHashMap<u32, Interval>, Ns
     // From the call's return, since a first call may be slow by itself.
     let has_waited =
         |op: &DeviceOp| launch(op).is_some_and(|call| op.time.start - call.end > LONGEST_LAUNCH_LATENCY);
-    (waits, worker.ops().values().next().filter(has_waited).map_or(Ns::MIN, |first| first.time.start))
+    (waits, worker.ops().iter().copied().next().filter(has_waited).map_or(Ns::MIN, |first| first.time.start))
 }
 
 /// The first launch of the work at the capture's end that was never seen on a device. `None` where the device
@@ -100,7 +100,7 @@ pub(super) fn unseen_from(host: &Host, worker: &Worker, steps: &[Interval]) -> O
     // By thread, since each thread's records are delivered on their own.
     let mut seen_until = vec![Ns::MIN; host.timeline.threads.len()];
     let devices = host.timeline.devices.iter().filter(|other| other.process == worker.process);
-    for op in devices.flat_map(|device| device.ops.values()) {
+    for op in devices.flat_map(|device| device.ops.iter().copied()) {
         let Some(launch) = op.launch else { continue };
         let call = host.timeline.call(launch);
         // An operation that stands for several launches is linked to only one of them.
@@ -113,7 +113,8 @@ pub(super) fn unseen_from(host: &Host, worker: &Worker, steps: &[Interval]) -> O
     };
     let first_unseen = |(id, thread): (ThreadId, &Thread)| {
         let launch_after = |at: Ns| {
-            let later = thread.calls.values_from(thread.calls.partition_point(|call| call.time.start <= at));
+            let later =
+                thread.calls[thread.calls.partition_point(|call| call.time.start <= at)..].iter().copied();
             later.filter(is_ours).map(|call| call.time.start).next()
         };
         // A thread that had stopped launching by then lost its work some other way.

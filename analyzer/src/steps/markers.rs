@@ -59,7 +59,7 @@ fn last_event(host: &Host, worker: &Worker, marker: Interval) -> Option<Ns> {
     let latest = traced.flat_map(|thread| {
         let changes = &thread.stacks[..thread.stacks.partition_point(|change| change.at < marker.end)];
         let call = thread.calls.partition_point(|call| call.time.start < marker.end).checked_sub(1);
-        let call = call.map(|index| thread.calls.value(index)).map(|call| {
+        let call = call.map(|index| thread.calls[index]).map(|call| {
             let stops = host.timeline.names.text(call.name).ends_with("ProfilerStop");
             if stops { call.time.start } else { call.time.end.min(marker.end) }
         });

@@ -35,7 +35,7 @@ impl<'a> Marks<'a> {
         let all_updates = of_kinds(&[SpanKind::Optimizer, SpanKind::ScalerUpdate]);
         let updating = Track::union(all_updates.iter().map(|span| span.time));
         let (mut captured_calls, mut graph_launches) = (Vec::new(), Vec::new());
-        for call in host.threads(worker.process).flat_map(|(_, thread)| thread.calls.values()) {
+        for call in host.threads(worker.process).flat_map(|(_, thread)| thread.calls.iter().copied()) {
             match call.kind {
                 CallKind::Captured => captured_calls.push(call.time),
                 CallKind::GraphLaunch if updating.at(call.time.start).is_none() => {

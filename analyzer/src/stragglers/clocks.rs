@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::VecDeque;
 use stepscope_traces::Ns;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 const FEWEST_COLLECTIVES: usize = 3;
 /// Drift is told from the medians of this many runs of collectives, each at least this long.

@@ -9,8 +9,8 @@ use crate::track::Track;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use stepscope_traces::packed::Thread;
-use stepscope_traces::{Format, Interval, Name, Ns, Origin, SpanKind, ThreadId, ThreadState};
+use stepscope_traces::Thread;
+use stepscope_traces::{Interval, Name, Ns, Origin, SpanKind, ThreadId, ThreadState};
 
 /// Times are kept within nine years of a rank's first collective, so that no sum of a few overflows.
 pub(super) const HORIZON: Ns = 1 << 58;
@@ -84,7 +84,7 @@ impl<'a> Participant<'a> {
     /// on machines that only have one name, they are not.
     fn share_clocks(all: &mut [Self]) {
         let mut by_host = FxHashMap::<&str, Vec<(Ns, usize)>>::default();
-        for participant in all.iter_mut().filter(|it| it.source.format == Format::Recording) {
+        for participant in all.iter_mut().filter(|it| it.source.producer.uses_host_clock) {
             let Origin { host: Some(host), epoch_offset: Some(own), .. } = participant.source else {
                 continue;
             };
@@ -218,7 +218,8 @@ fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
 }
 
 pub(super) fn computing(capture: &Capture) -> Vec<Interval> {
-    let kernels = capture.ops().values().filter(|op| capture.host.kinds.of(op).owner() == Owner::Compute);
+    let kernels =
+        capture.ops().iter().copied().filter(|op| capture.host.kinds.of(op).owner() == Owner::Compute);
     kernels.map(|op| op.time).collect()
 }
 

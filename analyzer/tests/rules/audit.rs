@@ -6,7 +6,7 @@ use serde_json::Value;
 use stepscope_analyzer::Options;
 use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_testkit::assert_audit_agrees;
-use stepscope_traces::{DeviceSample, Format, Ns, ProcessId, SpanKind, ThreadState};
+use stepscope_traces::{DeviceSample, Ns, ProcessId, SpanKind, ThreadState};
 
 const HOUR: Ns = 3_600_000 * MS;
 
@@ -112,11 +112,11 @@ fn a_pause_is_paid_for_once_and_earns_no_advice() {
 
 #[test]
 fn time_outside_a_window_is_never_waste() {
-    for format in [Format::Recording, Format::Kineto] {
+    for format in [stepscope_traces::Producer::STEPSCOPE, stepscope_traces::import::KINETO] {
         let window = || {
             let mut scene = job(HOUR, HOUR / 10, 80);
             let origin = &mut scene.0.origin;
-            (origin.format, origin.starts_late, origin.ends_early) = (format, true, true);
+            (origin.producer, origin.starts_late, origin.ends_early) = (format, true, true);
             scene
         };
         assert_figures(&audit(window(), Terms::default()), &[("gpu_hours", 1.0), ("useful_fraction", 0.8)]);

@@ -3,8 +3,8 @@
 use crate::scene::*;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-use stepscope_analyzer::{FlameOptions, Options, analyze, analyze_packed};
-use stepscope_traces::{Ns, SpanKind, ThreadId, ThreadState::*, Timeline, packed};
+use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_traces::{Ns, SpanKind, ThreadId, ThreadState::*, Timeline};
 
 const MS: Ns = 1000;
 
@@ -87,7 +87,7 @@ fn json_of(job: &[Timeline]) -> Value {
 
 /// As text, Markdown and HTML.
 pub fn renderings(job: &[Timeline]) -> [String; 3] {
-    let (analysis, mut out) = (analyze(job, &Options::default()), [const { Vec::new() }; 3]);
+    let (analysis, mut out) = (analyze(job, &[], &Options::default()), [const { Vec::new() }; 3]);
     analysis.report().write_text(&mut out[0], false).unwrap();
     analysis.report().write_markdown(&mut out[1]).unwrap();
     analysis.write_html(&analysis.flame_graph(&FlameOptions::default()).unwrap(), &mut out[2]).unwrap();
@@ -188,9 +188,9 @@ fn each_attempt_has_its_own_clocks_and_meets_only_itself() {
     assert_eq!(offsets.collect::<Vec<_>>(), [0, 20]);
     assert_eq!(each(&report["stragglers"], "rank"), json!([1, 0]));
 
-    let mut disjoint = [0, 1].map(|rank| packed::Timeline::from(pair().timeline(rank)));
+    let mut disjoint = [0, 1].map(|rank| pair().timeline(rank));
     disjoint[1].restart = 1;
-    let report = json!(analyze_packed(&disjoint, &[], &Options::default()).report());
+    let report = json!(analyze(&disjoint, &[], &Options::default()).report());
     assert_eq!((&report["stragglers"], &report["missing_ranks"]), (&json!([]), &json!([])));
     assert!(
         report["warnings"].to_string().contains("40 steps with rank 1 missing; 40 steps with rank 0 missing")

@@ -37,7 +37,11 @@ fn noisy(seed: u64, extra: [Ns; 3]) -> Scene {
 
 fn try_compare(before: &Scene, after: &Scene, options: &DiffOptions) -> Result<Diff, Error> {
     let jobs = [[before.timeline()], [after.timeline()]];
-    Diff::new(&analyze(&jobs[0], &Options::default()), &analyze(&jobs[1], &Options::default()), options)
+    Diff::new(
+        &analyze(&jobs[0], &[], &Options::default()),
+        &analyze(&jobs[1], &[], &Options::default()),
+        options,
+    )
 }
 
 fn written(diff: &Diff) -> Value {
@@ -170,7 +174,8 @@ fn twice_the_ranks_at_the_same_pace_halve_the_time_of_a_sample() {
     let (one, two) = ([rank(0)], [rank(0), rank(1)]);
     let options = Options::default();
     let diff = written(
-        &Diff::new(&analyze(&one, &options), &analyze(&two, &options), &DiffOptions::default()).unwrap(),
+        &Diff::new(&analyze(&one, &[], &options), &analyze(&two, &[], &options), &DiffOptions::default())
+            .unwrap(),
     );
     assert_eq!(diff["mean"]["change"], -0.5);
     assert_eq!(diff["warnings"][0], "The number of ranks differs: 1 before, 2 after.");

@@ -134,7 +134,7 @@ fn reading_a_tensor_element_by_element_is_synchronisation() {
 
 /// A profiler's trace, without scheduler states, in which the host spends `time` in the innermost of `frames`.
 fn preparing(job: &mut Loop, kind: FrameKind, name: &str, time: Ns) {
-    job.scene.0.origin.format = Format::Kineto;
+    job.scene.0.origin.producer = stepscope_traces::import::KINETO;
     job.scene.edit(MAIN).states.clear();
     let function = job.scene.0.names.intern(name);
     let stack = job.scene.0.stacks.push(StackId::EMPTY, Frame { kind, function, ..Frame::default() });

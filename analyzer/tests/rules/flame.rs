@@ -64,7 +64,10 @@ fn ranks_and_steps_can_be_chosen() {
 
     let job = [scene.timeline()];
     let refusal = |rank, steps| {
-        analyze(&job, &Options::default()).flame_graph(&FlameOptions { rank, steps }).unwrap_err().to_string()
+        analyze(&job, &[], &Options::default())
+            .flame_graph(&FlameOptions { rank, steps })
+            .unwrap_err()
+            .to_string()
     };
     assert_eq!(refusal(Some(5), None), "the job has no rank 5");
     assert_eq!(refusal(None, Some(4..6)), "no step is in 4..6: the job has 4, counted from 0");

@@ -5,7 +5,7 @@ use stepscope_analyzer::{FlameOptions, Options, analyze};
 use stepscope_traces::{Ns, StackId, Timeline};
 
 fn page(job: &[Timeline]) -> String {
-    let (analysis, mut html) = (analyze(job, &Options::default()), Vec::new());
+    let (analysis, mut html) = (analyze(job, &[], &Options::default()), Vec::new());
     analysis.write_html(&analysis.flame_graph(&FlameOptions::default()).unwrap(), &mut html).unwrap();
     println!("{} bytes", html.len());
     assert!(html.len() < 5_000_000, "{} bytes", html.len());

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use std::io::sink;
-use stepscope_analyzer::{FlameOptions, Options, analyze_packed};
-use stepscope_traces::packed::Timeline;
+use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_traces::Timeline;
 use stepscope_traces::recording::{self, Job, Sink, Writer, event};
 use stepscope_traces::*;
 
@@ -32,14 +32,13 @@ fn launch_bound() -> Timeline {
     for start in (0..STEPS).map(|index| index * STEP) {
         writer.event(event::Span { start, duration: STEP as u64, name: step, ..Default::default() }.into());
     }
-    recording::read_packed(&writer.finish(event::End { at: STEPS * STEP, killed: false }).unwrap(), &|_| {})
-        .unwrap()
+    recording::read(&writer.finish(event::End { at: STEPS * STEP, killed: false }).unwrap(), &|_| {}).unwrap()
 }
 
 #[test]
-fn it_is_analysed_exactly_and_never_unpacked() {
+fn it_is_analysed_exactly() {
     let job = [launch_bound()];
-    let analysis = analyze_packed(&job, &[], &Options::default());
+    let analysis = analyze(&job, &[], &Options::default());
     let report: Value = serde_json::to_value(analysis.report()).unwrap();
     let steps = report["ranks"][0]["steps"].as_array().unwrap();
     assert_eq!(steps.len(), STEPS as usize);
@@ -58,5 +57,4 @@ fn it_is_analysed_exactly_and_never_unpacked() {
     assert!(String::from_utf8(folded).unwrap().contains(&last_site));
 
     analysis.write_html(&graph, &mut sink()).unwrap();
-    assert!(!job[0].devices[0].ops.is_unpacked() && !job[0].threads[0].calls.is_unpacked());
 }

@@ -79,7 +79,8 @@ fn random_scene(seed: u64, on_gpu: bool) -> Scene {
     let rng = &mut StdRng::seed_from_u64(seed);
     let mut scene = Scene::new(LENGTH);
     let threads = [MAIN, scene.thread("helper"), scene.process(Some(MAIN))];
-    scene.0.origin.format = *[Format::Recording, Format::Kineto].choose(rng).unwrap();
+    scene.0.origin.producer =
+        *[stepscope_traces::Producer::STEPSCOPE, stepscope_traces::import::KINETO].choose(rng).unwrap();
     (scene.0.origin.starts_late, scene.0.origin.ends_early) = rng.random();
     if on_gpu {
         random_device(rng, &mut scene, &threads[..2]);
@@ -198,7 +199,7 @@ fn extreme_times_keep_their_sums() {
         let timeline = random_scene(seed, seed % 3 != 0).timeline();
         for timeline in [warped(timeline.clone(), stretch), warped(timeline, press)] {
             let job = [timeline.clone(), timeline];
-            let analysis = analyze(&job, &Options::default());
+            let analysis = analyze(&job, &[], &Options::default());
             analysis.report().write_text(&mut Vec::new(), true).unwrap();
             if let Ok(graph) = analysis.flame_graph(&FlameOptions::default()) {
                 graph.write_svg(&mut Vec::new()).unwrap();

@@ -165,14 +165,14 @@ impl Scene {
 
     pub fn text(&self, colour: bool) -> String {
         let mut text = Vec::new();
-        analyze(&[self.timeline()], &Options::default()).report().write_text(&mut text, colour).unwrap();
+        analyze(&[self.timeline()], &[], &Options::default()).report().write_text(&mut text, colour).unwrap();
         String::from_utf8(text).unwrap()
     }
 
     /// Widths in nanoseconds.
     pub fn folded(&self, options: &FlameOptions) -> BTreeMap<String, Ns> {
         let mut text = Vec::new();
-        let graph = analyze(&[self.timeline()], &Options::default()).flame_graph(options).unwrap();
+        let graph = analyze(&[self.timeline()], &[], &Options::default()).flame_graph(options).unwrap();
         graph.write_folded(&mut text).unwrap();
         let parse =
             |line: &str| line.rsplit_once(' ').map(|(stack, width)| (stack.into(), width.parse().unwrap()));
@@ -181,7 +181,8 @@ impl Scene {
 
     pub fn svg(&self) -> String {
         let mut svg = Vec::new();
-        let graph = analyze(&[self.timeline()], &Options::default()).flame_graph(&FlameOptions::default());
+        let graph =
+            analyze(&[self.timeline()], &[], &Options::default()).flame_graph(&FlameOptions::default());
         graph.unwrap().write_svg(&mut svg).unwrap();
         String::from_utf8(svg).unwrap()
     }
@@ -198,7 +199,7 @@ pub fn idle_for_8_ms(launcher: impl FnOnce(&mut Scene) -> ThreadId) -> Scene {
 }
 
 pub fn report(job: &[Timeline], options: &Options) -> Value {
-    checked(&analyze(job, options))
+    checked(&analyze(job, &[], options))
 }
 
 /// Its report, which must agree with itself whatever the scene.

@@ -2,7 +2,7 @@ use crate::scene::*;
 use serde_json::json;
 use std::ops::Range;
 use stepscope_analyzer::{Options, StepCounter};
-use stepscope_traces::{CallKind, Format, Ns, SpanKind, SpanKind::*, StackChange};
+use stepscope_traces::{CallKind, Ns, SpanKind, SpanKind::*, StackChange};
 
 /// A span's kind, its id, and its time in a cycle.
 type Part = (SpanKind, u64, Range<Ns>);
@@ -136,8 +136,12 @@ fn the_device_ends_marked_steps_whatever_their_source() {
         scene.range(&format!("ProfilerStep#{index}"), start..start + 2000);
         scene.kernel(MAIN, start + 1000, 5000 + 5 * start..15_000 + 5 * start);
     }
-    for format in [Format::Recording, Format::Kineto, Format::Nsys] {
-        scene.0.origin.format = format;
+    for format in [
+        stepscope_traces::Producer::STEPSCOPE,
+        stepscope_traces::import::KINETO,
+        stepscope_traces::import::NSYS,
+    ] {
+        scene.0.origin.producer = format;
         assert_eq!(scene.steps(), [0..15_000, 15_000..25_000]);
     }
     // Work that was queued before the capture began, whether the profiler shows it or not.

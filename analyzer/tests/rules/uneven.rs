@@ -42,7 +42,7 @@ fn audit(job: &[Timeline], terms: Terms) -> Value {
 }
 
 fn diff(before: &[Timeline], after: &[Timeline], options: &DiffOptions) -> Value {
-    let [before, after] = [before, after].map(|job| analyze(job, &Options::default()));
+    let [before, after] = [before, after].map(|job| analyze(job, &[], &Options::default()));
     json!(Diff::new(&before, &after, options).unwrap())
 }
 

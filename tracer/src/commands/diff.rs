@@ -8,7 +8,7 @@ use clap::Args;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use stepscope_analyzer::{Diff, analyze_packed};
+use stepscope_analyzer::{Diff, analyze};
 
 const DEFAULT_GRAPH: &str = "stepscope-diff.svg";
 
@@ -76,7 +76,7 @@ pub fn diff(options: &DiffOptions) -> Result<ExitCode> {
 fn compare(options: &DiffOptions) -> Result<Diff> {
     let load = |path| load::job(std::slice::from_ref(path));
     let jobs = [load(&options.before)?, load(&options.after)?];
-    let [before, after] = jobs.each_ref().map(|job| analyze_packed(job, &[], &(&options.analysis).into()));
+    let [before, after] = jobs.each_ref().map(|job| analyze(job, &[], &(&options.analysis).into()));
     let &DiffOptions { samples_per_step, tokens_per_step, drift, .. } = options;
     Ok(Diff::new(
         &before,

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
 use stepscope_host::{Elevated, Method};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::recording::FILE_NAME;
 use stepscope_traces::{SourceKind, SpanKind};
 

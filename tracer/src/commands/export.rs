@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use stepscope_analyzer::{Export, Table, analyze_packed};
+use stepscope_analyzer::{Export, Table, analyze};
 
 #[derive(Args)]
 pub struct ExportOptions {
@@ -65,7 +65,7 @@ pub fn export(options: &ExportOptions) -> Result<()> {
     ensure!(is_readable, "this format is not for a terminal: name a file with -o");
 
     let job = load::job(&options.input.traces)?;
-    let analysis = analyze_packed(&job, &[], &(&options.input.analysis).into());
+    let analysis = analyze(&job, &[], &(&options.input.analysis).into());
     if analysis.is_empty() {
         terminal::notice("no work was recorded, so the export is empty");
     }

@@ -8,7 +8,7 @@ use clap::Args;
 use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use stepscope_analyzer::{FlameOptions, analyze_packed};
+use stepscope_analyzer::{FlameOptions, analyze};
 
 #[derive(Args)]
 pub struct FlamegraphOptions {
@@ -39,7 +39,7 @@ fn step_range(text: &str) -> Result<Range<usize>, String> {
 
 pub fn flamegraph(input: &Input, options: &FlamegraphOptions) -> Result<()> {
     let job = load::job(&input.traces)?;
-    let analysis = analyze_packed(&job, &[], &(&input.analysis).into());
+    let analysis = analyze(&job, &[], &(&input.analysis).into());
     let graph = analysis.flame_graph(&FlameOptions { rank: options.rank, steps: options.steps.clone() })?;
     let mut file = options.output.as_deref();
     if file.is_none() && !options.folded && io::stdout().is_terminal() {

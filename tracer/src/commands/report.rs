@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use std::io;
 use std::path::PathBuf;
-use stepscope_analyzer::{FlameOptions, analyze_packed};
+use stepscope_analyzer::{FlameOptions, analyze};
 
 #[derive(Args)]
 pub struct ReportFormats {
@@ -25,7 +25,7 @@ pub struct ReportFormats {
 pub fn report(input: &Input, beside: &[PathBuf], formats: &ReportFormats) -> Result<()> {
     let job = load::job(&input.traces)?;
     let neighbours = if beside.is_empty() { Vec::new() } else { load::jobs(beside)? };
-    let analysis = analyze_packed(&job, &neighbours, &(&input.analysis).into());
+    let analysis = analyze(&job, &neighbours, &(&input.analysis).into());
     let colour = terminal::wants_colour(&io::stdout());
     if let Some(file) = &formats.html {
         let graph = analysis.flame_graph(&FlameOptions::default())?;

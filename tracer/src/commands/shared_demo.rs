@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use stepscope_analyzer::analyze_packed;
+use stepscope_analyzer::analyze;
 use stepscope_analyzer::sharing::{Billing, Tally};
 
 /// Each tenant's kernel in µs, kernels in a step, and pause between steps in µs.
@@ -39,7 +39,7 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
     add_timelines(&timelines, Billing::default().period(), &mut tally);
     timelines.rotate_right(1);
     let (training, neighbours) = timelines.split_at(1);
-    let analysis = analyze_packed(training, neighbours, &Default::default());
+    let analysis = analyze(training, neighbours, &Default::default());
     let folder = printable(&folder.display().to_string());
     write_to(None, |out| {
         writeln!(out, "$ stepscope showback {folder}/{{inference,notebook,training}}")?;

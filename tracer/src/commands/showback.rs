@@ -9,10 +9,10 @@ use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use std::path::PathBuf;
 use std::time::Duration;
-use stepscope_analyzer::sharing::{Billing, Tally, records_of_packed};
+use stepscope_analyzer::sharing::{Billing, Tally, records_of};
 use stepscope_share::{ledger_files, read_ledgers, wall_clock};
+use stepscope_traces::Timeline;
 use stepscope_traces::ledger::Record;
-use stepscope_traces::packed::Timeline;
 use stepscope_traces::{Interval, Ns};
 
 #[derive(Args)]
@@ -86,7 +86,7 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
 }
 
 pub(super) fn add_timelines(timelines: &[Timeline], period: Interval, tally: &mut Tally) {
-    records_of_packed(timelines, period).iter().for_each(|record| tally.add(record));
+    records_of(timelines, period).iter().for_each(|record| tally.add(record));
     for Timeline { origin, devices, .. } in timelines {
         if origin.epoch_offset.is_none() || devices.iter().all(|device| device.uuid.is_none()) {
             tally.warn(format!("{} is left out: it lacks a GPU's UUID or the wall clock", origin.label));

@@ -1,7 +1,7 @@
 //! A script may export one `RANK` to all its tasks. Their own numbers then say more.
 
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_wire::launcher::Place;
 
 /// Gives tasks their own numbers as ranks, in each attempt where several claim the same. `places` go with `job`.

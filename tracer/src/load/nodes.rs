@@ -5,7 +5,7 @@ use super::search::PassedOver;
 use crate::launches::is_later_run;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::recording::FILE_NAME;
 use stepscope_traces::{Interval, Ns};
 

@@ -1,7 +1,7 @@
 //! The corrected command for one that hands its work to something outside our process tree.
 
 use std::borrow::Cow;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 const WRAPPER: &str = "stepscope run -o profile --";
 

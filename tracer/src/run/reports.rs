@@ -11,8 +11,8 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
-use stepscope_analyzer::{Analysis, FlameOptions, analyze_packed};
-use stepscope_traces::packed::Timeline;
+use stepscope_analyzer::{Analysis, FlameOptions, analyze};
+use stepscope_traces::Timeline;
 use stepscope_traces::recording::FILE_NAME;
 
 /// Larger launches are not merged inside the job, whose memory limit and time that would count against.
@@ -39,7 +39,7 @@ fn write_own(
     tracer: u32,
 ) -> Vec<u8> {
     let job = [timeline];
-    let mut analysis = analyze_packed(&job, &[], &options.into());
+    let mut analysis = analyze(&job, &[], &options.into());
     let whole = if output.task.is_some() { output.launch() } else { &output.root };
     analysis.expect_ranks_elsewhere(&how_to_merge(whole));
     let written = write_files(&analysis, &output.folder, &output.folder);
@@ -74,7 +74,7 @@ fn write_merged(output: &Output, task: &Task, own_summary: &[u8], options: &Anal
         return Ok(());
     }
     let job = load::launches(&attempts)?;
-    let mut analysis = analyze_packed(&job, &[], &options.into());
+    let mut analysis = analyze(&job, &[], &options.into());
     if task.count.is_none_or(|count| ended < count as usize) {
         analysis.expect_ranks_elsewhere(&how_to_merge(launch));
     }

@@ -2,7 +2,7 @@
 
 use crate::terminal::notice;
 use std::time::{Duration, Instant};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_wire::AREA_VARIABLE;
 
 /// Helpers such as Python's resource tracker end a moment after their parent.

@@ -4,15 +4,15 @@ use serde_json::Value;
 use std::io::{self, Write};
 use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::sharing::{Billing, Tally, records_of_packed};
-use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, FlameOptions, Options, Table, analyze_packed};
+use stepscope_analyzer::sharing::{Billing, Tally, records_of};
+use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, FlameOptions, Options, Table, analyze};
 use stepscope_traces::Interval;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 
 const OWNERS: [&str; 5] = ["compute_ns", "communication_ns", "copy_ns", "waiting_ns", "unknown_ns"];
 
 pub fn check_import(file: &Path) -> bool {
-    stepscope_traces::import::read_packed(file, &|_| {}).map(check_timeline).is_ok()
+    stepscope_traces::import::read(file, &|_| {}).map(check_timeline).is_ok()
 }
 
 pub fn check_timeline(timeline: Timeline) {
@@ -20,7 +20,7 @@ pub fn check_timeline(timeline: Timeline) {
     // Taken from the input, so that a finding replays.
     let choice = timeline.threads.iter().map(|thread| thread.spans.len() + thread.calls.len()).sum::<usize>();
     let (options, job) = (Options::default(), [timeline.clone(), peer(timeline, choice / 8)]);
-    let alone = analyze_packed(&job[..1], &[], &options);
+    let alone = analyze(&job[..1], &[], &options);
     check_report(&alone);
     // Each takes ten times as long as the analysis.
     match (choice + job[0].warnings.len()) % 8 {
@@ -28,18 +28,16 @@ pub fn check_timeline(timeline: Timeline) {
         1 => check_exports(&alone),
         2 => check_diff(
             &alone,
-            &analyze_packed(&job, &[], &Options { step_on: Some("step".into()), ..Options::default() }),
+            &analyze(&job, &[], &Options { step_on: Some("step".into()), ..Options::default() }),
         ),
-        3 => check_report(&analyze_packed(&job, &[], &options)),
-        4 => check_report(&analyze_packed(&job[..1], &job[1..], &options)),
+        3 => check_report(&analyze(&job, &[], &options)),
+        4 => check_report(&analyze(&job[..1], &job[1..], &options)),
         5 => {
             let mut tally = Tally::new(Billing { price_per_hour: Some(2.5), ..Billing::default() });
-            records_of_packed(&job, Interval::new(0, Interval::LIMIT))
-                .iter()
-                .for_each(|record| tally.add(record));
+            records_of(&job, Interval::new(0, Interval::LIMIT)).iter().for_each(|record| tally.add(record));
             check_tally(&tally);
         }
-        6 => check_pictures(&analyze_packed(&job, &[], &options)),
+        6 => check_pictures(&analyze(&job, &[], &options)),
         _ => check_audit(job.to_vec()),
     }
 }
@@ -174,7 +172,7 @@ fn check_audit(job: Vec<Timeline>) {
         total_steps: Some(1_000_000),
         ..Terms::default()
     };
-    let Ok(audit) = Audit::of_packed(job, &Options::default(), &terms) else { return };
+    let Ok(audit) = Audit::new(job, &Options::default(), &terms) else { return };
     json(|out| audit.write_json(out));
     text(|out| audit.write_text(out, false));
 }

@@ -11,9 +11,7 @@ pub const HEADER_BYTES: usize = 16;
 pub const MARKER: &[u8] = b"\xf5CH\x9e";
 
 pub fn check(file: &Path) -> bool {
-    recording::read_packed(&std::fs::read(file).unwrap(), &|_| {})
-        .map(crate::invariants::check_timeline)
-        .is_ok()
+    recording::read(&std::fs::read(file).unwrap(), &|_| {}).map(crate::invariants::check_timeline).is_ok()
 }
 
 pub fn generate(dice: &mut Dice) -> Vec<u8> {

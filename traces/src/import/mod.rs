@@ -7,9 +7,11 @@ mod nsys;
 mod vocabulary;
 
 pub use error::ImportError;
+pub use kineto::KINETO;
+pub use nsys::NSYS;
 
 use crate::Limit;
-use crate::packed::Timeline;
+use crate::Timeline;
 use error::Cause;
 use std::fs::File;
 use std::io::Read;
@@ -21,20 +23,15 @@ const NSIGHT_REPORT_MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report";
 /// Reads a Kineto trace or an Nsight Systems SQLite export, whatever the file is called.
 ///
 /// `progress` is given each further number of bytes of the file that has been consumed.
-pub fn read_file(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<crate::Timeline, ImportError> {
-    read_packed(path, progress).map(Into::into)
-}
-
-/// Like [`read_file`].
-pub fn read_packed(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, ImportError> {
+pub fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, ImportError> {
     let refuse = |cause| ImportError::new(path, refine(cause, path));
-    let mut timeline = read(path, progress).map_err(refuse)?;
+    let mut timeline = import(path, progress).map_err(refuse)?;
     Limit::check_devices(&timeline).map_err(|limit| refuse(limit.into()))?;
     timeline.origin.label = path.display().to_string();
     Ok(timeline)
 }
 
-fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, Cause> {
+fn import(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, Cause> {
     let mut file = File::open(path)?;
     let mut head = Vec::new();
     file.by_ref().take(NSIGHT_REPORT_MAGIC.len() as u64).read_to_end(&mut head)?;

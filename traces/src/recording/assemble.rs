@@ -8,8 +8,8 @@ use super::links::Links;
 use super::op_names::OpNames;
 use super::sources::Statuses;
 use crate::ordered::{Finger, sort_nearly_sorted};
-use crate::packed::{Device, Thread, Timeline};
 use crate::*;
+use crate::{Device, Thread, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Assembler {

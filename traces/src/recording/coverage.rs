@@ -1,8 +1,8 @@
 //! Which time a recording covers, and where in it something is missing.
 
 use super::event::{End, Window};
-use crate::packed::{Device, Timeline};
 use crate::timeline::disjoint;
+use crate::{Device, Timeline};
 use crate::{Interval, Ns, ProcessId, StateChange, ThreadState};
 
 #[derive(Default)]
@@ -119,7 +119,7 @@ impl Coverage {
 /// Device records reach the file late, so a chunk can hold work from before it was begun.
 fn widened_to_ops(damaged: Interval, device: &Device) -> Interval {
     let before = device.ops.partition_point(|op| op.time.start < damaged.start);
-    let last_known = before.checked_sub(1).map_or(0, |index| device.ops.value(index).time.start);
+    let last_known = before.checked_sub(1).map_or(0, |index| device.ops[index].time.start);
     Interval::new(last_known, damaged.end)
 }
 
@@ -138,15 +138,16 @@ fn forget_threads_during(damaged: Interval, timeline: &mut Timeline) {
 /// A process that ends abruptly takes the timings of its last launches with it.
 fn untimed_tail(device: &Device, timeline: &Timeline) -> Option<Interval> {
     // An operation that stands for several is linked to only one of their launches.
-    let timed_until = (device.ops.values())
+    let timed_until = (device.ops.iter().copied())
         .map(|op| {
             op.launch.filter(|_| op.count <= 1).map_or(op.time.end, |call| timeline.call(call).time.start)
         })
         .max()
         .unwrap_or(0);
     let untimed = timeline.threads_of(device.process).filter_map(|(_, thread)| {
-        let mut later =
-            thread.calls.values_from(thread.calls.partition_point(|call| call.time.start <= timed_until));
+        let mut later = thread.calls[thread.calls.partition_point(|call| call.time.start <= timed_until)..]
+            .iter()
+            .copied();
         let here = |ordinal: u8| u32::from(ordinal) == device.ordinal;
         later.find(|call| call.kind.is_launch() && call.device.is_none_or(here))
     });

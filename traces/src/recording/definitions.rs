@@ -2,7 +2,7 @@
 
 use super::TextId;
 use super::event::{self, Event};
-use crate::packed::Timeline;
+use crate::Timeline;
 use crate::{Frame, Limit, Name, StackId};
 use rustc_hash::FxHashMap;
 

@@ -3,20 +3,20 @@
 //! Hooks never see CUPTI's correlation ids. CUPTI's own record of the call has the id, and is on the same
 //! thread at the same time: inside the hook if it is the driver's record, around it if it is the runtime's.
 
+use crate::Timeline;
 use crate::ordered::{Finger, sort_nearly_sorted};
-use crate::packed::{Row, Rows, Timeline};
 use crate::{Call, CallRef, DeviceOp, Interval, Ns, ThreadId};
 
 #[derive(Default)]
 pub struct Links {
     threads: Vec<OfThread>,
     /// By device. Until an operation is linked, the index of its `launch` is its correlation id.
-    ops: Vec<Vec<<DeviceOp as Row>::Packed>>,
+    ops: Vec<Vec<DeviceOp>>,
 }
 
 #[derive(Default)]
 struct OfThread {
-    calls: Vec<<Call as Row>::Packed>,
+    calls: Vec<Call>,
     records: Vec<ApiRecord>,
     /// Those whose length does not fit an `ApiRecord`.
     long_records: Vec<(Interval, u32)>,
@@ -48,7 +48,7 @@ fn grown_to<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
 impl Links {
     #[inline(always)]
     pub fn add_call(&mut self, thread: ThreadId, call: Call) {
-        grown_to(&mut self.threads, thread.index()).calls.push(call.pack());
+        grown_to(&mut self.threads, thread.index()).calls.push(call);
     }
 
     #[inline(always)]
@@ -63,7 +63,7 @@ impl Links {
     #[inline(always)]
     pub fn add_op(&mut self, device: usize, op: DeviceOp, correlation: u32) {
         let launch = Some(CallRef { thread: ThreadId(0), index: correlation });
-        grown_to(&mut self.ops, device).push(DeviceOp { launch, ..op }.pack());
+        grown_to(&mut self.ops, device).push(DeviceOp { launch, ..op });
     }
 
     /// Gives the timeline its calls and operations, linked and sorted.
@@ -83,28 +83,29 @@ impl Links {
                 namesakes.sort_unstable_by_key(|launch| (launch.start(timeline), launch.call));
             }
         }
-        for (device, ops) in self.ops.into_iter().enumerate() {
+        for (device, mut ops) in self.ops.into_iter().enumerate() {
             let (launches, finger) =
                 (&by_process[timeline.devices[device].process.index()], Finger::default());
-            let mut ops = Rows::packed(ops);
-            ops.rewrite(|op: DeviceOp| {
+            for op in &mut ops {
                 let correlation = op.launch.map_or(0, |unlinked| unlinked.index);
-                let launch = launch_of(timeline, launches, &finger, correlation, op.time.start);
-                Some(DeviceOp { launch, ..op })
-            });
+                op.launch = launch_of(timeline, launches, &finger, correlation, op.time.start);
+            }
             timeline.devices[device].ops = ops;
         }
         // A sort may need the memory.
         drop(by_process);
-        timeline.devices.iter_mut().for_each(|device| device.ops.order_by(|op| op.time.start));
+        timeline
+            .devices
+            .iter_mut()
+            .for_each(|device| sort_nearly_sorted(&mut device.ops, |op| op.time.start));
     }
 }
 
 impl OfThread {
     /// Also moves its calls, sorted, to `calls`.
-    fn into_launches(self, thread: ThreadId, calls: &mut Rows<Call>) -> Vec<Launch> {
-        *calls = Rows::packed(self.calls);
-        calls.order_by(|call| call.time.start);
+    fn into_launches(self, thread: ThreadId, calls: &mut Vec<Call>) -> Vec<Launch> {
+        *calls = self.calls;
+        sort_nearly_sorted(calls, |call| call.time.start);
         let finger = Finger::default();
         let launch = |(time, correlation)| {
             let index = call_during(calls, &finger, time)? as u32;
@@ -130,13 +131,14 @@ impl Launch {
 
 /// The call that queues work and overlaps `time`. One that only touches it is its neighbour.
 #[inline(always)]
-fn call_during(calls: &Rows<Call>, finger: &Finger, time: Interval) -> Option<usize> {
+fn call_during(calls: &[Call], finger: &Finger, time: Interval) -> Option<usize> {
     let first = finger.search_indices(calls.len(), |index| {
-        let call = calls.value(index).time;
+        let call = calls[index].time;
         call.end <= time.start && call.start < time.start
     });
-    let mut overlapping = calls
-        .values_from(first)
+    let mut overlapping = calls[first..]
+        .iter()
+        .copied()
         .take_while(|call| call.time.start < time.end || call.time.start <= time.start);
     Some(first + overlapping.position(|call| call.kind.queues_work())?)
 }

@@ -1,35 +1,32 @@
 //! Sources run for a while before and after a recorded window. Their work from then is not the window's.
 
-use crate::packed::Timeline;
-use crate::{CallRef, DeviceOp, Interval, Ns};
+use crate::Timeline;
+use crate::{CallRef, Interval, Ns};
 
 /// Keeps the work that was launched in `window` or ran in it. Call once calls and operations are linked.
 pub fn trim(timeline: &mut Timeline, window: Interval) {
     let Timeline { threads, devices, .. } = timeline;
     let mut earliest_call: Ns = window.start;
     for device in devices.iter_mut() {
-        device.ops.rewrite(|op| {
-            let launched = op
-                .launch
-                .map(|call| threads[call.thread.index()].calls.value(call.index as usize).time.start);
+        device.ops.retain(|op| {
+            let launched =
+                op.launch.map(|call| threads[call.thread.index()].calls[call.index as usize].time.start);
             let kept = op.time.end > window.start && launched.unwrap_or(op.time.start) < window.end;
             if let Some(launched) = launched.filter(|_| kept) {
                 earliest_call = earliest_call.min(launched);
             }
-            kept.then_some(op)
+            kept
         });
     }
     let dropped_before: Vec<u32> = (threads.iter_mut())
         .map(|thread| {
             let dropped = thread.calls.partition_point(|call| call.time.start < earliest_call);
-            thread
-                .calls
-                .rewrite(|call| (earliest_call..window.end).contains(&call.time.start).then_some(call));
+            thread.calls.retain(|call| (earliest_call..window.end).contains(&call.time.start));
             dropped as u32
         })
         .collect();
     let moved = |call: CallRef| CallRef { index: call.index - dropped_before[call.thread.index()], ..call };
     for device in devices {
-        device.ops.rewrite(|op| Some(DeviceOp { launch: op.launch.map(moved), ..op }));
+        device.ops.iter_mut().for_each(|op| op.launch = op.launch.map(moved));
     }
 }

@@ -24,7 +24,7 @@ mod writer;
 pub use event::{Event, TextId};
 pub use file::create_new;
 pub use framing::{ReadError, is_recording};
-pub use reader::{Refusal, read, read_packed};
+pub use reader::{Refusal, read};
 pub use recent::Recent;
 pub use sink::Sink;
 pub use writer::{Job, Writer};

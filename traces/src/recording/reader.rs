@@ -6,7 +6,7 @@ use super::definitions::Definitions;
 use super::expansion;
 use super::framing::{self, Content, Piece, ReadError};
 use super::recording_generated::stepscope as schema;
-use crate::packed::Timeline;
+use crate::Timeline;
 use crate::{Interval, Limit, Origin};
 use std::sync::mpsc::sync_channel;
 
@@ -23,13 +23,8 @@ pub enum Refusal {
     Limit(Limit),
 }
 
-/// Reads all that is intact of a recording, however large. `progress` is given further bytes consumed.
-pub fn read(file: &[u8], progress: &dyn Fn(u64)) -> Result<crate::Timeline, ReadError> {
-    Ok(take_in(framing::split(file)?, file.len(), progress).finish().into())
-}
-
-/// Like [`read`], for a file that is not trusted: it must keep to every [`Limit`].
-pub fn read_packed(file: &[u8], progress: &dyn Fn(u64)) -> Result<Timeline, Refusal> {
+/// Reads all that is intact of a recording that keeps to every [`Limit`]. `progress` is given further bytes consumed.
+pub fn read(file: &[u8], progress: &dyn Fn(u64)) -> Result<Timeline, Refusal> {
     let pieces = framing::split(file)?;
     expansion::check(&pieces, file.len() as u64).map_err(Refusal::Limit)?;
     let assembler = take_in(pieces, file.len(), progress);

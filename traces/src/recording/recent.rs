@@ -3,7 +3,7 @@
 use super::assemble::Assembler;
 use super::definitions::Definitions;
 use super::{Event, TextId};
-use crate::packed::Timeline;
+use crate::Timeline;
 use crate::{Interval, Ns, SpanKind};
 use rustc_hash::FxHashMap;
 

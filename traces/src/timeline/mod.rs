@@ -1,7 +1,4 @@
 //! What happened in one capture, whichever tool took it.
-//!
-//! [`Timeline`], [`Thread`] and [`Device`] hold plain `Vec`s, which are the easiest to build and to read.
-//! stepscope itself works on their twins in [`crate::packed`].
 
 mod device;
 mod host;
@@ -15,7 +12,7 @@ pub use host::{
     Thread, ThreadId, ThreadState,
 };
 pub use names::{Frame, FrameKind, Name, Names, StackId, Stacks};
-pub use origin::{Format, Origin, SourceKind, SourceStatus};
+pub use origin::{Origin, Producer, SourceKind, SourceStatus};
 pub(crate) use time::disjoint;
 pub use time::{Interval, Ns};
 
@@ -25,6 +22,8 @@ use std::collections::BTreeMap;
 #[derive(Debug, Default, Clone)]
 pub struct Timeline {
     pub origin: Origin,
+    /// How often the scheduler had restarted the job, where that is known.
+    pub restart: u32,
     /// The state of each source. One that is absent was never part of this kind of capture.
     pub sources: BTreeMap<SourceKind, SourceStatus>,
     pub warnings: Vec<String>,
@@ -38,16 +37,51 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// Its origin, tables and gaps.
+    pub fn without_events(&self) -> Self {
+        let thread = |whole: &Thread| Thread {
+            calls: Vec::new(),
+            spans: Vec::new(),
+            states: Vec::new(),
+            stacks: Vec::new(),
+            gaps: whole.gaps.clone(),
+            ..*whole
+        };
+        let device = |whole: &Device| Device {
+            name: whole.name.clone(),
+            uuid: whole.uuid.clone(),
+            ops: Vec::new(),
+            gaps: whole.gaps.clone(),
+            resident: Vec::new(),
+            ..*whole
+        };
+        Self {
+            origin: self.origin.clone(),
+            restart: self.restart,
+            sources: self.sources.clone(),
+            warnings: self.warnings.clone(),
+            names: self.names.clone(),
+            stacks: self.stacks.clone(),
+            processes: self.processes.clone(),
+            threads: self.threads.iter().map(thread).collect(),
+            devices: self.devices.iter().map(device).collect(),
+            telemetry: Vec::new(),
+            gpu_users: Vec::new(),
+        }
+    }
+
     pub fn process(&self, id: ProcessId) -> &Process {
         &self.processes[id.index()]
     }
 
+    #[inline]
     pub fn thread(&self, id: ThreadId) -> &Thread {
         &self.threads[id.index()]
     }
 
-    pub fn call(&self, call: CallRef) -> &Call {
-        &self.thread(call.thread).calls[call.index as usize]
+    #[inline]
+    pub fn call(&self, call: CallRef) -> Call {
+        self.thread(call.thread).calls[call.index as usize]
     }
 
     pub fn add_process(&mut self, process: Process) -> ProcessId {

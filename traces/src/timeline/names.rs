@@ -1,4 +1,5 @@
-//! Strings and stacks, each stored once behind a small handle.
+//! Strings and stacks, each stored once behind a small handle. A clone shares its table, so that all the windows
+//! of a trace have the same handles.
 
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -17,14 +18,17 @@ impl Name {
 }
 
 #[derive(Debug, Clone)]
-pub struct Names {
+pub struct Names(Arc<NameTable>);
+
+#[derive(Debug, Default, Clone)]
+struct NameTable {
     texts: Vec<Arc<str>>,
     by_text: FxHashMap<Arc<str>, Name>,
 }
 
 impl Default for Names {
     fn default() -> Self {
-        let mut names = Self { texts: Vec::new(), by_text: FxHashMap::default() };
+        let mut names = Self(Arc::default());
         names.intern("");
         names
     }
@@ -35,24 +39,25 @@ impl Names {
         if let Some(name) = self.find(text) {
             return name;
         }
-        let name = Name(self.texts.len() as u32);
+        let table = Arc::make_mut(&mut self.0);
+        let name = Name(table.texts.len() as u32);
         let text: Arc<str> = text.into();
-        self.texts.push(text.clone());
-        self.by_text.insert(text, name);
+        table.texts.push(text.clone());
+        table.by_text.insert(text, name);
         name
     }
 
     pub fn find(&self, text: &str) -> Option<Name> {
-        self.by_text.get(text).copied()
+        self.0.by_text.get(text).copied()
     }
 
     pub fn text(&self, name: Name) -> &str {
-        &self.texts[name.index()]
+        &self.0.texts[name.index()]
     }
 
     /// Every name, in the order of [`Name::index`].
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Name, &str)> {
-        self.texts.iter().enumerate().map(|(index, text)| (Name(index as u32), &**text))
+        self.0.texts.iter().enumerate().map(|(index, text)| (Name(index as u32), &**text))
     }
 }
 
@@ -92,7 +97,10 @@ impl StackId {
 
 /// A tree of frames, in which a stack is a path from the root.
 #[derive(Debug, Default, Clone)]
-pub struct Stacks {
+pub struct Stacks(Arc<StackTable>);
+
+#[derive(Debug, Default, Clone)]
+struct StackTable {
     nodes: Vec<(StackId, Frame)>,
     by_node: FxHashMap<(StackId, Frame), StackId>,
 }
@@ -100,15 +108,19 @@ pub struct Stacks {
 impl Stacks {
     /// The stack of `frame` called from `caller`.
     pub fn push(&mut self, caller: StackId, frame: Frame) -> StackId {
-        *self.by_node.entry((caller, frame)).or_insert_with(|| {
-            self.nodes.push((caller, frame));
-            StackId(self.nodes.len() as u32)
-        })
+        if let Some(&known) = self.0.by_node.get(&(caller, frame)) {
+            return known;
+        }
+        let table = Arc::make_mut(&mut self.0);
+        table.nodes.push((caller, frame));
+        let stack = StackId(table.nodes.len() as u32);
+        table.by_node.insert((caller, frame), stack);
+        stack
     }
 
     /// The innermost frame and its caller.
     pub fn pop(&self, stack: StackId) -> Option<(StackId, Frame)> {
-        stack.index().checked_sub(1).map(|index| self.nodes[index])
+        stack.index().checked_sub(1).map(|index| self.0.nodes[index])
     }
 
     pub fn innermost_first(&self, stack: StackId) -> impl Iterator<Item = Frame> {

@@ -2,17 +2,46 @@
 
 use super::{Interval, Ns};
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    #[default]
-    Recording,
-    Kineto,
-    Nsys,
+/// The tool that took a capture. Analyses go by its properties, never by its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Producer {
+    /// The report's `source`.
+    pub name: &'static str,
+    /// Whether its files are windows on processes that run on, so that several can be of one attempt.
+    pub is_window: bool,
+    /// Whether the program itself starts it, at the code of interest.
+    pub is_started_by_the_program: bool,
+    /// Whether a file has one process, unless several were merged afterwards.
+    pub traces_one_process: bool,
+    /// Whether its times are the host's monotonic clock, which all its files from that host share.
+    pub uses_host_clock: bool,
+    /// Whether it marks each backward pass. Otherwise they are pieced together from operators.
+    pub marks_backward_passes: bool,
+    /// Whether it makes the host markedly slower.
+    pub slows_host: bool,
+}
+
+impl Producer {
+    pub const STEPSCOPE: Self = Self {
+        name: "recording",
+        is_window: false,
+        is_started_by_the_program: false,
+        traces_one_process: false,
+        uses_host_clock: true,
+        marks_backward_passes: true,
+        slows_host: false,
+    };
+}
+
+impl Default for Producer {
+    fn default() -> Self {
+        Self::STEPSCOPE
+    }
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Origin {
-    pub format: Format,
+    pub producer: Producer,
     /// The file or folder, for messages.
     pub label: String,
     pub host: Option<String>,

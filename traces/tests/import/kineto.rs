@@ -3,14 +3,17 @@
 use crate::sample::*;
 use serde_json::json;
 use std::sync::atomic::{AtomicU64, Ordering};
-use stepscope_traces::{CallKind, CopyDirection, Format, OpKind, SourceKind, SpanKind};
+use stepscope_traces::{CallKind, CopyDirection, OpKind, SourceKind, SpanKind};
 
 #[test]
 fn a_training_trace_fills_the_timeline() {
     let timeline = import(&training());
     assert_well_formed(&timeline);
     assert_eq!(timeline.warnings, [""; 0]);
-    assert_eq!((timeline.origin.format, timeline.origin.incomplete), (Format::Kineto, false));
+    assert_eq!(
+        (timeline.origin.producer, timeline.origin.incomplete),
+        (stepscope_traces::import::KINETO, false)
+    );
     assert_eq!(timeline.origin.recorded, micros(1000, 3000));
     assert_eq!((timeline.processes[0].rank, timeline.processes[0].world_size), (Some(3), Some(8)));
     assert_eq!(timeline.sources[&SourceKind::Gpu].method.as_deref(), Some("cupti"));
@@ -38,7 +41,7 @@ fn progress_adds_up_to_the_file() {
         std::fs::write(file.path(), &bytes).unwrap();
         let total = AtomicU64::new(0);
         let count = |further| _ = total.fetch_add(further, Ordering::Relaxed);
-        stepscope_traces::import::read_file(file.path(), &count).unwrap();
+        stepscope_traces::import::read(file.path(), &count).unwrap();
         assert_eq!(total.into_inner(), bytes.len() as u64);
     }
 }

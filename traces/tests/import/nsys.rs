@@ -3,7 +3,7 @@
 use crate::sample::*;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use stepscope_traces::{
-    CallKind, CopyDirection, Format, Interval, OpKind, SourceKind, SpanKind, ThreadState, Timeline,
+    CallKind, CopyDirection, Interval, OpKind, SourceKind, SpanKind, ThreadState, Timeline,
 };
 
 /// Processes 10 and 20 use the same correlation ids. `P10` stands for a global pid, and `T10` for its main thread.
@@ -54,7 +54,7 @@ fn sample_and(changes: &str) -> Timeline {
 #[test]
 fn an_export_fills_the_timeline() {
     let timeline = sample_and("");
-    assert_eq!((timeline.origin.format, &timeline.warnings), (Format::Nsys, &Vec::new()));
+    assert_eq!((timeline.origin.producer, &timeline.warnings), (stepscope_traces::import::NSYS, &Vec::new()));
     assert_eq!(timeline.origin.epoch_offset, Some(1_700_000_000_000_000_001));
     let expected = [
         "step | cudaMemcpyAsync | Memcpy HtoD (Pageable -> Device)",
@@ -103,7 +103,7 @@ fn the_file_and_its_folder_stay_untouched() {
     // The header now asks for a write-ahead log, which an ordinary reader would create beside the file.
     bytes[18..20].fill(2);
     std::fs::write(&path, &bytes).unwrap();
-    assert_eq!(op_times(&stepscope_traces::import::read_file(&path, &|_| {}).unwrap()).len(), 3);
+    assert_eq!(op_times(&stepscope_traces::import::read(&path, &|_| {}).unwrap()).len(), 3);
     assert_eq!(
         (std::fs::read_dir(folder.path()).unwrap().count(), std::fs::read(&path).unwrap()),
         (1, bytes)

@@ -3,7 +3,7 @@
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use std::io::Write;
-use stepscope_traces::import::{ImportError, read_file};
+use stepscope_traces::import::{self, ImportError};
 use stepscope_traces::{Interval, SpanKind, StackId, Timeline};
 
 pub const PID: i64 = 100;
@@ -87,7 +87,7 @@ pub fn read_named(name: &str, bytes: impl AsRef<[u8]>) -> Result<Timeline, Impor
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
-    read_file(&path, &|_| {})
+    import::read(&path, &|_| {})
 }
 
 pub fn read(bytes: impl AsRef<[u8]>) -> Timeline {

@@ -11,7 +11,7 @@ use messages::{Annotation, Counter, Event, Interned, InternedData, Packet, Trace
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{DeviceSample, Ns};
 
 /// A counter's name, its unit, and its value in a sample.

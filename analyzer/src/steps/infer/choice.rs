@@ -4,7 +4,7 @@ use super::cycles::{Bag, Cycle, is_near};
 use super::launches::{Launch, Launches, Token};
 use crate::kernels::KernelKind;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stepscope_traces::packed::{Device, Timeline};
+use stepscope_traces::{Device, Timeline};
 use stepscope_traces::{Name, SpanKind};
 
 /// A cycle that is likely a step gives way only to one that adds this many launches to it.

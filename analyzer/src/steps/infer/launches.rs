@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
 use stepscope_traces::ordered::{Finger, sort_nearly_sorted};
-use stepscope_traces::packed::{Device, Rows, Timeline};
 use stepscope_traces::{CallKind, CopyDirection, DeviceOp, Interval, Name, Ns, OpKind, SpanKind};
+use stepscope_traces::{Device, Timeline};
 
 /// Parts of the names of optimizers' kernels, in lower case.
 const OPTIMIZER_WORDS: [&str; 4] = ["adam", "sgd", "optimizer", "multi_tensor_apply"];
@@ -35,7 +35,7 @@ pub(super) struct Launch {
 
 pub(super) struct Launches<'a> {
     timeline: &'a Timeline,
-    ops: &'a Rows<DeviceOp>,
+    ops: &'a [DeviceOp],
     /// Indices of `ops`.
     order: Vec<u32>,
     /// Whether `order` is that of the calls, and not that in which the operations ran.
@@ -63,17 +63,19 @@ impl<'a> Launches<'a> {
         let ops = &device.ops;
         // Work that was launched before the capture comes first, and is left out.
         let mut order: Vec<u32> = Vec::with_capacity(ops.len());
-        order.extend((0..).zip(ops.values()).filter(|(_, op)| op.launch.is_some()).map(|(index, _)| index));
+        order.extend(
+            (0..).zip(ops.iter().copied()).filter(|(_, op)| op.launch.is_some()).map(|(index, _)| index),
+        );
         let since_first = order.first().map_or(0, |&first| ops.len() - first as usize);
         let by_call = order.len() * 10 >= since_first * 9 && order.len() * 3 >= ops.len();
         if by_call {
             sort_nearly_sorted(&mut order, |&op| {
-                ops.value(op as usize).launch.map(|call| (timeline.call(call).time.start, call))
+                ops[op as usize].launch.map(|call| (timeline.call(call).time.start, call))
             });
         } else {
             order = (0..ops.len() as u32).collect();
         }
-        order.retain(|&op| !is_left_out(&ops.value(op as usize)));
+        order.retain(|&op| !is_left_out(&ops[op as usize]));
         let mut launches = Self {
             timeline,
             ops,
@@ -94,14 +96,13 @@ impl<'a> Launches<'a> {
 
     fn name_work(&mut self, kinds: &Kinds) {
         let (ops, names) = (self.ops, &self.timeline.names);
-        let launch_of = |&op: &u32| ops.value(op as usize).launch;
+        let launch_of = |&op: &u32| ops[op as usize].launch;
         let mut known: FxHashMap<u64, Token> = FxHashMap::default();
         let mut first = 0;
         for indices in
             self.order.chunk_by(|one, next| launch_of(one).is_some() && launch_of(one) == launch_of(next))
         {
-            let (work, opener) =
-                (indices.iter().map(|&op| ops.value(op as usize)), ops.value(indices[0] as usize));
+            let (work, opener) = (indices.iter().map(|&op| ops[op as usize]), ops[indices[0] as usize]);
             // A graph's kernels may start in any order.
             let content = work.clone().fold(0_u64, |sum, op| sum.wrapping_add(scramble(op.name)));
             self.tokens.push(*known.entry(content).or_insert_with(|| {
@@ -131,7 +132,7 @@ impl<'a> Launches<'a> {
 
     fn mark_host_events(&mut self, device: &Device) {
         for (_, thread) in self.timeline.threads_of(device.process) {
-            for call in thread.calls.values().filter(|call| call.kind == CallKind::Sync) {
+            for call in thread.calls.iter().copied().filter(|call| call.kind == CallKind::Sync) {
                 let index = self.index_at(call.time.start);
                 if let Some(launch) = self.all.get_mut(index) {
                     launch.meets_host = true;
@@ -149,7 +150,7 @@ impl<'a> Launches<'a> {
 
     /// When the host asked for it, or else when it ran.
     pub fn at(&self, index: usize) -> Ns {
-        let op = self.ops.value(self.order[self.all[index].first as usize] as usize);
+        let op = self.ops[self.order[self.all[index].first as usize] as usize];
         op.launch.filter(|_| self.by_call).map_or(op.time.start, |call| self.timeline.call(call).time.start)
     }
 
@@ -157,7 +158,7 @@ impl<'a> Launches<'a> {
     pub fn ran(&self, index: usize) -> Interval {
         let end = self.all.get(index + 1).map_or(self.order.len(), |next| next.first as usize);
         let work = self.order[self.all[index].first as usize..end].iter();
-        hull(work.map(|&op| self.ops.value(op as usize).time)).unwrap_or_default()
+        hull(work.map(|&op| self.ops[op as usize].time)).unwrap_or_default()
     }
 
     /// The launches that follow a synchronisation, and those that follow a rare pause. Either may open

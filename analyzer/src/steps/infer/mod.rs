@@ -16,8 +16,8 @@ pub(super) use launches::is_optimizer;
 use crate::host::Host;
 use crate::track::Track;
 use launches::Launches;
+use stepscope_traces::Device;
 use stepscope_traces::Interval;
-use stepscope_traces::packed::Device;
 
 pub(super) struct Inferred {
     /// Sorted and disjoint.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::packed::Timeline;
-use stepscope_traces::{CallKind, Format, Interval, Ns, ProcessId, SourceKind, Span, SpanKind};
+use stepscope_traces::Timeline;
+use stepscope_traces::{CallKind, Interval, Ns, ProcessId, Producer, SourceKind, Span, SpanKind};
 
 const STEP_MARKER: &str = "ProfilerStep#";
 
@@ -43,8 +43,8 @@ impl Capture {
         &self.timelines[0]
     }
 
-    pub(super) fn format(&self) -> Format {
-        self.first().origin.format
+    pub(super) fn producer(&self) -> Producer {
+        self.first().origin.producer
     }
 
     pub(super) fn label(&self) -> &str {
@@ -67,7 +67,7 @@ impl Capture {
 
     /// Kineto traces one process, so a file with more was put together afterwards.
     pub(super) fn is_merged(&self) -> bool {
-        self.format() == Format::Kineto && self.processes.len() > 1
+        self.producer().traces_one_process && self.processes.len() > 1
     }
 
     pub(super) fn is_damaged(&self) -> bool {
@@ -80,7 +80,7 @@ impl Capture {
 
     fn has_call(&self, is_wanted: impl Fn(CallKind) -> bool) -> bool {
         let threads = self.timelines.iter().flat_map(|timeline| &timeline.threads);
-        threads.flat_map(|thread| thread.calls.values()).any(|call| is_wanted(call.kind))
+        threads.flat_map(|thread| thread.calls.iter().copied()).any(|call| is_wanted(call.kind))
     }
 
     pub(super) fn events(&self) -> usize {
@@ -143,7 +143,7 @@ fn on_wall_clock(timeline: &Timeline) -> Interval {
 /// Those with a GPU, or else all of the world: a launcher that has a number counts nodes, in a smaller one.
 fn participants(timeline: &Timeline, world_size: Option<u32>) -> impl Iterator<Item = Participant> {
     (0..).map(ProcessId).zip(&timeline.processes).filter_map(move |(id, process)| {
-        let ops = timeline.devices.iter().filter(|it| it.process == id).flat_map(|it| it.ops.values());
+        let ops = timeline.devices.iter().filter(|it| it.process == id).flat_map(|it| it.ops.iter().copied());
         let work = ops.map(|op| op.time.start.wrapping_add(op.time.end)).reduce(Ns::wrapping_add);
         let takes_part = work.is_some() || (timeline.devices.is_empty() && process.world_size == world_size);
         takes_part.then_some(Participant { pid: process.pid, rank: process.rank, work })

@@ -4,7 +4,6 @@ use super::capture::{Capture, Participant};
 use crate::terminal::notice;
 use std::cmp::Reverse;
 use stepscope_analyzer::collective_ends;
-use stepscope_traces::Format;
 
 /// Leaves out each file whose processes are all in the files that remain. Merged files are tried first, since
 /// their parts know their own ranks and hosts, and then those with the fewest events.
@@ -33,7 +32,7 @@ pub fn without_copies(mut captures: Vec<Capture>) -> Vec<Capture> {
 
 /// Whether `other` is a capture of this process of `own`, at the same time.
 fn holds(other: &Capture, own: &Capture, process: &Participant) -> bool {
-    if own.format() != other.format() || own.format() == Format::Recording || !are_simultaneous(own, other) {
+    if own.producer() != other.producer() || !own.producer().is_window || !are_simultaneous(own, other) {
         return false;
     }
     other.processes.iter().any(|theirs| {

@@ -16,7 +16,7 @@ mod worlds;
 pub use capture::Capture;
 pub use copies::without_copies;
 
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use worlds::World;
 
 const MOST_NAMED: usize = 4;

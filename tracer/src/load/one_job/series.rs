@@ -4,7 +4,7 @@
 //! pids. So the later capture must also go on counting the steps, or follow the earlier one closely.
 
 use super::capture::Capture;
-use stepscope_traces::{Format, Interval, Ns};
+use stepscope_traces::{Interval, Ns};
 
 /// A capture that follows another this closely is hardly of a job that was started anew.
 const SOON: Ns = 60_000_000_000;
@@ -65,8 +65,8 @@ impl Series {
 fn has_same_processes(a: &Capture, b: &Capture) -> bool {
     let [first, second] = [a, b].map(|it| it.processes.iter().map(|process| (process.pid, process.rank)));
     first.eq(second)
-        && (a.format(), a.world_size) == (b.format(), b.world_size)
-        && a.format() != Format::Recording
+        && (a.producer(), a.world_size) == (b.producer(), b.world_size)
+        && a.producer().is_window
         && a.may_share_host_with(b)
         && a.time.end <= b.time.start.midpoint(b.time.end)
 }

@@ -10,7 +10,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use stepscope_analyzer::collective_ends;
-use stepscope_traces::{Format, Interval, Ns};
+use stepscope_traces::{Interval, Ns};
 
 /// How far apart two nodes' wall clocks are taken to be without further evidence.
 const SKEW: Ns = 10_000_000_000;
@@ -123,13 +123,13 @@ impl World {
             && self.size.or(other.size).is_none_or(|size| count <= size as usize);
         if !has_room
             || !self.ranks.is_disjoint(&other.ranks)
-            || self.first().format() != other.first().format()
+            || self.first().producer() != other.first().producer()
         {
             return false;
         }
         if self.on_gpu != other.on_gpu {
             let on_cpu = if self.on_gpu { other } else { self };
-            let is_recorded = on_cpu.first().format() == Format::Recording;
+            let is_recorded = !on_cpu.first().producer().is_window;
             let takes_steps = on_cpu.first().step_numbers().is_some();
             return unnumbered == 0 && (is_recorded || takes_steps || on_cpu.communicates());
         }

@@ -1,8 +1,8 @@
 //! Spans that a trace implies but does not hold: the training thread's waits for other threads.
 
 use crate::import::vocabulary;
-use crate::packed::{Thread, Timeline};
 use crate::{Frame, FrameKind, Interval, Name, Ns, ProcessId, Span, SpanKind, StackChange, StackId};
+use crate::{Thread, Timeline};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 //! Ties device work to the calls that queued it, and so to its process.
 
 use super::{Correlation, Lane};
-use crate::packed::{Device, Rows, Timeline};
 use crate::{Call, CallKind, CallRef, DeviceOp, Ns, OpKind, Process, ProcessId, ThreadId};
+use crate::{Device, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub(super) struct CallIndex(Vec<Entry>);
 impl CallIndex {
     /// Sorts a thread's calls and indexes them. A call that is recorded at two levels, such as the
     /// runtime's and the driver's, becomes one.
-    pub fn add_thread(&mut self, thread: ThreadId, mut recorded: Vec<(Call, Correlation)>) -> Rows<Call> {
+    pub fn add_thread(&mut self, thread: ThreadId, mut recorded: Vec<(Call, Correlation)>) -> Vec<Call> {
         recorded.sort_by_key(|(call, correlation)| (call.time.start, Reverse(call.time.end), *correlation));
         let mut calls: Vec<Call> = Vec::with_capacity(recorded.len());
         let mut last_correlation = 0;
@@ -43,7 +43,7 @@ impl CallIndex {
             }
             last_correlation = correlation;
         }
-        calls.into()
+        calls
     }
 
     /// The calls with this id that are nearest to `at`.
@@ -80,7 +80,7 @@ pub(super) fn attach(timeline: &mut Timeline, lanes: Vec<Lane>, mut index: CallI
     }
     for ((process, ordinal), mut ops) in devices.into_iter().filter(|(_, ops)| !ops.is_empty()) {
         ops.sort_unstable_by_key(|op| (op.time, op.launch, op.stream));
-        timeline.devices.push(Device { process, ordinal, ops: ops.into(), ..Device::default() });
+        timeline.devices.push(Device { process, ordinal, ops, ..Device::default() });
     }
 }
 

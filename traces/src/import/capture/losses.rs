@@ -1,9 +1,9 @@
 //! What a trace lacks: each gap is named in a warning, and untimed work is never passed off as idle time.
 
 use crate::import::counted;
-use crate::packed::{Device, Thread, Timeline};
 use crate::timeline::disjoint;
 use crate::{CallKind, Interval, Ns, ProcessId};
+use crate::{Device, Thread, Timeline};
 use rustc_hash::FxHashMap;
 
 /// For each call of each thread: the device and start of the first work that it queued.

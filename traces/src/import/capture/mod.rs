@@ -10,11 +10,11 @@ mod unstamped;
 
 pub(super) use labels::{Category, Label};
 
-use crate::packed::{Device, Thread, Timeline};
 use crate::{
-    Call, DeviceOp, Format, Interval, Limit, Name, Process, ProcessId, SourceKind, SourceStatus, StackId,
+    Call, DeviceOp, Interval, Limit, Name, Process, ProcessId, Producer, SourceKind, SourceStatus, StackId,
     ThreadId,
 };
+use crate::{Device, Thread, Timeline};
 use labels::Meaning;
 use rustc_hash::FxHashMap;
 
@@ -184,10 +184,10 @@ impl Capture {
     }
 
     /// `gpu_method` names what timed the device.
-    pub fn finish(mut self, format: Format, gpu_method: &str) -> Timeline {
+    pub fn finish(mut self, producer: Producer, gpu_method: &str) -> Timeline {
         self.drop_unstamped_work();
         let origin = &mut self.timeline.origin;
-        (origin.format, origin.recorded) = (format, self.watched.unwrap_or_default());
+        (origin.producer, origin.recorded) = (producer, self.watched.unwrap_or_default());
         (origin.starts_late, origin.ends_early) = (true, true);
 
         let has_operators = self.meanings.iter().any(Meaning::is_from_pytorch);

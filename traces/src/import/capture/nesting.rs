@@ -5,8 +5,8 @@
 
 use super::labels::Meaning;
 use super::{Detail, Slice};
+use crate::Thread;
 use crate::import::counted;
-use crate::packed::Thread;
 use crate::{FrameKind, Limit, Ns, Span, SpanKind, StackChange, StackId, Stacks};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;

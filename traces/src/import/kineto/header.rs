@@ -2,7 +2,7 @@
 
 use super::json::{self, member};
 use super::number::integer;
-use crate::packed::Device;
+use crate::Device;
 use crate::{ComputeCapability, Limit, Ns};
 
 #[derive(Default)]

@@ -13,13 +13,23 @@ mod text;
 use super::SQLITE_MAGIC;
 use super::capture::Capture;
 use super::error::Cause;
-use crate::packed::Timeline;
-use crate::{Format, Interval, Ns};
+use crate::Timeline;
+use crate::{Interval, Ns, Producer};
 use document::Document;
 use header::Header;
 use parts::Parts;
 use std::io::{ErrorKind, Read};
 use text::Text;
+
+pub const KINETO: Producer = Producer {
+    name: "kineto",
+    is_window: true,
+    is_started_by_the_program: true,
+    traces_one_process: true,
+    uses_host_clock: false,
+    marks_backward_passes: false,
+    slows_host: true,
+};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A timestamp beyond this (2001) counts from the epoch; those relative to a base stay within months.
@@ -102,7 +112,7 @@ fn check_start(text: &mut Text) -> Result<(), Cause> {
 fn finish(mut capture: Capture, mut header: Header, parts: &Parts, gpu_method: &str) -> Timeline {
     capture.cards = std::mem::take(&mut header.cards);
     capture.join_aliased_threads();
-    let mut timeline = capture.finish(Format::Kineto, gpu_method);
+    let mut timeline = capture.finish(KINETO, gpu_method);
     let base_time = header.base_time.filter(|base| (0..=Interval::LIMIT).contains(base));
     timeline.origin.epoch_offset =
         if timeline.origin.recorded.end > EPOCH_STAMPS { Some(0) } else { base_time };

@@ -5,7 +5,7 @@
 
 use super::header::Header;
 use super::number::integer;
-use crate::packed::Timeline;
+use crate::Timeline;
 use crate::{Process, ProcessId};
 use std::collections::{BTreeMap, BTreeSet};
 

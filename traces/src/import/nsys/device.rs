@@ -3,8 +3,8 @@
 use super::database::Cell;
 use super::numbers::DeviceNumbers;
 use super::{COPIES, Export, KERNELS, MEMSETS, pid_and_tid};
+use crate::Device;
 use crate::import::{counted, vocabulary};
-use crate::packed::Device;
 use crate::{DeviceOp, Limit, OpKind};
 
 /// What every table of device work has, followed by its own columns.

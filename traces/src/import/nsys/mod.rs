@@ -9,13 +9,23 @@ mod states;
 use super::capture::{Capture, valid_interval};
 use super::counted;
 use super::error::Cause;
-use crate::packed::Timeline;
-use crate::{Format, Interval, Limit, Name};
+use crate::Timeline;
+use crate::{Interval, Limit, Name, Producer};
 use database::{Cell, Database};
 use numbers::DeviceNumbers;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::path::Path;
+
+pub const NSYS: Producer = Producer {
+    name: "nsys",
+    is_window: true,
+    is_started_by_the_program: false,
+    traces_one_process: false,
+    uses_host_clock: false,
+    marks_backward_passes: false,
+    slows_host: false,
+};
 
 const STRINGS: &str = "StringIds";
 const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
@@ -62,7 +72,7 @@ pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
         });
     }
     export.report_losses();
-    let mut timeline = export.capture.finish(Format::Nsys, "cupti");
+    let mut timeline = export.capture.finish(NSYS, "cupti");
     // The session's environment belongs to the launcher, so it names a rank only if there is one.
     if let Some(first) = timeline.devices.first().map(|device| device.process)
         && timeline.devices.iter().all(|device| device.process == first)
