@@ -126,9 +126,8 @@ fn a_jobs_tasks_share_their_folder_and_pass_over_one_that_is_planted() {
             SLURM_PROCID=$task ./stepscope run $output --host off -- true
         done; done";
     succeed(sandbox.command("sh").args(["-ec", script]));
-    let tasks = |launch: &str| [0, 1].map(|task| format!("{launch}/task-{task}"));
-    let expected =
-        [&["out".to_owned()][..], &tasks("out/slurm-7.0-run-3"), &tasks("stepscope-slurm-7-3/slurm-7.0")];
+    let tasks = |step: &str| [0, 1].map(|task| format!("{step}/task-{task}"));
+    let expected = [tasks("out/slurm-7.0-run-3"), tasks("stepscope-slurm-7-3/slurm-7.0")];
     assert_eq!(recorded_in(&sandbox), expected.concat());
 }
 

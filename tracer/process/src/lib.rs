@@ -10,6 +10,6 @@ mod stat;
 pub use budget::{Budget, Load};
 pub use clocks::{Lap, Stopwatch, cpu_time_of, thread_cpu_time};
 pub use fields::field;
-pub use memory::{kilobytes_in, spare_memory};
+pub use memory::{kilobytes_in, return_large_blocks_when_freed, spare_memory};
 pub use reserve::Reserve;
 pub use stat::Stat;

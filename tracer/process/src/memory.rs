@@ -40,6 +40,15 @@ fn spare_in_groups(membership: &str, mount: &Path) -> Option<u64> {
     membership.lines().filter_map(spare_in_hierarchy).min()
 }
 
+/// Left to itself, glibc keeps freed blocks of up to 32 MB, and each stage of an analysis leaves a few.
+pub fn return_large_blocks_when_freed() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+        // SAFETY: it takes no pointer, and only changes where later blocks come from.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

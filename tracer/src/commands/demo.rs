@@ -1,7 +1,7 @@
 //! `stepscope demo`.
 
 use crate::options::RunOptions;
-use crate::run::{self, Ending};
+use crate::supervise::Ending;
 use crate::terminal;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
@@ -12,7 +12,7 @@ pub fn demo(mut options: RunOptions, collector: Option<Elevated>) -> Result<Endi
         terminal::notice("this machine has no NVIDIA GPU, so the demo runs on a simulated one");
         options.simulate_gpu = true;
     }
-    run::profile(&options, &demo_job()?, collector)
+    super::run::run(&options, &demo_job()?, collector)
 }
 
 pub fn demo_job() -> Result<Vec<OsString>> {

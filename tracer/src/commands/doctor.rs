@@ -1,6 +1,7 @@
 //! `stepscope doctor`: tries each source for real, on small jobs of its own.
 
-use crate::embedded::Embedded;
+use crate::output_dir::layout;
+use crate::supervise::Embedded;
 use crate::terminal::printable;
 use crate::{load, record};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -9,7 +10,6 @@ use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
 use stepscope_host::{Elevated, Method};
 use stepscope_traces::packed::Timeline;
-use stepscope_traces::recording::FILE_NAME;
 use stepscope_traces::{SourceKind, SpanKind};
 
 const PYTORCH_JOB: &str = "
@@ -90,7 +90,7 @@ fn trial(flags: &[&str], job: Vec<OsString>) -> Result<Timeline> {
         let cause = errors.lines().find(|line| line.contains("Error") || line.starts_with("stepscope:"));
         bail!("{} ended with {}: {}", job[0].display(), ended.status, cause.unwrap_or("it gave no reason"));
     }
-    load::read_recording(&folder.path().join(FILE_NAME), &|_| {})
+    load::read_recording(&layout::recording(folder.path()), &|_| {})
 }
 
 fn why_not(timeline: &Timeline, source: SourceKind) -> String {

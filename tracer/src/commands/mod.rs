@@ -1,4 +1,4 @@
-//! The commands other than `run`.
+//! A module for each command.
 
 mod audit;
 mod completions;
@@ -8,6 +8,7 @@ mod doctor;
 mod export;
 mod flamegraph;
 mod report;
+mod run;
 mod share;
 mod shared_demo;
 mod showback;
@@ -20,6 +21,7 @@ pub use doctor::doctor;
 pub use export::{ExportOptions, export};
 pub use flamegraph::{FlamegraphOptions, flamegraph};
 pub use report::{ReportFormats, report};
+pub use run::run;
 pub use share::{ShareOptions, share};
 pub use shared_demo::shared_demo;
 pub use showback::{ShowbackOptions, showback};

@@ -1,8 +1,8 @@
 //! `stepscope share`.
 
 use super::showback::{price, span};
-use crate::embedded::Embedded;
 use crate::record::open_nvml;
+use crate::supervise::Embedded;
 use crate::terminal::{notice, write_to};
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
@@ -149,7 +149,7 @@ impl From<&ShareOptions> for Options {
             label: options.label_from_env.clone(),
             root: options.host_root.clone(),
             kubelet: options.kubelet.clone(),
-            host: options.node.clone().unwrap_or_else(crate::run::host_name),
+            host: options.node.clone().unwrap_or_else(super::run::host_name),
             price_per_hour: options.price_per_hour,
             ledger: options.ledger.clone(),
             listen: options.listen,

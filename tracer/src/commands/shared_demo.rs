@@ -2,8 +2,9 @@
 
 use super::demo::demo_job;
 use super::showback::add_timelines;
+use crate::load;
+use crate::output_dir::{self, layout};
 use crate::terminal::{notice, printable, write_to};
-use crate::{load, run};
 use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,10 +18,10 @@ const TENANTS: [(&str, [u32; 3]); 3] =
 const MILLISECONDS: u32 = 3_000;
 
 pub fn shared_demo(output: Option<&Path>) -> Result<()> {
-    let folder = output.map_or_else(run::dated_folder, |folder| Ok(folder.to_owned()))?;
+    let folder = output.map_or_else(output_dir::dated_folder, |folder| Ok(folder.to_owned()))?;
     let recordings: Vec<PathBuf> = TENANTS.iter().map(|(name, _)| folder.join(name)).collect();
     ensure!(!recordings.iter().any(|path| path.exists()), "{} holds an earlier demo", folder.display());
-    let simulator = folder.join("simulator");
+    let simulator = layout::simulator(&folder);
     fs::create_dir_all(&simulator).with_context(|| format!("cannot create {}", simulator.display()))?;
     notice("three jobs share one simulated GPU for 3 s");
     let jobs =

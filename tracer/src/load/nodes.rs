@@ -2,11 +2,10 @@
 
 use super::read_recording;
 use super::search::PassedOver;
-use crate::launches::is_later_run;
+use crate::output_dir::layout;
 use std::collections::BTreeSet;
 use std::path::Path;
 use stepscope_traces::packed::Timeline;
-use stepscope_traces::recording::FILE_NAME;
 use stepscope_traces::{Interval, Ns};
 
 /// How far apart two nodes' wall clocks may be.
@@ -22,14 +21,14 @@ struct Part {
 
 /// Moves into `job` the later runs that hold other ranks of the folder's own run, from the same time.
 pub fn adopt(job: &mut Vec<Timeline>, rest: &mut PassedOver) {
-    let own = rest.folder.join(FILE_NAME);
+    let own = layout::recording(&rest.folder);
     let own = job.iter().find(|timeline| Path::new(&timeline.origin.label) == own);
     let Some(mut known) = own.and_then(Part::of) else { return };
     rest.others.retain(|run| {
-        if known.ranks.len() >= known.world_size as usize || !is_later_run(&run.folder) {
+        if known.ranks.len() >= known.world_size as usize || !layout::is_later_run(&run.folder) {
             return true;
         }
-        let read = read_recording(&run.folder.join(FILE_NAME), &|_| {}).ok();
+        let read = read_recording(&layout::recording(&run.folder), &|_| {}).ok();
         let adopted = read.filter(|timeline| Part::of(timeline).is_some_and(|part| known.absorb(part)));
         adopted.map(|timeline| job.push(timeline)).is_none()
     });

@@ -1,6 +1,6 @@
 //! Finds the files of a job under the paths that the user names.
 
-use crate::launches::{Choice, LATER_RUN_PREFIX, Launch, task_index};
+use crate::output_dir::{Choice, JobStep, layout};
 use crate::terminal::notice;
 use anyhow::{Context, Result};
 use std::collections::HashSet;
@@ -9,14 +9,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use stepscope_wire::launcher::Place;
 
-const MOST_NAMED_LAUNCHES: usize = 4;
+const MOST_NAMED_JOB_STEPS: usize = 4;
 
 pub struct TraceFile {
     pub path: PathBuf,
     pub bytes: u64,
     pub role: Role,
     pub restart: u32,
-    /// Among the tasks of its launch.
+    /// Among the tasks of its job step.
     pub place: Option<Place>,
     /// For a recording that was reached through its output folder.
     pub output: Option<OutputFolder>,
@@ -35,7 +35,7 @@ pub enum Role {
     Named,
     /// In a folder, where other files are to be expected.
     Found,
-    /// One of a launch's recordings. The others are worth reading without it.
+    /// One of a job step's recordings. The others are worth reading without it.
     Task,
 }
 
@@ -52,7 +52,7 @@ pub struct PassedOver {
     pub folder: PathBuf,
     /// The last of those that were chosen.
     pub chosen: PathBuf,
-    pub others: Vec<Launch>,
+    pub others: Vec<JobStep>,
     pub is_from_a_cluster: bool,
 }
 
@@ -92,22 +92,23 @@ impl Search {
     }
 
     fn add_choice(&mut self, folder: &Path, Choice { chosen, others }: Choice) -> Result<()> {
-        chosen.iter().try_for_each(|launch| self.add_launch(launch))?;
+        chosen.iter().try_for_each(|step| self.add_job_step(step))?;
         self.passed_over.extend(chosen.last().map(|last| PassedOver {
             folder: folder.to_owned(),
             chosen: last.folder.clone(),
-            is_from_a_cluster: last.has_tasks() || others.iter().any(Launch::has_tasks),
+            is_from_a_cluster: last.has_tasks() || others.iter().any(JobStep::has_tasks),
             others,
         }));
         Ok(())
     }
 
-    pub fn add_launch(&mut self, launch: &Launch) -> Result<()> {
-        let role = if launch.has_tasks() { Role::Task } else { Role::Named };
+    pub fn add_job_step(&mut self, step: &JobStep) -> Result<()> {
+        let role = if step.has_tasks() { Role::Task } else { Role::Named };
         let known = self.files.len();
-        launch.recordings().iter().try_for_each(|path| self.add(path, role, launch.restart()))?;
-        for file in self.files[known..].iter_mut().filter(|_| launch.has_tasks()) {
-            file.place = file.path.parent().and_then(task_index).map(|index| (index, launch.task_count()));
+        step.recordings().iter().try_for_each(|path| self.add(path, role, step.restart()))?;
+        for file in self.files[known..].iter_mut().filter(|_| step.has_tasks()) {
+            file.place =
+                file.path.parent().and_then(layout::task_index).map(|index| (index, step.task_count()));
         }
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Search {
         let is_read =
             |path: &PathBuf| path.metadata().is_ok_and(|it| self.seen.contains(&(it.dev(), it.ino())));
         for rest in &mut self.passed_over {
-            rest.others.retain(|launch| !launch.recordings().iter().any(is_read));
+            rest.others.retain(|step| !step.recordings().iter().any(is_read));
         }
         self.passed_over
     }
@@ -128,18 +129,18 @@ impl PassedOver {
         self.others.first()?;
         let folder = self.folder.display();
         if !self.is_from_a_cluster {
-            let later = self.folder.join(format!("{LATER_RUN_PREFIX}*"));
+            let later = layout::later_run(&self.folder, "*");
             return Some(format!(
                 "{folder} is the first of several runs: later ones are in {}",
                 later.display()
             ));
         }
         // The folder's own name would lead back to the one that was chosen.
-        let name = |launch: &Launch| match launch.folder == self.folder {
-            true => launch.recordings().iter().map(|path| path.display().to_string()).collect(),
-            false => launch.folder.display().to_string(),
+        let name = |step: &JobStep| match step.folder == self.folder {
+            true => step.recordings().iter().map(|path| path.display().to_string()).collect(),
+            false => step.folder.display().to_string(),
         };
-        let mut names: Vec<String> = self.others.iter().take(MOST_NAMED_LAUNCHES).map(name).collect();
+        let mut names: Vec<String> = self.others.iter().take(MOST_NAMED_JOB_STEPS).map(name).collect();
         let unnamed = self.others.len() - names.len();
         names.extend((unnamed > 0).then(|| format!("and {unnamed} more")));
         Some(format!(

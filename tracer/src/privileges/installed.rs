@@ -1,6 +1,6 @@
 //! The copy of stepscope that has file capabilities, and is nothing but the eBPF collector.
 
-use crate::ownership::{protected, user};
+use super::ownership::{mount_flags, protected, user};
 use crate::terminal::notice;
 use anyhow::{Context, Result, ensure};
 use std::ffi::CString;
@@ -65,7 +65,7 @@ fn install(folder: &Path, group: Option<u32>) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     let folder = protected(folder)?;
     ensure!(
-        crate::embedded::mount_flags(&folder)? & (libc::ST_NOSUID | libc::ST_NOEXEC) == 0,
+        mount_flags(&folder)? & (libc::ST_NOSUID | libc::ST_NOEXEC) == 0,
         "it is mounted nosuid or noexec; name another folder with --into"
     );
     let mut copy = tempfile::NamedTempFile::new_in(&folder)?;

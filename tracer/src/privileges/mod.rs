@@ -3,6 +3,7 @@
 //! Everything here must be called before any thread is started.
 
 mod installed;
+pub mod ownership;
 mod sudo;
 
 pub use installed::{InstallOptions, install_collector};

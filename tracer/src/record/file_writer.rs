@@ -1,10 +1,10 @@
-//! The [helper](crate::helper) that writes the recording's file.
+//! The [helper](crate::output_dir::helper) that writes the recording's file.
 //!
 //! It takes bytes from its socket as they come, and holds them until the disk has taken them. If it must stop, it
 //! sends the reason and ends. Once its input has ended, it sends a zero byte for each piece that it has written,
 //! so that a slow disk can be told from one that does not answer.
 
-use crate::helper::{Helper, PATIENCE};
+use crate::output_dir::helper::{Helper, PATIENCE};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;

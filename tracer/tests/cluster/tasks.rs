@@ -31,10 +31,10 @@ fn tasks_of_mpirun_race_for_one_folder_and_one_of_them_reports() {
 }
 
 #[test]
-fn launches_that_follow_each_other_and_an_earlier_run_stay_apart() {
+fn job_steps_that_follow_each_other_and_an_earlier_run_stay_apart() {
     let site = need!(Site::new());
-    let launch = format!("{MPIRUN} -n 2 stepscope run -o out $SMALL_JOB");
-    site.run(&format!("stepscope run -o out $SMALL_JOB; {launch}; {launch}"));
+    let step = format!("{MPIRUN} -n 2 stepscope run -o out $SMALL_JOB");
+    site.run(&format!("stepscope run -o out $SMALL_JOB; {step}; {step}"));
     let pids = |report: &Value| each(&report["ranks"], "pid");
     let latest = site.report("out");
     assert_eq!(pids(&latest), pids(&site.report("out/mpi-2-tasks-run-2")));
@@ -54,61 +54,76 @@ fn field_of_ranks(site: &Site, paths: &str, field: &str) -> Value {
 }
 
 #[test]
-fn a_task_with_a_folder_to_itself_fills_it_like_any_run() {
+fn a_task_with_a_folder_to_itself_leaves_its_reports_there() {
     let site = need!(Site::new());
-    let printed = site.run(&format!("{TASK}; task 7 0 out-0; task 7 1 out-1; cp -rL out-1 copy"));
+    let printed = site.run(&format!("{TASK}; task 7 0 out-0; task 7 1 out-1"));
     assert!(summaries(&printed) == 2 && printed.contains("\nout-1/  report.html"), "{printed}");
-    for path in ["out-1", "out-1/recording.stepscope", "out-1 out-1/recording.stepscope", "copy"] {
+    for path in ["out-1", "out-1/slurm-7.0/task-1", "out-1 out-1/slurm-7.0/task-1"] {
         assert_eq!(field_of_ranks(&site, path, "rank"), json!([1]), "{path}");
     }
-    assert!(!site.report("copy")["warnings"].to_string().contains("several jobs"));
     assert_eq!(field_of_ranks(&site, "out-0 out-1", "rank"), json!([0, 1]));
 
-    let first = each(&site.sandbox.json("out-1/report.json")["ranks"], "pid");
+    let reported = || each(&site.sandbox.json("out-1/report.json")["ranks"], "pid");
+    let first = reported();
     assert_eq!(summaries(&site.run(&format!("{TASK}; task 8 1 out-1"))), 1);
-    assert_eq!(each(&site.sandbox.json("out-1/report.json")["ranks"], "pid"), first);
-    assert_eq!(field_of_ranks(&site, "out-1/recording.stepscope", "pid"), first);
-    let second = each(&site.sandbox.json("out-1/run-2/report.json")["ranks"], "pid");
+    assert_eq!(field_of_ranks(&site, "out-1/slurm-7.0", "pid"), first);
+    let second = reported();
     assert!(second != first && second == field_of_ranks(&site, "out-1", "pid"));
 
-    site.run("rm -r out-1/slurm-*; stepscope run -o out-1 $SMALL_JOB; test -s out-1/run-3/report.json");
-    assert_eq!(field_of_ranks(&site, "out-1", "pid"), first);
+    site.run("stepscope run -o out-1 $SMALL_JOB");
+    assert!(reported() != second && reported() == field_of_ranks(&site, "out-1", "pid"));
 }
 
 #[test]
-fn tasks_that_share_a_folder_are_also_its_runs_and_count_once() {
+fn tasks_that_share_a_folder_have_one_recording_each() {
     let site = need!(Site::new());
-    site.run(&format!("{TASK}; for index in 2 0 1; do task 7 $index out; done"));
-    let runs = ["out/recording.stepscope", "out/run-2", "out/run-3"];
-    assert_eq!(runs.map(|run| field_of_ranks(&site, run, "rank")), [2, 0, 1].map(|rank| json!([rank])));
-    assert_eq!(field_of_ranks(&site, "out out/run-2 out/run-3", "rank"), json!([0, 1, 2]));
+    let found = site.run(&format!(
+        "{TASK}; for index in 2 0 1; do task 7 $index out 2>/dev/null; done
+        find -L out -name '*.stepscope' | sort >&2"
+    ));
+    assert_eq!(
+        found,
+        [0, 1, 2].map(|index| format!("out/slurm-7.0/task-{index}/recording.stepscope\n")).concat()
+    );
     let report = site.sandbox.json("out/report.json");
     assert_eq!(each(&report["ranks"], "rank"), json!([0, 1, 2]));
     assert_eq!(site.report("out")["warnings"], report["warnings"]);
 }
 
 #[test]
-fn a_deleted_task_s_link_does_not_hide_its_launch_and_a_new_run_in_its_place_does() {
+fn a_folder_with_the_task_links_of_an_earlier_release_counts_each_recording_once() {
     let site = need!(Site::new());
     site.run(&format!(
         "{TASK}; for index in 2 0 1; do task 7 $index out; done
-        rm -r out/slurm-7.0/task-2; touch -d '1 hour' out/recording.stepscope"
+        ln out/slurm-7.0/task-2/recording.stepscope out/
+        ln -s slurm-7.0/task-0 out/run-2; ln -s slurm-7.0/task-1 out/run-3
+        cp -a out archived; cp -r out copied; cp -rL out flattened"
     ));
+    for paths in ["out", "out out/recording.stepscope out/run-2 out/run-3", "archived", "copied", "flattened"]
+    {
+        assert_eq!(field_of_ranks(&site, paths, "rank"), json!([0, 1, 2]), "{paths}");
+        assert_eq!(
+            field_of_ranks(&site, paths, "steps"),
+            each(&site.report("out/slurm-7.0")["ranks"], "steps")
+        );
+    }
+    assert_eq!(site.report("out")["warnings"], site.report("out/slurm-7.0")["warnings"]);
+    let runs = ["out/recording.stepscope", "out/run-2", "out/run-3"];
+    assert_eq!(runs.map(|run| field_of_ranks(&site, run, "rank")), [2, 0, 1].map(|rank| json!([rank])));
+
+    site.run("rm -r out/slurm-7.0/task-2; touch -d '1 hour' out/recording.stepscope");
     assert_eq!(field_of_ranks(&site, "out", "rank"), json!([0, 1]));
     assert!(site.report("out")["warnings"].to_string().contains("name it: out/recording.stepscope"));
-
-    site.run("rm out/recording.stepscope; stepscope run -o out $SMALL_JOB");
-    assert_eq!(field_of_ranks(&site, "out", "pid"), field_of_ranks(&site, "out/recording.stepscope", "pid"));
 }
 
 #[test]
-fn a_launch_that_lacked_a_task_does_not_take_the_next_one_s() {
+fn a_job_step_that_lacked_a_task_does_not_take_the_next_one_s() {
     let site = need!(Site::new());
     site.run(
         "rank() { PMI_RANK=$1 PMI_SIZE=2 stepscope run -o $2 $SMALL_JOB; }
         rank 0 soon; rank 0 soon; rank 1 soon
         rank 0 killed
-        rm -r killed/mpi-2-tasks/.ended; touch -d '1 hour ago' killed/recording.stepscope
+        rm -r killed/mpi-2-tasks/.ended; touch -d '1 hour ago' killed/mpi-2-tasks/task-0/recording.stepscope
         rank 1 killed; rank 0 killed",
     );
     for folder in ["soon", "killed"] {

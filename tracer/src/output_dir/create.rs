@@ -1,34 +1,31 @@
-//! The folder of a run. An earlier recording in it is never overwritten.
+//! Makes the folder and the recording of a run. An earlier recording is never overwritten.
 
-use super::folder::{self, Claim};
+use super::claim::{self, Claim};
+use super::helper::PATIENCE;
+use super::job_step::Manifest;
 use super::task::Task;
-use super::{alias, joining};
-use crate::helper::PATIENCE;
-use crate::launches::{LATER_RUN_PREFIX, MANIFEST, Manifest, TASK_PREFIX, later_run};
+use super::{draft, find_job_step, layout};
 use crate::terminal::notice;
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use stepscope_traces::recording::{self, FILE_NAME};
+use stepscope_traces::recording;
 
-const SIMULATOR_FOLDER: &str = "simulator";
-
-pub struct Output {
+pub struct OutputDir {
     /// Of this recording.
     pub folder: PathBuf,
     /// The one that was asked for, which may hold other runs and tasks.
     pub root: PathBuf,
     /// Set if other tasks were started with this one.
     pub task: Option<Task>,
-    alias: Option<PathBuf>,
     created: bool,
 }
 
 /// Creates the default folder, under a name that was free.
 pub fn dated_folder() -> Result<PathBuf> {
-    let name = jiff::Zoned::now().strftime("stepscope-%Y%m%d-%H%M").to_string();
-    folder::claim_first(&name, |claim| claim == Claim::Created).with_context(|| cannot_write(name.as_ref()))
+    let name = layout::default_root_of_run(&jiff::Zoned::now());
+    claim::claim_first(&name, |claim| claim == Claim::Created).with_context(|| cannot_write(name.as_ref()))
 }
 
 fn cannot_write(folder: &Path) -> String {
@@ -42,25 +39,25 @@ fn create_named(folder: &Path) -> Result<Claim> {
 }
 
 fn claimed(folder: PathBuf) -> Result<(PathBuf, Claim)> {
-    let claim = folder::claim(&folder).with_context(|| cannot_write(&folder))?;
+    let claim = claim::claim(&folder).with_context(|| cannot_write(&folder))?;
     Ok((folder, claim))
 }
 
 /// The job must not wait for a folder that it does not need itself.
 fn substitute_for(frozen: &Path) -> Result<PathBuf> {
-    let complaint = format!("the folder {} has not answered for {} s", frozen.display(), PATIENCE.as_secs());
-    let place = [std::env::temp_dir(), "/dev/shm".into()].into_iter().find(|place| folder::answers(place));
+    let problem = format!("the folder {} has not answered for {} s", frozen.display(), PATIENCE.as_secs());
+    let place = [std::env::temp_dir(), "/dev/shm".into()].into_iter().find(|place| claim::answers(place));
     let made = place.and_then(|place| tempfile::Builder::new().prefix("stepscope-").tempdir_in(place).ok());
-    let substitute = made.with_context(|| complaint.clone())?.keep();
-    notice(format_args!("{complaint}, so the recording goes to {}", substitute.display()));
+    let substitute = made.with_context(|| problem.clone())?.keep();
+    notice(format_args!("{problem}, so the recording goes to {}", substitute.display()));
     Ok(substitute)
 }
 
-impl Output {
+impl OutputDir {
     /// Also gives the new recording. `command` has its secrets masked. Call before any thread is started.
     pub fn create(wanted: Option<&Path>, command: &[String]) -> Result<(Self, File)> {
         let place = wanted.unwrap_or(Path::new("."));
-        let substitute = (!folder::answers(place)).then(|| substitute_for(place)).transpose()?;
+        let substitute = (!claim::answers(place)).then(|| substitute_for(place)).transpose()?;
         let wanted = substitute.as_deref().or(wanted);
         match Task::of_this_process() {
             Some(task) if !task.is_alone() => Self::among_tasks(wanted, task, command),
@@ -71,7 +68,7 @@ impl Output {
     fn alone(wanted: Option<&Path>, task: Option<Task>, command: &[String]) -> Result<(Self, File)> {
         let (mut output, file) = Self::first_free(1, |run| match (wanted, run) {
             (Some(wanted), 1) => Ok((wanted.to_owned(), create_named(wanted)?)),
-            (Some(wanted), _) => claimed(later_run(wanted, run)),
+            (Some(wanted), _) => claimed(layout::later_run(wanted, run)),
             (None, _) => Ok((dated_folder()?, Claim::Created)),
         })?;
         if let Some(wanted) = wanted.filter(|&wanted| wanted != output.folder) {
@@ -85,34 +82,29 @@ impl Output {
 
     /// Every task works the names out for itself, and none holds a lock.
     fn among_tasks(wanted: Option<&Path>, task: Task, command: &[String]) -> Result<(Self, File)> {
-        let default = format!("stepscope-{}", task.job);
+        let default = layout::default_root_of_job(&task.job);
         let root = match wanted {
             Some(wanted) => create_named(wanted).map(|_| wanted.to_owned())?,
-            None => folder::claim_first(&default, |claim| claim != Claim::Foreign)
+            None => claim::claim_first(&default, |claim| claim != Claim::Foreign)
                 .with_context(|| cannot_write(default.as_ref()))?,
         };
-        let launch_of_run = |run| {
-            let again = if run > 1 { format!("-{LATER_RUN_PREFIX}{run}") } else { String::new() };
-            root.join(task.launch_name() + &again)
-        };
-        let own = format!("{TASK_PREFIX}{}", task.index);
-        let earliest = match task.has_unique_launch {
+        let folder_of_repeat = |repeat| task.job_step_folder(&root, repeat);
+        let earliest = match task.has_unique_job_step {
             true => 1,
-            false => joining::earliest_run(launch_of_run, &own, joining::PATIENCE),
+            false => find_job_step::earliest_repeat(folder_of_repeat, task.index, find_job_step::PATIENCE),
         };
-        let (output, file) = Self::first_free(earliest, |run| match claimed(launch_of_run(run))? {
-            (launch, Claim::Created | Claim::Ours) => claimed(launch.join(&own)),
+        let (output, file) = Self::first_free(earliest, |repeat| match claimed(folder_of_repeat(repeat))? {
+            (job_step, Claim::Created | Claim::Ours) => claimed(layout::task(&job_step, task.index)),
             foreign => Ok(foreign),
         })?;
-        output.write_manifest(&task.manifest(command), output.launch());
+        output.write_manifest(&task.manifest(command), output.job_step());
         if task.index == 0 {
-            let launch = output.launch().display();
+            let job_step = output.job_step().display();
             notice(format_args!(
-                "the tasks record into {launch}, and `stepscope report {launch}` merges them"
+                "the tasks record into {job_step}, and `stepscope report {job_step}` merges them"
             ));
         }
-        let alias = wanted.and_then(|root| alias::create(root, &output.folder));
-        Ok((Self { root, task: Some(task), alias, ..output }, file))
+        Ok((Self { root, task: Some(task), ..output }, file))
     }
 
     /// Creating a file that must be new is atomic on NFS too.
@@ -127,39 +119,34 @@ impl Output {
             if claim == Claim::Foreign {
                 continue;
             }
-            let file = match recording::create_new(&folder.join(FILE_NAME)) {
+            let file = match recording::create_new(&layout::recording(&folder)) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
                 file => file.with_context(|| cannot_write(&folder))?,
             };
             let created = claim == Claim::Created;
-            return Ok((Self { root: folder.clone(), folder, task: None, alias: None, created }, file));
+            return Ok((Self { root: folder.clone(), folder, task: None, created }, file));
         }
     }
 
     /// Any task's copy will do, and each appears whole. The job runs without one.
-    fn write_manifest(&self, manifest: &Manifest, launch: &Path) {
-        let path = launch.join(MANIFEST);
+    fn write_manifest(&self, manifest: &Manifest, job_step: &Path) {
+        let path = layout::manifest(job_step);
         if path.exists() {
             return;
         }
         let write = |out: &mut dyn io::Write| Ok(serde_json::to_writer(out, manifest)?);
-        if let Err(error) = folder::replace(&self.folder, &path, &write) {
+        if let Err(error) = draft::replace(&self.folder, &path, &write) {
             notice(format_args!("cannot write {}: {error}", path.display()));
         }
     }
 
     /// For one of several tasks, the folder of them all.
-    pub fn launch(&self) -> &Path {
+    pub fn job_step(&self) -> &Path {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
-    /// Whether this is the task whose recording is also `root`'s own.
-    pub fn stands_for_root(&self) -> bool {
-        self.alias.as_ref().is_some_and(|alias| alias.ends_with(FILE_NAME))
-    }
-
     pub fn recording(&self) -> PathBuf {
-        self.folder.join(FILE_NAME)
+        layout::recording(&self.folder)
     }
 
     /// Gives its absolute path, since the job may change its folder. Jobs that are given one share its GPUs.
@@ -167,7 +154,7 @@ impl Output {
         let given = std::env::var_os("STEPSCOPE_SIM_DIR").filter(|folder| !folder.is_empty());
         let (folder, claim) = match given.map(PathBuf::from) {
             Some(given) => create_named(&given).map(|claim| (given, claim))?,
-            None => claimed(self.folder.join(SIMULATOR_FOLDER))?,
+            None => claimed(layout::simulator(&self.folder))?,
         };
         ensure!(
             claim != Claim::Foreign,
@@ -179,11 +166,10 @@ impl Output {
 
     /// Removes what was made for a job that never started.
     pub fn discard(&self) {
-        let _ = self.alias.as_ref().map(fs::remove_file);
         let _ = fs::remove_file(self.recording());
         if self.created {
-            let _ = fs::remove_file(self.folder.join(MANIFEST));
-            let _ = fs::remove_dir_all(self.folder.join(SIMULATOR_FOLDER));
+            let _ = fs::remove_file(layout::manifest(&self.folder));
+            let _ = fs::remove_dir_all(layout::simulator(&self.folder));
             let _ = fs::remove_dir(&self.folder);
         }
     }

@@ -5,7 +5,7 @@ mod nodes;
 mod one_job;
 mod search;
 
-use crate::launches::Launch;
+use crate::output_dir::JobStep;
 use crate::terminal::notice;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -55,10 +55,10 @@ fn load(
     Ok(warned(timelines, &warnings))
 }
 
-pub fn launches(attempts: &[Launch]) -> Result<Vec<Timeline>> {
+pub fn job_steps(attempts: &[JobStep]) -> Result<Vec<Timeline>> {
     let mut search = Search::default();
-    attempts.iter().try_for_each(|launch| search.add_launch(launch))?;
-    let folders: Vec<_> = attempts.iter().map(|launch| launch.folder.clone()).collect();
+    attempts.iter().try_for_each(|step| search.add_job_step(step))?;
+    let folders: Vec<_> = attempts.iter().map(|step| step.folder.clone()).collect();
     read_all(&search.files, &folders).map(|(captures, warnings)| warned(all_timelines(captures), &warnings))
 }
 
@@ -188,17 +188,8 @@ fn is_recording(path: &Path) -> bool {
     path.ends_with(recording::FILE_NAME) || peeked && recording::is_recording(&start)
 }
 
-/// Left to itself, glibc keeps freed blocks of up to 32 MB, and each stage of an analysis leaves a few.
-fn return_large_blocks_when_freed() {
-    #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
-        // SAFETY: it takes no pointer, and only changes where later blocks come from.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
-}
-
 pub fn read_recording(path: &Path, progress: &dyn Fn(u64)) -> Result<Timeline> {
-    return_large_blocks_when_freed();
+    stepscope_process::return_large_blocks_when_freed();
     let cannot_read = || format!("cannot read {}", path.display());
     let bytes = fs::read(path).with_context(cannot_read)?;
     ensure!(!bytes.is_empty(), "{} is empty: nothing of the job was recorded", path.display());

@@ -1,15 +1,14 @@
-//! Makes the folders and drafts whose names stepscope chooses.
+//! Makes the folders whose names stepscope chooses.
 //!
 //! In a shared place such as `/tmp`, another user could make one of those names first, as a link to a file of
 //! ours or as a folder that they can change. So nothing that is already there is used unless it is this user's.
 
-use crate::helper::{Helper, PATIENCE};
-use crate::ownership::user;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use super::helper::{Helper, PATIENCE};
+use crate::privileges::ownership::user;
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use stepscope_process::Reserve;
 
 #[derive(PartialEq)]
 pub enum Claim {
@@ -47,35 +46,6 @@ pub fn claim_first(name: &str, is_acceptable: impl Fn(Claim) -> bool) -> io::Res
 
 fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// The file appears whole or not at all, even if another task writes it at the same time. It is drafted in
-/// `drafts`, as a new file under a random name.
-pub fn replace(
-    drafts: &Path,
-    path: &Path,
-    write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o664)).tempfile_in(drafts)?;
-    let mut out =
-        BufWriter::with_capacity(1 << 16, Sparing(draft.as_file(), Reserve::on_disk_of(draft.as_file())));
-    write(&mut out).and_then(|()| out.flush())?;
-    drop(out);
-    draft.persist(path).map(drop).map_err(|refusal| refusal.error)
-}
-
-/// A file that leaves its disk's reserve to others.
-struct Sparing<'a>(&'a std::fs::File, Reserve);
-
-impl Write for Sparing<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.1.admit(self.0, bytes.len() as u64)?;
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }
 
 /// Whether creating a file there would come back, with whatever result. Call before any thread is started.

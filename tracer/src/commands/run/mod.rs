@@ -1,51 +1,32 @@
-//! `stepscope run`: starts the job, stands in for it towards its parent, and reports when it has ended.
+//! `stepscope run`: prepares the folder and the recorder, supervises the job, and reports when it has ended.
 
-mod alias;
-mod apart;
-mod child;
-mod environment;
-mod folder;
-mod gathering;
 mod handoff;
-mod joining;
-mod output;
+mod report_process;
 mod reports;
-mod signals;
-mod supervisor;
 mod survivors;
-mod task;
-mod witness;
 
-pub use child::Ending;
-pub use output::dated_folder;
-pub use witness::serve_if_witness;
-
-use crate::embedded::Embedded;
 use crate::options::RunOptions;
+use crate::output_dir::OutputDir;
 use crate::record::{FileWriter, Recorder, Rings};
 use crate::secrets;
+use crate::supervise::{Embedded, Ending, Environment, HeldChild, Inherited, Supervisor};
 use crate::terminal::notice;
 use anyhow::{Context, Result, ensure};
-use child::HeldChild;
-use environment::Environment;
-use output::Output;
-use signals::Inherited;
 use std::ffi::OsString;
 use std::sync::atomic::Ordering::Relaxed;
 use stepscope_host::Elevated;
 use stepscope_traces::Ns;
 use stepscope_traces::recording::Job;
-use supervisor::Supervisor;
 
 /// Fails only before the job starts. It must be called before any thread is.
-pub fn profile(options: &RunOptions, command: &[OsString], collector: Option<Elevated>) -> Result<Ending> {
+pub fn run(options: &RunOptions, command: &[OsString], collector: Option<Elevated>) -> Result<Ending> {
     ensure!(
         options.stop_after.is_none_or(|last| last > options.skip_steps),
         "--stop-after must be more than --skip-steps, or no step is recorded"
     );
     let inherited = Inherited::take_over();
     let job = describe(options, command);
-    let (output, file) = Output::create(options.output.as_deref(), &job.command)?;
+    let (output, file) = OutputDir::create(options.output.as_deref(), &job.command)?;
     let file = FileWriter::start(file).inspect_err(|_| output.discard()).context("cannot start a process")?;
     let is_folder_frozen = file.was_left_behind();
     let (environment, rings) = instrument(options, &output).inspect_err(|_| output.discard())?;
@@ -69,7 +50,9 @@ pub fn profile(options: &RunOptions, command: &[OsString], collector: Option<Ele
     let folder = output.folder.clone();
     let report = move || reports::write(&output, &analysis, &masked_command, tracer);
     supervisor.unless_interrupted(move || {
-        if is_folder_frozen.load(Relaxed) || apart::make_reports(report) == apart::Outcome::Stuck {
+        if is_folder_frozen.load(Relaxed)
+            || report_process::make_reports(report) == report_process::Outcome::Stuck
+        {
             notice(format_args!(
                 "the output folder does not answer, so there are no reports. If it comes back, \
                  `stepscope report {}` reads all that was recorded",
@@ -82,7 +65,7 @@ pub fn profile(options: &RunOptions, command: &[OsString], collector: Option<Ele
 }
 
 /// Without the shim the job still runs, unless it was promised a simulated GPU.
-fn instrument(options: &RunOptions, output: &Output) -> Result<(Environment, Result<Rings>)> {
+fn instrument(options: &RunOptions, output: &OutputDir) -> Result<(Environment, Result<Rings>)> {
     let mut environment = Environment::default();
     let embedded = match Embedded::extract() {
         Ok(embedded) => embedded,

@@ -1,5 +1,9 @@
 //! The command line.
 
+mod dispatch;
+
+pub use dispatch::dispatch;
+
 use crate::commands::{
     AuditOptions, DiffOptions, ExportOptions, FlamegraphOptions, ReportFormats, ShareOptions, ShowbackOptions,
 };

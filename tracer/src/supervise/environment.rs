@@ -1,6 +1,6 @@
 //! What is added to the job's environment.
 
-use crate::embedded::Embedded;
+use super::embedded::Embedded;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

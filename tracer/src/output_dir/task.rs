@@ -1,6 +1,8 @@
 //! Our place in a cluster's job, by the variables of the launcher that started us.
 
-use crate::launches::Manifest;
+use super::job_step::Manifest;
+use super::layout;
+use std::path::{Path, PathBuf};
 use stepscope_wire::launcher::Variables;
 
 #[derive(Debug, PartialEq)]
@@ -12,8 +14,8 @@ pub struct Task {
     pub job: String,
     step: Option<u32>,
     restart: u32,
-    /// Whether the launcher's next launch will have another name. Only `srun` sees to that.
-    pub has_unique_launch: bool,
+    /// Whether the launcher's next job step will have another name. Only `srun` sees to that.
+    pub has_unique_job_step: bool,
 }
 
 impl Task {
@@ -53,7 +55,7 @@ impl Task {
             count,
             job: fit_for_a_path(&job),
             step,
-            has_unique_launch: step.is_some() && as_worker.is_none(),
+            has_unique_job_step: step.is_some() && as_worker.is_none(),
             restart: restarts.iter().filter_map(|name| variables.number(name)).fold(0, u32::saturating_add),
         })
     }
@@ -62,11 +64,9 @@ impl Task {
         self.count == Some(1)
     }
 
-    /// The name of the folder that it shares with the tasks that were started with it.
-    pub fn launch_name(&self) -> String {
-        let step = self.step.map(|step| format!(".{step}")).unwrap_or_default();
-        let restart = if self.restart > 0 { format!("-restart-{}", self.restart) } else { String::new() };
-        format!("{}{step}{restart}", self.job)
+    /// The folder that it shares with the tasks that were started with it.
+    pub fn job_step_folder(&self, root: &Path, repeat: u32) -> PathBuf {
+        layout::job_step(root, &self.job, self.step, self.restart, repeat)
     }
 
     pub fn manifest(&self, command: &[String]) -> Manifest {
@@ -95,7 +95,12 @@ mod tests {
             environment.split(' ').find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
         };
         let task = Task::of(&Variables(&value))?;
-        Some(format!("{} of {} in {}", task.index, task.count.unwrap_or(0), task.launch_name()))
+        Some(format!(
+            "{} of {} in {}",
+            task.index,
+            task.count.unwrap_or(0),
+            task.job_step_folder(Path::new(""), 1).display()
+        ))
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Makes the reports in a [helper](crate::helper), since their memory grows with the recording.
+//! Makes the reports in a [helper](crate::output_dir::helper), since their memory grows with the recording.
 //!
 //! Running out of it must not change how we end, nor have the kernel kill anything in the job's name.
 
-use crate::helper::{Helper, PATIENCE};
+use crate::output_dir::helper::{Helper, PATIENCE};
 use crate::terminal::notice;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::AsRawFd;

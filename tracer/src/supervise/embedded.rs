@@ -2,9 +2,8 @@
 //!
 //! They stay there: a job that outlives stepscope still preloads the shim into every program it starts.
 
-use crate::ownership::{protected, user};
+use crate::privileges::ownership::{mount_flags, protected, user};
 use anyhow::{Context, Result, anyhow, ensure};
-use std::ffi::CString;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -92,15 +91,4 @@ fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     file.persist(path)?;
     Ok(())
-}
-
-pub fn mount_flags(folder: &Path) -> Result<libc::c_ulong> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: all zeroes are a valid `statvfs`, and the path is a C string.
-    let (result, mount) = unsafe {
-        let mut mount: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(path.as_ptr(), &mut mount), mount)
-    };
-    ensure!(result == 0, std::io::Error::last_os_error());
-    Ok(mount.f_flag)
 }
