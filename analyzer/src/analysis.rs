@@ -1,33 +1,125 @@
 //! The stages of an analysis, in their order.
+//!
+//! 1. Ranks, steps and breaks are found in the survey's timelines, over all of the time.
+//! 2. Around each break, collectives show which other ranks wait it out.
+//! 3. Every window is attributed, and adds to the totals.
+//! 4. Findings come from those totals, and from the events of a sample of the windows.
 
+use crate::flame::FlameGraph;
+use crate::host::Source;
 use crate::rank::{self, Rank};
-use crate::{
-    Error, FlameGraph, FlameOptions, Options, Report, findings, merge, sharing, stragglers, workers,
-};
-use stepscope_traces::Timeline;
+use crate::rank_window::RankDetail;
+use crate::replay::Sampled;
+use crate::stragglers::{Ledger, Matched};
+use crate::totals::Totals;
+use crate::windows::Windows;
+use crate::{Error, Options, Part, Report, Survey, findings, merge, parallel, selection, sharing, workers};
 
 /// A job with every instant attributed.
 pub struct Analysis<'a> {
+    survey: &'a Survey,
     pub(crate) ranks: Vec<Rank<'a>>,
+    pub(crate) windows: Windows<'a>,
     pub(crate) report: Report,
-    handed_to: Option<&'a str>,
+    flame_graph: Option<FlameGraph>,
 }
 
-/// `neighbours` are the timelines of other jobs that time-sliced its GPUs.
-pub fn analyze<'a>(job: &'a [Timeline], neighbours: &[Timeline], options: &Options) -> Analysis<'a> {
-    let mut ranks = merge::ranks(rank::captures(job, sharing::Neighbourhood::new(job, neighbours), options));
-    let mut comparison = stragglers::share_breaks_and_compare(&mut ranks);
-    let collectives = std::mem::take(&mut comparison.collectives);
-    let mut report = Report::new(job, &ranks, comparison, options);
-    (report.verdict, report.findings) = findings::find(&report, &ranks, &collectives);
-    report.warn(sharing::strangers(job, neighbours));
-    let handed_to = job.iter().find_map(workers::handed_to).filter(|_| ranks.is_empty());
-    Analysis { ranks, report, handed_to }
+impl Survey {
+    pub fn analyze(&self) -> Result<Analysis<'_>, Error> {
+        let Self { job, neighbours, options, .. } = self;
+        let mut ranks = merge::ranks(rank::traces(job, options.step_on.as_deref()));
+        selection::select(&mut ranks, options, self.end())?;
+        let mut windows = Windows::new(job, neighbours, &ranks, options.part != Part::Whole, options.room);
+        share_breaks(&mut windows, &mut ranks);
+
+        let mut totals: Vec<Totals> = ranks.iter().map(|_| Totals::default()).collect();
+        let (mut ledger, mut profiles, mut last_matches) = (Ledger::default(), Vec::new(), Vec::new());
+        let mut flame_graph = options.wants_flame_graph.then(|| FlameGraph::new(&ranks, options.rank));
+        let summarise = |stretches, window: &[RankDetail]| {
+            let events = window.iter().map(RankDetail::events).sum();
+            let stacks = || options.wants_flame_graph.then(|| FlameGraph::stacks(window, options.rank));
+            let (totals, stacks) = parallel::join(
+                if options.wants_flame_graph { events } else { 0 },
+                || parallel::map(events, window.iter().collect(), Totals::of),
+                stacks,
+            );
+            (totals, Matched::of(window), windows.profiles(stretches, window), stacks)
+        };
+        windows.fold_some(
+            &ranks,
+            |_| true,
+            summarise,
+            |(more, matched, profile, stacks)| {
+                totals.iter_mut().zip(more).for_each(|(totals, more)| totals.merge(more));
+                last_matches = ledger.add(matched);
+                profiles.extend(profile);
+                flame_graph.iter_mut().zip(stacks).for_each(|(graph, stacks)| graph.add(stacks));
+            },
+        );
+
+        let timelines: Vec<_> = self.timelines().collect();
+        let mut report = Report::new(&timelines, &ranks, totals, ledger.close(&ranks), options);
+        (report.verdict, report.findings, report.sampled_fraction) =
+            windows.sample(&ranks, &profiles, |sample| {
+                let mut known = profiles.is_empty().then_some(last_matches);
+                let mut matches =
+                    |window: &[RankDetail]| known.take().unwrap_or_else(|| Matched::of(window).collectives);
+                let sample: Vec<Sampled> =
+                    sample.iter().map(|window| Sampled::new(window, matches(window))).collect();
+                let (verdict, findings) = findings::find(&report, &ranks, &sample);
+                (verdict, findings, (!profiles.is_empty()).then(|| report.fraction_in(&sample)))
+            });
+        report.warn(sharing::strangers(
+            &timelines,
+            &neighbours.iter().map(Source::timeline).collect::<Vec<_>>(),
+        ));
+        let damage = self.check()?;
+        report.complete &= damage.is_empty();
+        report.warn(damage);
+        Ok(Analysis { survey: self, ranks, windows, report, flame_graph })
+    }
+}
+
+/// Gives a rank that waits out another's checkpoint, evaluation or pause that break too.
+fn share_breaks(windows: &mut Windows, ranks: &mut [Rank]) {
+    let traces = ranks.iter().flat_map(|rank| &rank.captures).filter(|_| ranks.len() > 1);
+    let mut resumptions: Vec<_> =
+        traces.flat_map(|trace| trace.resumptions().map(|time| (trace.source, time))).collect();
+    resumptions.dedup();
+    let mut shared = Vec::new();
+    let has_one =
+        |stretches: &_| resumptions.iter().any(|&(source, time)| windows.meet(stretches, source, time));
+    windows.fold_some(
+        ranks,
+        has_one,
+        |_, window| Matched::of(window).shared_breaks(window),
+        |more| shared.extend(more),
+    );
+    for (place, trace, breaks) in shared {
+        ranks[place].captures[trace].add_breaks(&breaks);
+        if let Some(resident) = windows.resident() {
+            resident[place].captures[trace].trace.add_breaks(&breaks);
+        }
+    }
 }
 
 impl Analysis<'_> {
     pub fn report(&self) -> &Report {
         &self.report
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.survey.options
+    }
+
+    /// Whether a flame graph or an export has this rank.
+    pub(crate) fn shows(&self, rank: u32) -> bool {
+        self.options().rank.is_none_or(|wanted| wanted == rank)
+    }
+
+    /// Call after reading windows.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.survey.check().map(drop)
     }
 
     /// For a part of a job: the report no longer calls its other ranks missing, and gives `advice` instead.
@@ -42,10 +134,21 @@ impl Analysis<'_> {
 
     /// The program, such as `srun`, that handed all the work to processes outside the recording.
     pub fn handed_to(&self) -> Option<&str> {
-        self.handed_to
+        self.survey.timelines().find_map(workers::handed_to).filter(|_| self.is_empty())
     }
 
-    pub fn flame_graph(&self, options: &FlameOptions) -> Result<FlameGraph, Error> {
-        FlameGraph::new(&self.ranks, options)
+    pub fn flame_graph(&self) -> Result<FlameGraph, Error> {
+        let rank = self.options().rank;
+        let graph = self.flame_graph.clone().unwrap_or_else(|| {
+            let mut graph = FlameGraph::new(&self.ranks, rank);
+            self.windows.fold(
+                &self.ranks,
+                |window| FlameGraph::stacks(window, rank),
+                |stacks| graph.add(stacks),
+            );
+            graph
+        });
+        self.check()?;
+        graph.checked()
     }
 }

@@ -1,10 +1,14 @@
-//! Why a flame graph or a comparison cannot be made.
+//! Why an analysis, a flame graph or a comparison cannot be made.
 
 use std::ops::Range;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    #[error("cannot read {file}: {cause}")]
+    Unreadable { file: String, cause: String },
+    #[error("no step ends in the last {0} of the job")]
+    NoRecentSteps(String),
     #[error("the job has no rank {0}")]
     NoSuchRank(u32),
     #[error("no step is in {}..{}: the job has {count}, counted from 0", wanted.start, wanted.end)]

@@ -2,7 +2,8 @@
 
 use crate::owners::{Owner, labels};
 use crate::peaks::Precision;
-use stepscope_traces::{DeviceOp, Names, OpKind};
+use std::sync::OnceLock;
+use stepscope_traces::{DeviceOp, Name, Names, OpKind};
 
 labels!(
     KernelKind {
@@ -65,33 +66,41 @@ const COMPUTE: [(KernelKind, &str); 11] = [
 
 const ENTRY_POINTS: [&str; 3] = ["cutlass::device_kernel", "cutlass::kernel", "cutlass::kernel2"];
 
-/// The kind of every name of one timeline.
+/// The kind of each name of one trace, worked out when it is first needed.
 #[derive(Debug)]
-pub(crate) struct Kinds(Vec<(KernelKind, Option<Precision>)>);
+pub(crate) struct Kinds {
+    names: Names,
+    communication: Vec<String>,
+    known: Vec<OnceLock<(KernelKind, Option<Precision>)>>,
+}
 
 impl Kinds {
-    pub fn new(names: &Names, ops: impl Iterator<Item = DeviceOp>, communication: &[String]) -> Self {
-        let mut used = vec![false; names.iter().len()];
-        ops.for_each(|op| used[op.name.index()] = true);
-        let kind = |((_, name), used)| if used { classify(name, communication) } else { KernelKind::Other };
-        let with_precision = |((_, name), kind): ((_, &str), _)| {
+    pub fn new(names: &Names, communication: &[String]) -> Self {
+        let known = names.iter().map(|_| OnceLock::new()).collect();
+        Self { names: names.clone(), communication: communication.to_vec(), known }
+    }
+
+    #[inline]
+    fn get(&self, name: Name) -> (KernelKind, Option<Precision>) {
+        *self.known[name.index()].get_or_init(|| {
+            let name = self.names.text(name);
+            let kind = classify(name, &self.communication);
             let multiplies =
                 matches!(kind, KernelKind::MatrixMultiply | KernelKind::Convolution | KernelKind::Attention);
             (kind, multiplies.then(|| Precision::of_kernel(&name.to_lowercase())).flatten())
-        };
-        Self(names.iter().zip(names.iter().zip(used).map(kind)).map(with_precision).collect())
+        })
     }
 
     /// `None` unless it multiplies matrices and its name says in what.
     #[inline]
     pub fn precision(&self, op: &DeviceOp) -> Option<Precision> {
-        self.0[op.name.index()].1
+        self.get(op.name).1
     }
 
     #[inline]
     pub fn of(&self, op: &DeviceOp) -> KernelKind {
         match op.kind {
-            OpKind::Kernel => self.0[op.name.index()].0,
+            OpKind::Kernel => self.get(op.name).0,
             OpKind::Copy(_) | OpKind::Memset => KernelKind::Copy,
         }
     }

@@ -1,5 +1,7 @@
 //! Uses more cores where there is enough work. No result depends on whether it does.
 
+use std::cell::Cell;
+use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::thread::{self, Builder};
 use stepscope_traces::Timeline;
@@ -9,10 +11,19 @@ const WORTH_A_THREAD: usize = 100_000;
 /// Each holds memory of its own while it works.
 const MOST_THREADS: usize = 4;
 
+thread_local! {
+    /// Whether this thread is one of several that share some work, so that more threads would gain nothing.
+    static IS_SHARING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// About how many events a pass over the timeline meets.
 pub(crate) fn events(timeline: &Timeline) -> usize {
     let on_host = timeline.threads.iter().map(|thread| thread.states.len() + thread.stacks.len());
     on_host.chain(timeline.devices.iter().map(|device| device.ops.len())).sum()
+}
+
+fn is_worth_it(events: usize) -> bool {
+    events >= WORTH_A_THREAD && !IS_SHARING.get()
 }
 
 /// The results of both, which go through about so many `events`.
@@ -22,14 +33,14 @@ pub(crate) fn join<A, B: Send>(
     other: impl Fn() -> B + Sync,
 ) -> (A, B) {
     thread::scope(|scope| {
-        let helper = (events >= WORTH_A_THREAD).then(|| Builder::new().spawn_scoped(scope, &other).ok());
+        let helper = is_worth_it(events).then(|| Builder::new().spawn_scoped(scope, &other).ok());
         (one(), helper.flatten().map_or_else(&other, finish))
     })
 }
 
 /// `work` of each item, in their order. Neighbours often wait for the same thing, so threads start from both ends.
 pub(crate) fn map<T: Send, R: Send>(events: usize, items: Vec<T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    if events < WORTH_A_THREAD || items.len() < 2 {
+    if !is_worth_it(events) || items.len() < 2 {
         return items.into_iter().map(work).collect();
     }
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(items.len());
@@ -39,7 +50,10 @@ pub(crate) fn map<T: Send, R: Send>(events: usize, items: Vec<T>, work: impl Fn(
             let mut queue = queue.lock().ok()?;
             if number.is_multiple_of(2) { queue.next() } else { queue.next_back() }
         };
-        std::iter::from_fn(take).map(|(index, item)| (index, work(item))).collect::<Vec<_>>()
+        IS_SHARING.set(true);
+        let results: Vec<_> = std::iter::from_fn(take).map(|(index, item)| (index, work(item))).collect();
+        IS_SHARING.set(false);
+        results
     };
     let mut results = thread::scope(|scope| {
         let start = |number| Builder::new().spawn_scoped(scope, move || worker(number)).ok();
@@ -50,6 +64,25 @@ pub(crate) fn map<T: Send, R: Send>(events: usize, items: Vec<T>, work: impl Fn(
     });
     results.sort_unstable_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// As [`map`], but only a few results exist at a time, and work ends with the items that `merge` breaks in.
+pub(crate) fn fold<T: Send, R: Send>(
+    events: usize,
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> R + Sync,
+    mut merge: impl FnMut(R) -> ControlFlow<()>,
+) {
+    let mut items = items.into_iter().peekable();
+    // It starts small, since `merge` may want only the first few.
+    let mut batch = if is_worth_it(events) { 2 } else { 1 };
+    while items.peek().is_some() {
+        let results = map(events, items.by_ref().take(batch).collect(), &work);
+        if results.into_iter().try_for_each(&mut merge).is_break() {
+            return;
+        }
+        batch = if batch == 1 { 1 } else { (2 * batch).min(8 * MOST_THREADS) };
+    }
 }
 
 fn finish<T>(helper: thread::ScopedJoinHandle<T>) -> T {

@@ -16,7 +16,7 @@ pub(crate) enum Stretch {
     Idle { next_launch: Option<CallRef> },
 }
 
-/// Cuts `window`, which holds all of `ops`, into stretches in order of time.
+/// Cuts `window` into stretches in order of time.
 pub(crate) fn sweep(
     ops: &[DeviceOp],
     kinds: &Kinds,
@@ -28,7 +28,7 @@ pub(crate) fn sweep(
     let mut ops = ops.iter().copied().filter(|op| !op.time.is_empty());
     loop {
         let next = ops.next();
-        let until = next.map_or(window.end, |op| op.time.start);
+        let until = next.map_or(window.end, |op| op.time.start.min(window.end));
         while now < until {
             let (end, stretch) = match BUSY.into_iter().find(|&owner| busy_until[owner as usize] > now) {
                 Some(owner) => {
@@ -42,7 +42,7 @@ pub(crate) fn sweep(
             visit(Interval::new(now, end), stretch);
             now = end;
         }
-        let Some(op) = next else { return };
+        let Some(op) = next.filter(|_| now < window.end) else { return };
         let busy_until = &mut busy_until[kinds.of(&op).owner() as usize];
         *busy_until = op.time.end.max(*busy_until);
     }

@@ -1,11 +1,12 @@
 //! What the name of a range says about steps.
 
-/// A name without the counter at its end: `ProfilerStep` for `ProfilerStep#12`.
+/// A name without the counter at its end: `ProfilerStep` for `ProfilerStep#12`, and for `ProfilerStep#*`.
 pub(crate) fn stem(name: &str) -> &str {
-    let unnumbered =
-        name.trim_end_matches([')', ']']).trim_end_matches(|c: char| c.is_ascii_digit() || c == '/');
+    let unnumbered = name
+        .trim_end_matches([')', ']'])
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '/' || c == '*');
     let stem = unnumbered.trim_end_matches([' ', '#', '_', '-', ':', '=', '.', '(', '[']);
-    if stem.is_empty() || !name[unnumbered.len()..].contains(|c: char| c.is_ascii_digit()) {
+    if stem.is_empty() || !name[unnumbered.len()..].contains(|c: char| c.is_ascii_digit() || c == '*') {
         name
     } else {
         stem

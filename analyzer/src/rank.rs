@@ -1,33 +1,29 @@
-//! A job's ranks: the processes and devices that did work, with their time attributed.
+//! A job's ranks over all of their time: the processes and devices that did work, with their steps and breaks.
 
-use crate::Options;
-use crate::attribution::{Attribution, attribute};
-use crate::host::Host;
-use crate::kernels::KernelKind;
+use crate::attribution::attribute;
+use crate::host::{Host, Source};
 use crate::owners::Cause;
 use crate::parallel;
 use crate::phases::{Break, BreakKind};
-use crate::sharing::{Contention, Neighbourhood};
+use crate::sharing::Contention;
 use crate::steps::{self, Step, StepSource};
 use crate::track::{Track, hull};
-use crate::worker::{Worker, ops_of};
+use crate::worker::Worker;
 use crate::workers;
-use std::cell::LazyCell;
-use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
-use stepscope_traces::{Call, CallRef, DeviceOp, Interval, ProcessId, ThreadId};
-use stepscope_traces::{Device, Thread, Timeline};
+use std::sync::Arc;
+use stepscope_traces::{Device, Interval, ProcessId, ThreadId, Timeline};
 
-/// One process's work on one device, across the timelines that saw it.
+/// One process's work on one device, across the traces that saw it.
 pub(crate) struct Rank<'a> {
     pub number: u32,
     /// In order of time; never empty.
-    pub captures: Vec<Capture<'a>>,
+    pub captures: Vec<RankTrace<'a>>,
 }
 
-/// What one timeline saw of a rank.
-pub(crate) struct Capture<'a> {
+/// What one trace saw of a rank. Its timeline may be an outline: what needs every event takes a `RankWindow`.
+pub(crate) struct RankTrace<'a> {
+    /// The place of the trace among the job's.
+    pub source: usize,
     pub timeline: &'a Timeline,
     pub host: Arc<Host<'a>>,
     pub process: ProcessId,
@@ -41,106 +37,131 @@ pub(crate) struct Capture<'a> {
     pub step_source: StepSource,
     /// Sorted and disjoint; empty where none were found.
     pub steps: Vec<Step>,
+    /// The index that the first of them has among the rank's.
+    pub first_index: usize,
+    /// Whether the rank has any, here or in another trace.
+    pub rank_has_steps: bool,
     /// Whether the range asked for as the step is not there.
     pub step_name_missing: bool,
     /// Evaluation, checkpoints and pauses: sorted, disjoint and placed on the device. One may lie inside a step.
     pub breaks: Vec<Break>,
-    /// The device's communication kernels, by start.
-    pub collectives: Vec<DeviceOp>,
-    /// Its share of the timeline's time: all of it, unless the rank was restarted there.
+    /// The index of the job's attempt that it is of.
+    pub attempt: usize,
+    /// Its share of the trace's time: all of it, unless the rank was restarted there or only a part is wanted.
     pub recorded: Interval,
+    /// Whether `recorded` leaves out the start of the job.
+    pub starts_late: bool,
+    /// Whether `recorded` leaves out the end of the job.
+    pub ends_early: bool,
     /// From the device's first operation to its last.
     pub activity: Interval,
-    /// Covers the activity and the steps.
-    pub attribution: Attribution,
-    /// Kept for the findings, of which several ask when the host only dispatches.
-    pub bursts: OnceLock<Track>,
+    /// The time that is attributed, which holds the activity and the steps.
+    pub extent: Interval,
 }
 
-pub(crate) fn captures<'a>(
-    job: &'a [Timeline],
-    mut neighbourhood: Neighbourhood,
-    options: &Options,
-) -> Vec<Capture<'a>> {
-    let events = job.iter().map(parallel::events).sum();
-    let workers = parallel::map(events, job.iter().collect(), |timeline| {
-        let host = Arc::new(Host::new(timeline, &options.communication));
-        let step_on = options.step_on.as_deref().or(timeline.origin.step_on.as_deref());
+pub(crate) fn traces<'a>(job: &'a [Source], step_on: Option<&'a str>) -> Vec<RankTrace<'a>> {
+    let events = job.iter().map(|source| source.density.total() as usize).sum();
+    let workers = parallel::map(events, job.iter().collect(), |source| {
+        let host = Arc::new(Host::of(source));
+        let step_on = step_on.or(source.timeline().origin.step_on.as_deref());
         let workers = workers::find(&host, step_on).into_iter();
-        workers.map(|worker| (host.clone(), worker, step_on)).collect::<Vec<_>>()
+        workers.map(|worker| (source.place, host.clone(), worker, step_on)).collect::<Vec<_>>()
     });
-    let workers = workers.into_iter().flatten().map(|found| (neighbourhood.take(found.1.device), found));
-    parallel::map(events, workers.collect(), |(contention, (host, worker, step_on))| {
-        Capture::new(&host, contention, worker, step_on)
+    parallel::map(events, workers.into_iter().flatten().collect(), |(source, host, worker, step_on)| {
+        RankTrace::new(source, host, worker, step_on)
     })
 }
 
 impl<'a> Rank<'a> {
-    /// Every step with its capture. A step's index is its place here.
-    pub fn steps(&self) -> impl Iterator<Item = (&Capture<'a>, &Step)> {
-        self.captures.iter().flat_map(|capture| capture.steps.iter().map(move |step| (capture, step)))
+    /// Every step with its trace and its index.
+    pub fn steps(&self) -> impl Iterator<Item = (&RankTrace<'a>, usize, &Step)> {
+        self.captures.iter().flat_map(|trace| {
+            (trace.first_index..).zip(&trace.steps).map(move |(index, step)| (trace, index, step))
+        })
     }
 
-    /// About how many events a pass over it meets.
-    pub fn events(&self) -> usize {
-        let states = |capture: &Capture| Some(capture.timeline.thread(capture.trainer?).states.len());
-        self.captures.iter().map(|capture| capture.ops().len() + states(capture).unwrap_or(0)).sum()
-    }
-
-    /// For each capture, the time that summaries cover: the steps with these `indices`, or all that are
-    /// not warm-up, or the whole activity of a rank that has no steps.
-    pub fn measured(&self, indices: Option<&Range<usize>>) -> Vec<(&Capture<'a>, Vec<Interval>)> {
-        let stepless = indices.is_none() && self.steps().next().is_none();
-        let mut counter = 0..;
-        let mut of_capture = |capture: &Capture| {
-            let steps = capture.steps.iter().zip(&mut counter);
-            let chosen =
-                steps.filter(|(step, index)| indices.map_or(!step.warmup, |wanted| wanted.contains(index)));
-            let times = chosen.flat_map(|(step, _)| capture.without_breaks(step.time));
-            times
-                .chain(if stepless { capture.without_pauses(capture.activity) } else { Vec::new() })
-                .collect()
-        };
-        self.captures.iter().map(|capture| (capture, of_capture(capture))).collect()
+    /// For each trace, the time that summaries cover.
+    pub fn measured(&self) -> Vec<(&RankTrace<'a>, Vec<Interval>)> {
+        self.captures.iter().map(|trace| (trace, trace.measured())).collect()
     }
 }
 
-impl<'a> Capture<'a> {
-    fn new(host: &Arc<Host<'a>>, contention: Contention, worker: Worker<'a>, step_on: Option<&str>) -> Self {
-        let is_collective = |op: &DeviceOp| host.kinds.of(op) == KernelKind::Collective;
-        let (mut found, (working, collectives)) = parallel::join(
-            worker.ops().len(),
-            || steps::find(host, &worker, step_on),
-            || {
-                (
-                    hull(worker.ops().iter().copied().map(|op| op.time)),
-                    worker.ops().iter().copied().filter(is_collective).collect(),
-                )
-            },
-        );
+impl<'a> RankTrace<'a> {
+    fn new(source: usize, host: Arc<Host<'a>>, worker: Worker<'a>, step_on: Option<&str>) -> Self {
+        let origin = &host.timeline.origin;
+        let mut found = steps::find(&host, &worker, step_on);
         let stepping = hull(found.steps.iter().map(|step| step.time));
-        let activity = working.unwrap_or_else(|| activity(host, &worker, stepping));
-        let window = stepping.map_or(activity, |stepping| stepping.hull(activity));
-        let attribution = attribute(host, &worker, &found.steps, window, contention);
-        let starved = |time| attribution.segments.breakdown(time).waiting[Cause::Dataloader];
-        steps::flag_warmup(host, &worker, starved, &found.breaks, &mut found.steps);
+        let working = hull(worker.ops().iter().map(|op| op.time));
+        let activity = working.unwrap_or_else(|| activity(&host, &worker, stepping));
+        let mut extent = stepping.map_or(activity, |stepping| stepping.hull(activity));
+        // A profiler may be started well before the device's first work, which the host then prepares.
+        if working.is_some() && stepping.is_none() && origin.producer.is_started_by_the_program {
+            let first_call = worker.trainer.and_then(|trainer| host.timeline.thread(trainer).stacks.first());
+            extent.start = first_call.map_or(extent.start, |it| it.at.min(extent.start));
+        }
+        let starved = |time| {
+            let mut starved = 0;
+            host.in_detail(time, |detail, part| {
+                let worker = worker.in_window(detail.timeline);
+                let attribution =
+                    attribute(detail, &worker, working.is_some(), &[], part, Contention::default());
+                starved += attribution.segments.breakdown(part).waiting[Cause::Dataloader];
+            });
+            starved
+        };
+        steps::flag_warmup(&host, &worker, starved, &found.breaks, &mut found.steps);
         Self {
+            source,
             timeline: host.timeline,
-            host: host.clone(),
             process: worker.process,
             device: worker.device,
             ordinal: worker.ordinal,
             trainer: worker.trainer,
-            attribution,
             step_source: found.source,
             steps: found.steps,
+            first_index: 0,
+            rank_has_steps: stepping.is_some(),
             step_name_missing: found.name_missing,
             breaks: found.breaks,
-            collectives,
-            bursts: OnceLock::new(),
-            recorded: host.timeline.origin.recorded,
+            attempt: 0,
+            recorded: origin.recorded,
+            starts_late: origin.starts_late,
+            ends_early: origin.ends_early,
             activity,
+            extent,
+            host,
         }
+    }
+
+    pub fn worker(&self) -> Worker<'a> {
+        Worker { process: self.process, device: self.device, ordinal: self.ordinal, trainer: self.trainer }
+    }
+
+    /// Whether any of its device's work was timed.
+    pub fn is_timed(&self) -> bool {
+        self.device.is_some_and(|device| !device.ops.is_empty())
+    }
+
+    /// The time that summaries cover: the steps that are not warm-up, or the activity of a rank that has no steps.
+    pub fn measured(&self) -> Vec<Interval> {
+        if !self.rank_has_steps {
+            return self.without_pauses(self.activity);
+        }
+        self.steps
+            .iter()
+            .filter(|step| !step.warmup)
+            .flat_map(|step| self.without_breaks(step.time))
+            .collect()
+    }
+
+    /// From the start of the measured time to its end.
+    pub fn training(&self) -> Option<Interval> {
+        if !self.rank_has_steps {
+            return hull(self.measured());
+        }
+        let steady = &self.steps[self.steps.partition_point(|step| step.warmup)..];
+        let parts = || steady.iter().map(|step| hull(self.without_breaks(step.time)));
+        Some(parts().flatten().next()?.hull(parts().flatten().next_back()?))
     }
 
     /// The parts of `time` that are no evaluation, checkpoint or pause.
@@ -155,32 +176,22 @@ impl<'a> Capture<'a> {
         pauses.pieces(time).filter(|(_, pause)| pause.is_none()).map(|(part, _)| part).collect()
     }
 
-    pub fn ops(&self) -> &'a [DeviceOp] {
-        ops_of(self.device)
+    /// For each break, from its end to that of the next step: when it next meets the other ranks.
+    pub fn resumptions(&self) -> impl Iterator<Item = Interval> {
+        self.breaks.iter().map(|each| {
+            let next = self.steps.get(self.steps.partition_point(|step| step.time.end <= each.time.end));
+            Interval::new(each.time.end, next.map_or(each.time.end, |step| step.time.end) + 1)
+        })
     }
 
-    /// The launch calls made for this device.
-    pub fn launches(&self) -> u64 {
-        let mut devices = self
-            .timeline
-            .devices
-            .iter()
-            .filter(|device| device.process == self.process && !device.ops.is_empty());
-        let is_alone = devices.all(|device| Some(device.ordinal) == self.ordinal);
-        let linked =
-            LazyCell::new(|| self.ops().iter().copied().filter_map(|op| op.launch).collect::<BTreeSet<_>>());
-        let count = |(thread, own): (ThreadId, &Thread)| {
-            let is_ours = |&(index, call): &(u32, Call)| match call.device {
-                Some(ordinal) => Some(u32::from(ordinal)) == self.ordinal,
-                None => is_alone || linked.contains(&CallRef { thread, index }),
-            };
-            (0..)
-                .zip(own.calls.iter().copied())
-                .filter(|(_, call)| call.kind.is_launch())
-                .filter(is_ours)
-                .count() as u64
+    /// Adds the parts of these breaks that are in none so far.
+    pub fn add_breaks(&mut self, more: &[Break]) {
+        let parts = |each: &Break| {
+            self.without_breaks(each.time).map(|time| Break { time, ..*each }).collect::<Vec<_>>()
         };
-        self.host.threads(self.process).map(count).sum()
+        let new: Vec<Break> = more.iter().flat_map(parts).collect();
+        self.breaks.extend(new);
+        self.breaks.sort_by_key(|each| each.time.start);
     }
 }
 

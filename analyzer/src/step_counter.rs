@@ -4,6 +4,7 @@
 //! well in the past are kept as they are, and their events can be forgotten.
 
 use crate::host::Host;
+use crate::kernels::Kinds;
 use crate::steps::{Marks, StepSource, detect};
 use crate::workers;
 use std::collections::BTreeMap;
@@ -39,7 +40,8 @@ impl StepCounter {
 
     /// `recent` has each process's events since [`Self::needed_from`].
     pub fn look(&mut self, recent: &Timeline) {
-        let host = Host::new(recent, &[]);
+        let kinds = Kinds::new(&recent.names, &[]);
+        let host = Host::new(recent, &kinds);
         let step_on = self.step_on.as_deref();
         let mut workers = workers::find(&host, step_on);
         // Of a process's devices, the busiest speaks for it.

@@ -1,4 +1,13 @@
 //! Collectives matched across ranks: who waits for whom.
+//!
+//! Ranks enter a collective when they will, but leave it together. So in each window:
+//!
+//! 1. `parts` lists each rank's collectives.
+//! 2. `matching` pairs them across ranks by their ends, once `alignment` has found how far the ranks' clocks differ.
+//! 3. `ledger` takes the last rank to arrive as the one that the others waited for, and charges their stalls to it.
+//!
+//! The accounts of all windows are then added up. A rank is a straggler if the others wait for it at least twice as long
+//! as it waits for them, or if it waits far less than the median rank (`crowd`).
 
 mod alignment;
 mod breaks;
@@ -12,21 +21,23 @@ mod pool;
 
 pub(crate) use clocks::{Clock, CommonClock};
 
-use crate::merge::{Attempt, RankSet, attempts};
+use crate::merge::RankSet;
 use crate::owners::accumulate;
+use crate::phases::Break;
 use crate::rank::Rank;
+use crate::rank_window::RankDetail;
+use ledger::Account;
 use parts::Participant;
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::{Interval, Ns};
 
 #[derive(Debug, Default)]
 pub(crate) struct Comparison {
     /// Worst first; empty for a healthy job.
     pub stragglers: Vec<Straggler>,
-    /// In the order of the ranks; missing or `None` where a rank's collectives match no other's.
+    /// In the order of the ranks; `None` where a rank's collectives match no other's.
     pub splits: Vec<Option<CollectiveSplit>>,
-    /// Those in which several ranks were seen.
-    pub collectives: Vec<Vec<Attendance>>,
     pub clocks: Vec<Clock>,
     /// The ranks whose collectives, in some attempt, match no other's.
     unmatched: Vec<u32>,
@@ -64,55 +75,99 @@ pub(crate) struct CollectiveSplit {
     pub stalled_ns: Ns,
 }
 
-/// Like [`compare`], once a rank that waits out another's checkpoint, evaluation or pause has that break too.
-pub(crate) fn share_breaks_and_compare(ranks: &mut [Rank]) -> Comparison {
-    let comparison = compare(ranks);
-    if breaks::share(ranks, &comparison.collectives) { compare(ranks) } else { comparison }
+/// The collectives of one window.
+#[derive(Default)]
+pub(crate) struct Matched {
+    /// Those in which several ranks were seen.
+    pub collectives: Vec<Vec<Attendance>>,
+    /// By attempt and the rank's place.
+    accounts: Vec<((usize, usize), Account)>,
+    clocks: Vec<Clock>,
 }
 
-pub(crate) fn compare(ranks: &[Rank]) -> Comparison {
-    if ranks.len() < 2 {
-        return Comparison::default();
+impl Matched {
+    pub fn of(window: &[RankDetail]) -> Self {
+        let mut all = Self::default();
+        let attempts: BTreeSet<usize> =
+            window.iter().flat_map(|rank| &rank.captures).map(|it| it.attempt).collect();
+        for attempt in attempts.into_iter().filter(|_| window.len() > 1) {
+            let participants = Participant::all(window, attempt);
+            let matched = matching::match_parts(&participants);
+            all.clocks.extend(clocks::measure(&participants, &matched, attempt));
+            let keys = participants.iter().map(|participant| (attempt, participant.place));
+            all.accounts.extend(keys.zip(ledger::accounts(&participants, &matched)));
+            all.collectives
+                .extend(matched.iter().map(|collective| ledger::attendance(&participants, collective)));
+        }
+        all
     }
-    let mut comparison = Comparison { splits: vec![None; ranks.len()], ..Comparison::default() };
-    let mut stragglers = vec![None; ranks.len()];
-    for (index, attempt) in attempts(ranks).iter().enumerate() {
-        comparison.add(ranks, index, attempt, &mut stragglers);
+
+    /// The breaks that ranks only waited out: each time, the place of a rank, that of its trace, and the breaks.
+    pub fn shared_breaks(&self, window: &[RankDetail]) -> Vec<(usize, usize, Vec<Break>)> {
+        breaks::shared(window, &self.collectives)
     }
-    comparison.stragglers = stragglers.into_iter().flatten().collect();
-    comparison.stragglers.sort_by_key(|straggler| Reverse(straggler.cost_ns));
-    comparison
+}
+
+/// The accounts of the windows so far.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    accounts: BTreeMap<(usize, usize), Account>,
+    clocks: Vec<Clock>,
+}
+
+impl Ledger {
+    /// Gives back the window's collectives, which it has no use for.
+    pub fn add(&mut self, matched: Matched) -> Vec<Vec<Attendance>> {
+        matched
+            .accounts
+            .into_iter()
+            .for_each(|(key, more)| self.accounts.entry(key).or_default().merge(more));
+        self.clocks.extend(matched.clocks);
+        matched.collectives
+    }
+
+    pub fn close(self, ranks: &[Rank]) -> Comparison {
+        let clocks = clocks::over_all_windows(self.clocks);
+        let mut comparison = Comparison { splits: vec![None; ranks.len()], clocks, ..Comparison::default() };
+        let mut stragglers = vec![None; ranks.len()];
+        let accounts: Vec<_> = self.accounts.iter().collect();
+        for of_attempt in accounts.chunk_by(|one, next| one.0.0 == next.0.0) {
+            let behind_the_crowd = crowd::lateness(&of_attempt.iter().map(|it| it.1).collect::<Vec<_>>());
+            for (&(&(attempt, place), account), late) in of_attempt.iter().zip(behind_the_crowd) {
+                let rank = &ranks[place];
+                if let Some(cost) = account.straggling_ns().or(late) {
+                    let new = Straggler { rank: rank.number, cost_ns: 0, hosts: Vec::new() };
+                    let straggler = stragglers[place].get_or_insert(new);
+                    accumulate(&mut straggler.cost_ns, cost);
+                    let trace = rank.captures.iter().find(|trace| trace.attempt == attempt);
+                    let host = trace.and_then(|trace| trace.timeline.origin.host.clone());
+                    straggler.hosts.extend(host.filter(|it| !straggler.hosts.contains(it)));
+                }
+                if let Some(split) = account.split {
+                    let stalled_ns = account.stalled_ns as Ns;
+                    comparison.splits[place]
+                        .get_or_insert_default()
+                        .merge(CollectiveSplit { stalled_ns, ..split });
+                } else if account.has_parts {
+                    comparison.unmatched.push(rank.number);
+                }
+            }
+        }
+        comparison.stragglers = stragglers.into_iter().flatten().collect();
+        comparison.stragglers.sort_by_key(|straggler| Reverse(straggler.cost_ns));
+        comparison
+    }
+}
+
+impl CollectiveSplit {
+    fn merge(&mut self, other: Self) {
+        accumulate(&mut self.transfer_ns, other.transfer_ns);
+        accumulate(&mut self.waiting_ns, other.waiting_ns);
+        accumulate(&mut self.stalled_ns, other.stalled_ns);
+    }
 }
 
 impl Comparison {
-    fn add(&mut self, ranks: &[Rank], index: usize, attempt: &Attempt, stragglers: &mut [Option<Straggler>]) {
-        let participants = Participant::all(ranks, attempt);
-        let matched = matching::match_parts(&participants);
-        self.clocks.extend(clocks::measure(&participants, &matched, index));
-        let accounts = ledger::accounts(&participants, &matched);
-        let behind_the_crowd = crowd::lateness(&participants, &accounts);
-        for ((participant, account), late) in participants.iter().zip(accounts).zip(behind_the_crowd) {
-            if let Some(cost) = account.straggling_ns(participant.wall_ns).or(late) {
-                let new = Straggler { rank: participant.number, cost_ns: 0, hosts: Vec::new() };
-                let straggler = stragglers[participant.place].get_or_insert(new);
-                accumulate(&mut straggler.cost_ns, cost);
-                straggler
-                    .hosts
-                    .extend(participant.source.host.clone().filter(|it| !straggler.hosts.contains(it)));
-            }
-            if let Some(split) = account.split {
-                let sum = self.splits[participant.place].get_or_insert_default();
-                accumulate(&mut sum.transfer_ns, split.transfer_ns);
-                accumulate(&mut sum.waiting_ns, split.waiting_ns);
-                accumulate(&mut sum.stalled_ns, account.stalled_ns as Ns);
-            } else if !participant.parts.is_empty() {
-                self.unmatched.push(participant.number);
-            }
-        }
-        self.collectives
-            .extend(matched.into_iter().map(|collective| ledger::attendance(&participants, &collective)));
-    }
-
     pub fn is_partial(&self) -> bool {
         !self.unmatched.is_empty()
     }

@@ -13,7 +13,7 @@ pub(crate) struct Readings<'a> {
 impl<'a> Readings<'a> {
     pub fn of(rank: &Rank<'a>) -> Self {
         let mut readings = Self { all: Vec::new(), steady: Vec::new() };
-        for (capture, steps) in rank.measured(None) {
+        for (capture, steps) in rank.measured() {
             let uuid = capture.device.and_then(|device| capture.timeline.names.find(device.uuid.as_deref()?));
             let own = capture.timeline.telemetry.iter().filter(|sample| Some(sample.uuid) == uuid);
             let steps = Track::union(steps);

@@ -2,7 +2,7 @@
 
 use crate::cards::words;
 use crate::peaks::{Precision, peak_tflops};
-use crate::rank::Capture;
+use crate::rank::RankTrace;
 use stepscope_traces::ComputeCapability;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) struct TensorCores {
 
 impl TensorCores {
     /// `None` if the card has none, or is not known to.
-    pub fn of(capture: &Capture) -> Option<Self> {
+    pub fn of(capture: &RankTrace) -> Option<Self> {
         let device = capture.device?;
         let card = device.name.as_deref().unwrap_or_default();
         let words = words(card);

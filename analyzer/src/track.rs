@@ -81,6 +81,20 @@ impl<T: Copy> Track<T> {
         self.from(at).first().filter(|(time, _)| time.contains(at)).map(|&(_, value)| value)
     }
 
+    pub fn entry_at(&self, at: Ns) -> Option<Interval> {
+        self.from(at).first().map(|&(time, _)| time).filter(|time| time.contains(at))
+    }
+
+    /// The last entry that starts before `at`.
+    pub fn entry_before(&self, at: Ns) -> Option<Interval> {
+        self.0[..self.0.partition_point(|(time, _)| time.start < at)].last().map(|&(time, _)| time)
+    }
+
+    /// The first entry that ends after `at`.
+    pub fn entry_after(&self, at: Ns) -> Option<Interval> {
+        self.from(at).first().map(|&(time, _)| time)
+    }
+
     /// How long from `at` it has no value.
     pub fn clear_until(&self, at: Ns) -> Ns {
         self.from(at).first().map_or(Ns::MAX, |(time, _)| time.start.max(at))

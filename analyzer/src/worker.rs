@@ -1,7 +1,7 @@
 //! Whose work is analysed.
 
 use stepscope_traces::Device;
-use stepscope_traces::{DeviceOp, ProcessId, ThreadId};
+use stepscope_traces::{DeviceOp, ProcessId, ThreadId, Timeline};
 
 /// One process on one device.
 #[derive(Debug, Clone, Copy)]
@@ -13,6 +13,16 @@ pub(crate) struct Worker<'a> {
     pub ordinal: Option<u32>,
     /// The thread that runs the training loop; `None` without host events.
     pub trainer: Option<ThreadId>,
+}
+
+impl Worker<'_> {
+    /// The same in another window of its trace.
+    pub fn in_window<'w>(&self, timeline: &'w Timeline) -> Worker<'w> {
+        let is_own =
+            |device: &&Device| device.process == self.process && Some(device.ordinal) == self.ordinal;
+        let device = self.device.and_then(|_| timeline.devices.iter().find(is_own));
+        Worker { process: self.process, device, ordinal: self.ordinal, trainer: self.trainer }
+    }
 }
 
 impl<'a> Worker<'a> {

@@ -3,7 +3,7 @@
 use crate::host::Host;
 use crate::host::frames::file_name;
 use crate::steps::marking_thread;
-use crate::worker::{Worker, ops_of};
+use crate::worker::Worker;
 use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::{Device, Thread, Timeline};
 use stepscope_traces::{Ns, Process, ProcessId, SpanKind, ThreadId};
@@ -92,15 +92,13 @@ fn trainer(
     device: Option<&Device>,
     step_on: Option<&str>,
 ) -> Option<ThreadId> {
-    let mut launches = vec![0usize; host.timeline.threads.len()];
-    for call in ops_of(device).iter().copied().filter_map(|op| op.launch) {
-        launches[call.thread.index()] += 1;
-    }
+    let device = device.and_then(|device| host.place_of(device));
     let marking = marking_thread(host, process, step_on);
     let pid = host.timeline.process(process).pid;
     let claim = |&(id, thread): &(ThreadId, &Thread)| {
         let has = |kind| thread.spans.iter().any(|span| span.kind == kind);
-        let launches = launches[id.index()];
+        let launches =
+            device.and_then(|device| host.census().launched.get(&(device, id))).map_or(0, |&count| count);
         let leads = has(SpanKind::Backward) || has(SpanKind::Optimizer) || marking == Some(id);
         let is_main =
             thread.tid == pid && (!thread.calls.is_empty() || thread.stacks.len() + thread.states.len() > 0);
@@ -115,11 +113,7 @@ fn trainer(
 fn busiest(host: &Host, candidates: &[ProcessId]) -> Vec<ProcessId> {
     let timeline = host.timeline;
     let effort = |process| {
-        let of_thread = |(id, thread): (ThreadId, &Thread)| {
-            let running: Ns = host.runs(id, timeline.origin.recorded).map(|time| time.len()).sum();
-            running.saturating_add((thread.stacks.len() + thread.spans.len() + thread.calls.len()) as Ns)
-        };
-        host.threads(process).map(of_thread).fold(0, Ns::saturating_add)
+        host.threads(process).map(|(id, _)| host.census().effort[id.index()]).fold(0, Ns::saturating_add)
     };
     let mut best = BTreeMap::<Option<u32>, (Ns, ProcessId)>::new();
     // torchrun under srun has a number too, and gives its workers others.

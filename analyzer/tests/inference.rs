@@ -1,7 +1,7 @@
 //! Steps inferred from seeded jobs whose true steps are known.
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use stepscope_analyzer::{Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::{
     Call, CallKind, CallRef, CopyDirection, Device, DeviceOp, Interval, Ns, OpKind, Process, Thread,
     ThreadId, Timeline,
@@ -92,7 +92,8 @@ impl Job {
     /// The ends of the inferred steps.
     fn inferred(&mut self) -> Vec<Ns> {
         self.timeline.origin.recorded = Interval::new(0, self.device.max(self.host));
-        let analysis = analyze(std::slice::from_ref(&self.timeline), &[], &Options::default());
+        let survey = Survey::new(std::slice::from_ref(&self.timeline).to_vec(), &Options::default()).unwrap();
+        let analysis = survey.analyze().unwrap();
         let report = serde_json::to_value(analysis.report()).unwrap();
         let steps = report["ranks"][0]["steps"].as_array().unwrap();
         assert_eq!(report["ranks"][0]["step_source"], if steps.is_empty() { "none" } else { "inferred" });

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_testkit::{need, python, real_traces};
 use stepscope_traces::import::read as read_trace;
 use stepscope_traces::{SpanKind, Timeline};
@@ -29,13 +29,15 @@ fn read_folder(folder: &Path) -> Vec<Timeline> {
 }
 
 fn report(job: &[Timeline]) -> Value {
-    serde_json::to_value(analyze(job, &[], &Options::default()).report()).unwrap()
+    serde_json::to_value(Survey::new(job.to_vec(), &Options::default()).unwrap().analyze().unwrap().report())
+        .unwrap()
 }
 
 fn folded(job: &[Timeline]) -> String {
     let mut text = Vec::new();
-    let analysis = analyze(job, &[], &Options::default());
-    analysis.flame_graph(&FlameOptions::default()).unwrap().write_folded(&mut text).unwrap();
+    let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+    let analysis = survey.analyze().unwrap();
+    analysis.flame_graph().unwrap().write_folded(&mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::Value;
-use stepscope_analyzer::{Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::{Device, DeviceOp, Interval, Ns, Process, Span, SpanKind, Thread, Timeline};
 
 const MS: Ns = 1_000_000;
@@ -151,7 +151,8 @@ fn timeline(rank: usize, events: &[(Event, Interval)], on_cpu: bool) -> Timeline
 }
 
 fn report(job: &[Timeline]) -> Value {
-    serde_json::to_value(analyze(job, &[], &Options::default()).report()).unwrap()
+    serde_json::to_value(Survey::new(job.to_vec(), &Options::default()).unwrap().analyze().unwrap().report())
+        .unwrap()
 }
 
 fn run(plan: &Plan, seed: u64) -> Value {

@@ -1,7 +1,11 @@
 //! The options that several commands take.
 
 use clap::{Args, ValueEnum, value_parser};
+use jiff::{Span, SpanRelativeTo};
+use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
+use stepscope_analyzer::{Options, Part};
 
 #[derive(Args, Default, Clone)]
 pub struct RunOptions {
@@ -52,9 +56,46 @@ pub struct AnalysisOptions {
     pub communication: Vec<String>,
 }
 
-impl From<&AnalysisOptions> for stepscope_analyzer::Options {
+impl From<&AnalysisOptions> for Options {
     fn from(options: &AnalysisOptions) -> Self {
-        Self { step_on: options.step_on.clone(), communication: options.communication.clone() }
+        Self {
+            step_on: options.step_on.clone(),
+            communication: options.communication.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+/// Which part of a job to look at.
+#[derive(Args)]
+pub struct PartOptions {
+    /// Only the steps from index A up to, but without, B; either may be left out
+    #[arg(long, value_name = "A..B", value_parser = step_range)]
+    steps: Option<Range<usize>>,
+    /// Only this much before the end, such as 90s, 10m or 1h30m
+    #[arg(long, value_name = "DURATION", conflicts_with = "steps", value_parser = span)]
+    last: Option<Duration>,
+    /// Only this rank; in a report, the rank to show in full
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+}
+
+impl PartOptions {
+    pub fn with(&self, analysis: &AnalysisOptions) -> Options {
+        let last = self.last.map(|time| Part::Last(time.as_nanos().try_into().unwrap_or(i64::MAX)));
+        let part = self.steps.clone().map(Part::Steps).or(last).unwrap_or_default();
+        Options { part, rank: self.rank, ..analysis.into() }
+    }
+}
+
+fn step_range(text: &str) -> Result<Range<usize>, String> {
+    let bound = |bound: &str, default| if bound.is_empty() { Some(default) } else { bound.parse().ok() };
+    let range =
+        text.split_once("..").and_then(|(start, end)| Some(bound(start, 0)?..bound(end, usize::MAX)?));
+    match range {
+        Some(range) if range.is_empty() => Err("it holds no step: B is not included".into()),
+        Some(range) => Ok(range),
+        None => Err("write it as A..B, such as 10..20".into()),
     }
 }
 
@@ -64,7 +105,15 @@ pub struct Input {
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
     #[command(flatten)]
-    pub analysis: AnalysisOptions,
+    part: PartOptions,
+    #[command(flatten)]
+    analysis: AnalysisOptions,
+}
+
+impl Input {
+    pub fn options(&self) -> Options {
+        self.part.with(&self.analysis)
+    }
 }
 
 #[derive(ValueEnum, Default, Clone, Copy, PartialEq, Eq)]
@@ -91,4 +140,13 @@ pub enum HostMethod {
     Perf,
     /// Do not watch threads
     Off,
+}
+
+/// Such as `90`, `500ms`, `1h30m` or `7d`.
+pub fn span(text: &str) -> Result<Duration, String> {
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
+    let length = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    length
+        .and_then(Duration::try_from)
+        .map_err(|_| "write a length of time, such as 500ms, 60s, 1h30m or 7d".into())
 }

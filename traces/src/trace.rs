@@ -102,6 +102,10 @@ impl Trace {
         window
     }
 
+    pub fn damage(&self) -> Option<String> {
+        None
+    }
+
     /// Why a read since the trace was opened lacked events, if one did.
     pub fn failure(&self) -> Option<&std::io::Error> {
         None

@@ -43,7 +43,7 @@ pub(super) fn attribute(
         host_collectives: Vec::new(),
     };
     let mut out = Attribution::default();
-    sweep(&device.ops, &host.kinds, window, |time, stretch| match stretch {
+    sweep(&device.ops, host.kinds, window, |time, stretch| match stretch {
         Stretch::Busy { owner, hides_communication } => {
             for (time, preempted) in preempted.pieces(time) {
                 if preempted.is_some() {

@@ -44,23 +44,19 @@ impl Attribution {
     }
 }
 
-/// `window` holds all of the worker's steps and device operations.
+/// `is_timed` says whether any of the device's work was, in this window or another.
 pub(crate) fn attribute(
     host: &Host,
     worker: &Worker,
+    is_timed: bool,
     steps: &[Step],
     window: Interval,
     contention: Contention,
 ) -> Attribution {
     let mut attribution = Attribution::default();
     match (worker.device, worker.ordinal, worker.trainer) {
-        (Some(device), ..) if !device.ops.is_empty() => {
-            // A profiler may be started well before the device's first work, which the host then prepares.
-            let first_call = worker.trainer.and_then(|trainer| host.timeline.thread(trainer).stacks.first());
-            let lead_in = first_call
-                .filter(|_| steps.is_empty() && host.timeline.origin.producer.is_started_by_the_program);
-            let window =
-                Interval::new(lead_in.map_or(window.start, |it| it.at.min(window.start)), window.end);
+        _ if window.is_empty() => {}
+        (Some(device), ..) if is_timed => {
             return device::attribute(host, worker, device, steps, window, contention);
         }
         (_, None, Some(trainer)) => cpu::attribute(host, trainer, window, &mut attribution.segments),

@@ -36,7 +36,7 @@ impl Efficiency {
     pub fn new(ranks: &[Rank], report: &Report, accounts: &Accounts, terms: &Terms) -> Self {
         let gpus = f64::from(accounts.gpus);
         let per_second = |per_step: Option<f64>| Some(per_step? * accounts.steps_per_second?);
-        let precision = terms.precision.or_else(|| main_precision(ranks));
+        let precision = terms.precision.or_else(|| main_precision(&report.ranks));
         let peak_tflops = terms.peak_tflops.or_else(|| mean_peak(&report.ranks, precision?));
 
         let cards: BTreeMap<_, _> =
@@ -67,14 +67,10 @@ impl Efficiency {
 }
 
 /// The precision in which matrix kernels spend most time.
-fn main_precision(ranks: &[Rank]) -> Option<Precision> {
+fn main_precision(ranks: &[RankReport]) -> Option<Precision> {
     let mut times = BTreeMap::<Precision, Ns>::new();
-    for capture in ranks.iter().flat_map(|rank| &rank.captures) {
-        for (precision, op) in
-            capture.ops().iter().filter_map(|op| Some((capture.host.kinds.precision(op)?, op)))
-        {
-            accumulate(times.entry(precision).or_default(), op.time.len());
-        }
+    for (&precision, &time) in ranks.iter().flat_map(|rank| &rank.precisions) {
+        accumulate(times.entry(precision).or_default(), time);
     }
     times.into_iter().max_by_key(|&(_, time)| time).map(|(precision, _)| precision)
 }

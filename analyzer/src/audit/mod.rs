@@ -13,13 +13,13 @@ use crate::findings::{Slice, with_mfu};
 use crate::rank::Rank;
 use crate::report::Report;
 use crate::report::finding::{Finding, Verdict};
-use crate::{Analysis, Options, analyze};
+use crate::{Analysis, Options, Survey};
 use efficiency::Efficiency;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use stepscope_traces::SpanKind;
-use stepscope_traces::Timeline;
+use stepscope_traces::Trace;
 use usage::{Accounts, HOUR, Steps, Usage};
 
 /// Its serialised form is the interface; `schema` numbers it.
@@ -109,14 +109,18 @@ struct Priced {
 }
 
 impl Audit {
-    /// Timelines of one job type, or of none, make one job. The terms apply to each.
-    pub fn new(timelines: Vec<Timeline>, options: &Options, terms: &Terms) -> Result<Self, Contradiction> {
-        let mut by_type = BTreeMap::<_, Vec<Timeline>>::new();
-        for timeline in timelines {
-            by_type.entry(timeline.origin.job_type.clone()).or_default().push(timeline);
+    /// Traces of one job type, or of none, make one job. The terms apply to each.
+    pub fn new(
+        traces: impl IntoIterator<Item = impl Into<Trace>>,
+        options: &Options,
+        terms: &Terms,
+    ) -> Result<Self, Contradiction> {
+        let mut by_type = BTreeMap::<_, Vec<Trace>>::new();
+        for trace in traces.into_iter().map(Into::<Trace>::into) {
+            by_type.entry(trace.timeline.origin.job_type.clone()).or_default().push(trace);
         }
-        let audit = |(job_type, job): (_, Vec<Timeline>)| {
-            JobAudit::new(job_type, &analyze(&job, &[], options), terms)
+        let audit = |(job_type, job): (_, Vec<Trace>)| {
+            JobAudit::new(job_type, &Survey::new(job, options)?.analyze()?, terms)
         };
         let mut jobs = by_type.into_iter().map(audit).collect::<Result<Vec<_>, _>>()?;
         let waste = |job: &JobAudit| job.whole.wasted_gpu_hours.unwrap_or(0.0);

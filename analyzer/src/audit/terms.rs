@@ -57,6 +57,8 @@ impl JobKind {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Contradiction {
+    #[error(transparent)]
+    Analysis(#[from] crate::Error),
     #[error("no work was seen, so there is nothing to audit")]
     NoWork,
     #[error("--total-steps needs steps, and none were found: name a range that marks them with --step-on")]

@@ -2,7 +2,7 @@
 
 use super::{Contradiction, Terms};
 use crate::owners::{Breakdown, Cause, Owner};
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use crate::report::Report;
 use crate::report::rank::RankReport;
 use crate::track::hull;
@@ -185,7 +185,7 @@ fn whole_run(rank: &Rank, report: &RankReport, repeats: f64) -> Usage {
     let warmup = report.steps.iter().filter(|step| step.warmup).map(|step| Usage::of(&step.time));
     let (mut once, mut steady) =
         (warmup.fold(Usage::default(), Usage::plus), Usage::of(&report.summary.time));
-    for (capture, steps) in rank.measured(None) {
+    for (capture, steps) in rank.measured() {
         let Some(training) = hull(steps.iter().copied()) else { continue };
         let warmup = capture.steps.iter().filter(|step| step.warmup);
         let warmup = hours(warmup.flat_map(|step| capture.without_breaks(step.time)));
@@ -201,12 +201,12 @@ fn hours(times: impl IntoIterator<Item = Interval>) -> f64 {
 }
 
 /// The edges of a window hold parts of steps, which say nothing of waste.
-fn held(capture: &Capture, training: Interval) -> Interval {
+fn held(capture: &RankTrace, training: Interval) -> Interval {
     let origin = &capture.timeline.origin;
     let work = capture.steps.first().map_or(training, |first| first.time.hull(training));
     let is_whole = |is_cut: bool| !is_cut && !origin.producer.is_window && !origin.recorded.is_empty();
     Interval::new(
-        if is_whole(origin.starts_late) { capture.recorded.start.min(work.start) } else { work.start },
-        if is_whole(origin.ends_early) { capture.recorded.end.max(work.end) } else { work.end },
+        if is_whole(capture.starts_late) { capture.recorded.start.min(work.start) } else { work.start },
+        if is_whole(capture.ends_early) { capture.recorded.end.max(work.end) } else { work.end },
     )
 }

@@ -10,7 +10,7 @@ mod time;
 use crate::flame::tree::Tree;
 use crate::owners::{Cause, Label, Owner};
 use crate::report::terminal::details::{Room, kernel_name};
-use crate::{Analysis, Error, FlameOptions};
+use crate::{Analysis, Error};
 use run::{Part, Run};
 use serde::Serialize;
 use setup::{Setup, Uncounted};
@@ -110,8 +110,7 @@ impl Diff {
         let setups = [setup(0, before), setup(1, after)];
         let (unit, factors) = unit(&setups);
         let pair = Pair { runs: [(&runs[0], factors[0]), (&runs[1], factors[1])], drift: options.drift };
-        let graphs =
-            [before.flame_graph(&FlameOptions::default())?, after.flame_graph(&FlameOptions::default())?];
+        let graphs = [before.flame_graph()?, after.flame_graph()?];
         let [before, after] = setups;
         let mut diff = Self {
             schema: 1,

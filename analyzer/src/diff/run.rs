@@ -3,9 +3,9 @@
 use super::interval::Series;
 use crate::Analysis;
 use crate::kernels::KernelKind;
-use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner};
+use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner, accumulate};
 use crate::partition::shares;
-use crate::rank::Rank;
+use crate::rank_window::RankDetail;
 use crate::report::rank::RankReport;
 use crate::report::step::StepReport;
 use crate::track::median;
@@ -41,9 +41,8 @@ impl<'a> Run<'a> {
     /// `None` if it did no work.
     pub fn new(analysis: &Analysis<'a>) -> Option<Self> {
         let time = &analysis.report.step_time;
-        let all = analysis.ranks.iter().zip(&analysis.report.ranks).enumerate();
-        let ranks: Vec<_> =
-            all.filter(|&(place, _)| time.steps == 0 || time.includes(place)).map(|it| it.1).collect();
+        let all = analysis.report.ranks.iter().enumerate();
+        let ranks: Vec<_> = all.filter(|&(place, _)| time.steps == 0 || time.includes(place)).collect();
         let steps = ranks.iter().map(|(_, report)| report.summary.steps).min()?;
         let mut run = Self {
             parts: BTreeMap::new(),
@@ -53,7 +52,8 @@ impl<'a> Run<'a> {
             steps,
             is_on_cpu: ranks.iter().all(|(_, report)| report.is_on_cpu()),
         };
-        ranks.into_iter().for_each(|(rank, report)| run.add_rank(rank, report));
+        let batches = ranks.into_iter().map(|(place, report)| (place, run.add_rank(report))).collect();
+        run.add_kernels(analysis, &batches);
         let mean = run.series(Part::Step, 1.0).value;
         run.entry(Part::MedianStep).value = time.median_ns.map_or(mean, |median| median as f64);
         Some(run)
@@ -86,7 +86,7 @@ impl<'a> Run<'a> {
         series.batches[batch] += share / sizes[batch].max(1) as f64;
     }
 
-    fn add_rank(&mut self, rank: &Rank<'a>, report: &RankReport) {
+    fn add_rank(&mut self, report: &RankReport) -> Batches {
         let steady: Vec<&StepReport> = report.steps.iter().filter(|step| !step.warmup).collect();
         let edges: Vec<usize> = (0..=self.batches).map(|batch| batch * steady.len() / self.batches).collect();
         let sizes: Vec<usize> = edges.windows(2).map(|pair| pair[1] - pair[0]).collect();
@@ -99,31 +99,49 @@ impl<'a> Run<'a> {
             let middle = median(steps.iter().map(|step| step.wall_ns)).unwrap_or(report.summary.wall_ns);
             self.entry(Part::MedianStep).batches[batch] += middle as f64 * per_rank;
         }
-        self.add_kernels(rank, &edges, &sizes);
-    }
-
-    /// A kernel's time goes to the batch of the first step that it runs in.
-    fn add_kernels(&mut self, rank: &Rank<'a>, edges: &[usize], sizes: &[usize]) {
-        let mut earlier_steps = 0;
-        for (capture, windows) in rank.measured(None) {
-            let (ops, kinds) = (capture.ops(), &capture.host.kinds);
-            let steady = capture.steps.iter().filter(|step| !step.warmup);
-            let ends: Vec<Ns> = steady.map(|step| step.time.end).collect();
-            let mut totals = FxHashMap::<_, Ns>::default();
-            let turns = capture.attribution.own_turns(&windows);
-            for (op, share) in
-                ops.iter().copied().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0)
-            {
-                let step = earlier_steps + ends.partition_point(|&end| end <= op.time.start);
-                let batch = edges[1..].partition_point(|&end| end <= step).min(self.batches - 1);
-                *totals.entry((op.name, kinds.of(&op), batch)).or_default() += share;
-            }
-            for ((name, kind, batch), total) in totals {
-                self.add(Part::Kernel(capture.timeline.names.text(name), kind), batch, total, sizes);
-            }
-            earlier_steps += ends.len();
+        Batches {
+            sizes,
+            last_steps: edges[1..self.batches].iter().map(|&end| steady[end - 1].index).collect(),
         }
     }
+
+    /// A kernel's time goes to the batch of the first step that it runs in. `batches` are by the places of the ranks.
+    fn add_kernels(&mut self, analysis: &Analysis<'a>, batches: &BTreeMap<usize, Batches>) {
+        let of_window = |window: &[RankDetail]| {
+            let mut totals = FxHashMap::<_, Ns>::default();
+            for (&place, Batches { last_steps, .. }) in batches {
+                for (window, times) in window[place].measured() {
+                    let (ops, kinds) = (window.ops(), window.host.kinds);
+                    let turns = window.attribution.own_turns(&times);
+                    for (op, share) in
+                        ops.iter().zip(shares(ops, kinds, &turns)).filter(|&(_, share)| share > 0)
+                    {
+                        let step = window.first_index
+                            + window.steps.partition_point(|it| it.time.end <= op.time.start);
+                        let batch = last_steps.partition_point(|&last| last < step);
+                        *totals.entry((place, window.place, op.name, kinds.of(op), batch)).or_default() +=
+                            share;
+                    }
+                }
+            }
+            totals
+        };
+        let mut totals = BTreeMap::<_, Ns>::new();
+        analysis.windows.fold(&analysis.ranks, of_window, |more| {
+            more.into_iter().for_each(|(key, time)| accumulate(totals.entry(key).or_default(), time));
+        });
+        for ((place, trace, name, kind, batch), total) in totals {
+            let name = analysis.ranks[place].captures[trace].timeline.names.text(name);
+            self.add(Part::Kernel(name, kind), batch, total, &batches[&place].sizes);
+        }
+    }
+}
+
+/// How one rank's steady steps are divided.
+struct Batches {
+    sizes: Vec<usize>,
+    /// The index of the last step of each but the last.
+    last_steps: Vec<usize>,
 }
 
 fn parts(time: &Breakdown) -> impl Iterator<Item = (Part<'static>, Ns)> {

@@ -9,13 +9,14 @@ mod tables;
 pub use tables::Table;
 
 use crate::Analysis;
-use crate::lanes::{self, Lane};
-use crate::rank::{Capture, Rank};
+use crate::lanes::{self, Excerpt, Lane};
+use crate::rank::RankTrace;
+use crate::rank_window::RankWindow;
 use crate::track::hull;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::Arc;
-use stepscope_traces::Timeline;
-use stepscope_traces::{CallRef, Interval, ProcessId, ThreadId};
+use stepscope_traces::{CallRef, Interval, ProcessId, ThreadId, Timeline};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -33,95 +34,125 @@ impl Analysis<'_> {
             Export::Pprof => pprof::write(self, out),
             Export::Parquet(table) => parquet::write(self, table, out),
             Export::Csv(table) => csv::write(self, table, out),
-        }
+        }?;
+        self.check().map_err(io::Error::other)
     }
 }
 
 /// Whose lane it is: a rank's device, or a thread.
 #[derive(Clone, Copy)]
 struct Place<'r, 'a> {
-    timeline: &'a Timeline,
-    /// The place of `timeline` among the job's.
+    timeline: &'r Timeline,
+    /// The place of its trace among the job's.
     source: usize,
     process: ProcessId,
     thread: Option<ThreadId>,
     /// For a thread, the rank of its process or of the nearest ancestor.
     rank: Option<Member<'r, 'a>>,
+    /// For each thread, how many calls came before the first that this window has.
+    earlier_calls: &'r [u64],
 }
 
 impl Place<'_, '_> {
     /// One number for a call and the work that it queued, which no other call of the job has.
     fn launch_id(&self, call: CallRef) -> u64 {
-        ((self.source as u64) << 52) + (u64::from(call.thread.0) << 32) + u64::from(call.index) + 1
+        let index = self.earlier_calls[call.thread.index()].wrapping_add(call.index.into());
+        ((self.source as u64) << 52)
+            .wrapping_add(u64::from(call.thread.0) << 32)
+            .wrapping_add(index)
+            .wrapping_add(1)
     }
 }
 
 #[derive(Clone, Copy)]
 struct Member<'r, 'a> {
     number: u32,
-    capture: &'r Capture<'a>,
-    /// The index of the capture's first step among its rank's.
-    first_step: usize,
+    capture: &'r RankTrace<'a>,
 }
 
-fn members<'r, 'a>(ranks: &'r [Rank<'a>]) -> impl Iterator<Item = Member<'r, 'a>> {
-    ranks.iter().flat_map(|rank| {
-        rank.captures.iter().scan(0, |steps, capture| {
-            let first_step = std::mem::replace(steps, *steps + capture.steps.len());
-            Some(Member { number: rank.number, capture, first_step })
-        })
-    })
+fn members<'r, 'a>(analysis: &'r Analysis<'a>) -> impl Iterator<Item = Member<'r, 'a>> {
+    let shown = analysis.ranks.iter().filter(|rank| analysis.shows(rank.number));
+    shown.flat_map(|rank| rank.captures.iter().map(|capture| Member { number: rank.number, capture }))
 }
 
-/// The members of each timeline.
-fn by_timeline<'r, 'a>(ranks: &'r [Rank<'a>]) -> Vec<Vec<Member<'r, 'a>>> {
-    let mut groups = Vec::<Vec<Member>>::new();
-    for member in members(ranks) {
-        match groups.iter_mut().find(|group| Arc::ptr_eq(&group[0].capture.host, &member.capture.host)) {
-            Some(group) => group.push(member),
-            None => groups.push(vec![member]),
-        }
+/// For each trace's place, all the time that it holds. A thread's last state has no end of its own, and ends with it.
+fn extents(analysis: &Analysis) -> FxHashMap<usize, Interval> {
+    let mut extents = FxHashMap::default();
+    for Member { capture, .. } in members(analysis) {
+        let threads = capture.timeline.threads.iter().flat_map(|thread| {
+            thread.calls.iter().map(|call| call.time).chain(thread.spans.iter().map(|span| span.time))
+        });
+        let recorded = Some(capture.timeline.origin.recorded).filter(|time| !time.is_empty());
+        let own = capture.steps.iter().map(|step| step.time).fold(capture.activity, Interval::hull);
+        let extent = extents.entry(capture.source).or_insert_with(|| match analysis.options().part {
+            crate::Part::Whole => hull(threads.chain(recorded)).unwrap_or(own),
+            _ => capture.recorded,
+        });
+        *extent = extent.hull(own);
     }
-    groups
+    extents
 }
 
-/// All that a timeline holds. A thread's last state has no end of its own, and ends with it.
-fn extent(members: &[Member]) -> Interval {
-    let timeline = members[0].capture.timeline;
-    let threads = timeline.threads.iter().flat_map(|thread| {
-        thread.calls.iter().map(|call| call.time).chain(thread.spans.iter().map(|span| span.time))
-    });
-    let ranks = members.iter().flat_map(|member| {
-        member.capture.steps.iter().map(|step| step.time).chain([member.capture.activity])
-    });
-    let recorded = Some(timeline.origin.recorded).filter(|time| !time.is_empty());
-    hull(threads.chain(ranks).chain(recorded)).unwrap_or_default()
-}
-
-/// Makes one device's or thread's lanes at a time, since all of them can be far larger than the job.
-fn each_lane<'r, 'a>(
-    ranks: &'r [Rank<'a>],
-    mut visit: impl FnMut(Place<'r, 'a>, Lane<'a>) -> io::Result<()>,
-) -> io::Result<()> {
-    for (source, members) in by_timeline(ranks).iter().enumerate() {
-        let (host, window) = (&members[0].capture.host, extent(members));
-        let timeline = host.timeline;
-        for &member @ Member { capture, first_step, .. } in members {
-            let place =
-                Place { timeline, source, process: capture.process, thread: None, rank: Some(member) };
-            let mut lanes = lanes::steps(capture, first_step, window)
-                .into_iter()
-                .chain(lanes::of_device(capture, window));
-            lanes.try_for_each(|lane| visit(place, lane))?;
-        }
-        for process in host.process_ids() {
-            let of_process = |id| members.iter().copied().find(|member| member.capture.process == id);
-            let rank = host.lineage(process).find_map(of_process);
-            for (thread, _) in host.threads(process) {
-                let place = Place { timeline, source, process, thread: Some(thread), rank };
-                lanes::of_thread(host, thread, window).into_iter().try_for_each(|lane| visit(place, lane))?;
+/// Makes the lanes of one device or thread in one window at a time, since all of them can be far larger than the job.
+fn each_lane(analysis: &Analysis, mut visit: impl FnMut(Place, Lane) -> io::Result<()>) -> io::Result<()> {
+    let extents = extents(analysis);
+    // For each trace and thread, how many calls came before the next window's core.
+    let mut counted = FxHashMap::<usize, Vec<u64>>::default();
+    analysis.windows.try_each(&analysis.ranks, |window| {
+        let mut by_source = BTreeMap::<usize, Vec<(Member, &RankWindow)>>::new();
+        for (rank, detail) in analysis.ranks.iter().zip(window) {
+            for own in &detail.captures {
+                let member = Member { number: rank.number, capture: &rank.captures[own.place] };
+                by_source.entry(own.source).or_default().push((member, own));
             }
         }
-    }
-    Ok(())
+        for (source, members) in by_source {
+            let (first, Some(&limits)) = (members[0].1, extents.get(&source)) else { continue };
+            let (host, timeline) = (&first.host, first.timeline);
+            let excerpt = Excerpt { time: first.core.intersection(limits).unwrap_or_default(), limits };
+            let before = |at| {
+                timeline
+                    .threads
+                    .iter()
+                    .map(move |it| it.calls.partition_point(|call| call.time.start < at) as u64)
+            };
+            let counts = counted.entry(source).or_insert_with(|| before(first.core.start).collect());
+            let earlier_calls: Vec<u64> = counts
+                .iter()
+                .zip(before(first.core.start))
+                .map(|(all, read)| all.wrapping_sub(read))
+                .collect();
+            *counts = earlier_calls
+                .iter()
+                .zip(before(first.core.end))
+                .map(|(earlier, read)| earlier.wrapping_add(read))
+                .collect();
+
+            let place = |process, thread, rank| Place {
+                timeline,
+                source,
+                process,
+                thread,
+                rank,
+                earlier_calls: &earlier_calls,
+            };
+            for &(member, own) in members.iter().filter(|(member, _)| analysis.shows(member.number)) {
+                let mut lanes =
+                    lanes::steps(member.capture, excerpt).into_iter().chain(lanes::of_device(own, excerpt));
+                lanes.try_for_each(|lane| visit(place(own.process, None, Some(member)), lane))?;
+            }
+            for process in host.process_ids() {
+                let of_process =
+                    |id| members.iter().map(|it| it.0).find(|member| member.capture.process == id);
+                let rank = host.lineage(process).find_map(of_process);
+                let is_shown =
+                    rank.map_or(analysis.options().rank.is_none(), |member| analysis.shows(member.number));
+                for (thread, _) in host.threads(process).filter(|_| is_shown) {
+                    let mut lanes = lanes::of_thread(host, thread, excerpt).into_iter();
+                    lanes.try_for_each(|lane| visit(place(process, Some(thread), rank), lane))?;
+                }
+            }
+        }
+        Ok(())
+    })
 }

@@ -3,6 +3,7 @@
 use crate::Analysis;
 use crate::flame::fold;
 use crate::owners::{Label as _, accumulate};
+use crate::rank_window::RankDetail;
 use crate::text::printable;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -10,6 +11,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::rc::Rc;
 use stepscope_traces::Ns;
 
 #[derive(Message)]
@@ -137,16 +139,24 @@ pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> 
         analysis.report.simulated.then(|| builder.string("simulated GPU")).into_iter().collect();
     builder.profile.duration_nanos =
         analysis.report.ranks.iter().map(|rank| rank.summary.wall_ns).max().unwrap_or(0);
-    for rank in &analysis.ranks {
-        let mut stacks = BTreeMap::<_, Ns>::new();
-        for (capture, windows) in rank.measured(None) {
-            for (owner, frames, time) in fold::stacks(capture, &windows) {
-                accumulate(stacks.entry((owner, frames)).or_default(), time);
+    let mut stacks = BTreeMap::<_, Ns>::new();
+    let of_window = |window: &[RankDetail]| {
+        let mut found = Vec::new();
+        for (place, rank) in window.iter().enumerate().filter(|(_, rank)| analysis.shows(rank.number)) {
+            for (window, times) in rank.measured() {
+                let own = |(owner, frames, time): (_, Vec<Rc<str>>, _)| {
+                    ((place, owner, frames.iter().map(|it| it.to_string()).collect::<Vec<_>>()), time)
+                };
+                found.extend(fold::stacks(window, &times, str::to_owned).map(own));
             }
         }
-        stacks
-            .iter()
-            .for_each(|((owner, frames), &time)| builder.sample(rank.number, owner.key(), frames, time));
+        found
+    };
+    analysis.windows.fold(&analysis.ranks, of_window, |found| {
+        found.into_iter().for_each(|(stack, time)| accumulate(stacks.entry(stack).or_default(), time));
+    });
+    for ((place, owner, frames), &time) in &stacks {
+        builder.sample(analysis.ranks[*place].number, owner.key(), frames, time);
     }
     let mut zipped = GzEncoder::new(out, Compression::default());
     zipped.write_all(&builder.profile.encode_to_vec())?;

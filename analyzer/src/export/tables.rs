@@ -5,7 +5,6 @@ use crate::Analysis;
 use crate::lanes::{Lane, Slice};
 use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner};
 use crate::report::rank::RankReport;
-use crate::report::work::Work;
 use std::io;
 use stepscope_traces::Ns;
 
@@ -69,9 +68,14 @@ impl Table {
     pub(super) fn rows(self, analysis: &Analysis, sink: Sink) -> io::Result<()> {
         let simulated = Value::Flag(analysis.report.simulated);
         match self {
-            Self::Steps => analysis.report.ranks.iter().try_for_each(|rank| steps(rank, simulated, sink)),
+            Self::Steps => analysis
+                .report
+                .ranks
+                .iter()
+                .filter(|rank| analysis.shows(rank.rank))
+                .try_for_each(|rank| steps(rank, simulated, sink)),
             Self::Kernels => kernels(analysis, simulated, sink),
-            Self::Events => each_lane(&analysis.ranks, |place, lane| {
+            Self::Events => each_lane(analysis, |place, lane| {
                 lane.slices.iter().try_for_each(|slice| sink(&event(place, &lane, slice, simulated)))
             }),
         }
@@ -110,8 +114,10 @@ fn steps(rank: &RankReport, simulated: Value, sink: Sink) -> io::Result<()> {
 }
 
 fn kernels(analysis: &Analysis, simulated: Value, sink: Sink) -> io::Result<()> {
-    for (rank, report) in analysis.ranks.iter().zip(&analysis.report.ranks) {
-        for kernel in Work::top(&rank.measured(None), usize::MAX).top_kernels {
+    for (rank, report) in
+        analysis.ranks.iter().zip(&analysis.report.ranks).filter(|(rank, _)| analysis.shows(rank.number))
+    {
+        for kernel in report.work.totals.top_kernels(rank, usize::MAX) {
             let [device, name, kind, owner] =
                 [&report.device, &kernel.name, kernel.kind.key(), kernel.kind.owner().key()].map(Value::Text);
             let [count, steps] = [kernel.tally.count, report.summary.steps].map(integer);
@@ -132,9 +138,9 @@ fn kernels(analysis: &Analysis, simulated: Value, sink: Sink) -> io::Result<()> 
 }
 
 fn event<'s>(place: Place, lane: &Lane, slice: &'s Slice, simulated: Value<'s>) -> [Value<'s>; 13] {
-    let step = |Member { capture, first_step, .. }: Member| {
+    let step = |Member { capture, .. }: Member| {
         let index = capture.steps.partition_point(|step| step.time.end <= slice.time.start);
-        capture.steps.get(index)?.time.contains(slice.time.start).then_some(first_step + index)
+        capture.steps.get(index)?.time.contains(slice.time.start).then_some(capture.first_index + index)
     };
     [
         optional(place.rank.map(|member| member.number)),

@@ -2,10 +2,10 @@
 
 use super::Finding;
 use super::job::Job;
-use super::member::{Member, WORTHWHILE, total};
+use super::member::{Member, WORTHWHILE, scaled};
 use crate::host::places::Framework;
 use crate::owners::{Cause, Owner, Usage};
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::replay::{Effect, Fix};
 use crate::text::{bytes, percent, rounded};
 use rustc_hash::FxHashSet;
@@ -25,15 +25,16 @@ pub(super) fn is_prefetched(op: &DeviceOp) -> bool {
 /// Whether the host waits for copies of bulk.
 pub(super) fn is_blocking(job: &Job, member: &Member) -> bool {
     let bulk: FxHashSet<Ns> = member.ops().filter(|(_, op)| is_bulk(op)).map(|(_, op)| op.time.end).collect();
-    job.replay.synchronisations(member.place).filter(|(_, op)| bulk.contains(&op.time.end)).count() * 4
-        > bulk.len()
+    let waits =
+        job.sample.iter().flat_map(|it| it.synchronisations(member.place)).flat_map(|(_, waits)| waits);
+    waits.filter(|(_, op)| bulk.contains(&op.time.end)).count() * 4 > bulk.len()
 }
 
 /// What the job has yet to do for its copies to run beside compute.
-fn overlapping(job: &Job, member: &Member, copies: &[DeviceOp], is_pageable: bool) -> String {
+fn overlapping(job: &Job, member: &Member, copies: &[(&RankWindow, DeviceOp)], is_pageable: bool) -> String {
     let kernels = member.ops().filter(|(_, op)| op.kind == OpKind::Kernel);
     let computing: FxHashSet<u32> = kernels.map(|(_, op)| op.stream).collect();
-    let shares_a_stream = copies.iter().any(|op| computing.contains(&op.stream));
+    let shares_a_stream = copies.iter().any(|(_, op)| computing.contains(&op.stream));
     let (pinned, unblocked) = match member.framework() {
         Some(Framework::HuggingFace) => {
             ("dataloader_pin_memory=True", "accelerator_config={\"non_blocking\": True}")
@@ -49,7 +50,7 @@ fn overlapping(job: &Job, member: &Member, copies: &[DeviceOp], is_pageable: boo
 struct Prefetch;
 
 impl Fix for Prefetch {
-    fn effect(&self, _: &Capture, op: &DeviceOp) -> Effect {
+    fn effect(&self, _: &RankWindow, op: &DeviceOp) -> Effect {
         match op.kind {
             OpKind::Copy(CopyDirection::HostToDevice) => Effect::Ahead,
             _ if is_bulk(op) => Effect::Behind,
@@ -65,9 +66,10 @@ impl Fix for Prefetch {
 /// The time in which bulk copies run and no kernel does.
 fn exposed(member: &Member) -> Ns {
     let bulk = member.ops().filter(|(_, op)| is_bulk(op));
-    let segments = bulk.flat_map(|(capture, op)| capture.attribution.segments.within(op.time));
-    let copying = segments.filter(|segment| segment.usage == Usage::Owned(Owner::Copy));
-    total(copying.map(|segment| segment.time)).min(member.report.owned(Owner::Copy))
+    let segments =
+        bulk.flat_map(|(window, op)| window.attribution.segments.within(op.time).map(move |it| (window, it)));
+    let copying = segments.filter(|(_, segment)| segment.usage == Usage::Owned(Owner::Copy));
+    scaled(copying.map(|(window, segment)| (window, segment.time))).min(member.report.owned(Owner::Copy))
 }
 
 pub(super) fn find(job: &Job) -> Option<Finding> {
@@ -75,9 +77,9 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         member.report.owned(Owner::Copy).saturating_add(member.waited(Cause::Sync))
     })?;
     let (member, exposed) = job.worst(0.0, exposed)?;
-    let copies: Vec<DeviceOp> = member.ops().map(|(_, op)| op).filter(is_bulk).collect();
-    let time = total(copies.iter().map(|op| op.time));
-    let pageable = total(copies.iter().filter(|op| op.pageable).map(|op| op.time));
+    let copies: Vec<_> = member.ops().filter(|(_, op)| is_bulk(op)).collect();
+    let time = scaled(copies.iter().map(|&(window, op)| (window, op.time)));
+    let pageable = scaled(copies.iter().filter(|(_, op)| op.pageable).map(|&(window, op)| (window, op.time)));
     let fills_the_link = member.share(exposed) > 2.0 / 3.0;
     let finding = if fills_the_link {
         job.unpredicted("copies", exposed)
@@ -86,7 +88,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     };
     let finding = job.notable(finding)?;
 
-    let moved: f64 = copies.iter().map(|op| op.bytes as f64).sum();
+    let moved: f64 = copies.iter().map(|(window, op)| op.bytes as f64 * window.weight).sum();
     let mut evidence = match pageable {
         0 => "None is known to use pageable memory".into(),
         _ => format!(
@@ -95,7 +97,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         ),
     };
     if moved > 0.0 {
-        let each = bytes((moved / member.report.summary.steps.max(1) as f64) as u64);
+        let each = bytes((moved / member.sampled_steps()) as u64);
         evidence = format!(
             "They move {each}{} at {}. {evidence}",
             member.each(),

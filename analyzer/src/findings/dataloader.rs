@@ -6,7 +6,7 @@ use super::member::{Member, WORTHWHILE, places, resource, waits};
 use super::supply::Supply;
 use crate::host::places::Framework;
 use crate::owners::{Cause, Label, LoaderCause};
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::replay::Cut;
 use crate::text::{counted, duration, percent};
 use stepscope_traces::{Interval, Ns, SpanKind, ThreadState};
@@ -15,14 +15,13 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, waited) = job.worst(WORTHWHILE, |member| member.waited(Cause::Dataloader))?;
     let parts = member.report.summary.time.dataloader.largest_first();
     let (cause, part) = *parts.first()?;
-    let fix = Cut(|capture: &Capture| cuts(capture, cause));
+    let fix = Cut(|capture: &RankWindow| cuts(capture, cause));
     let finding = match cause {
         LoaderCause::WorkerStartup | LoaderCause::Transfer => job.predicted("dataloader", waited, &fix),
         _ => job.replayed("dataloader", waited, &fix),
     };
     let mut finding = job.notable(finding)?;
-    let sharers =
-        job.members.iter().filter(|other| std::ptr::eq(other.first().timeline, member.first().timeline));
+    let sharers = job.members.iter().filter(|other| other.first().source == member.first().source);
     let supply = Supply::of(&member).map(|supply| supply.shared_by(sharers.count()));
 
     // Trainer builds the loader, from arguments with the loader's own names after this.
@@ -131,12 +130,12 @@ fn at_the_source(cause: LoaderCause) -> &'static str {
 fn evidence(member: &Member, supply: Option<&Supply>, cause: LoaderCause, share: String) -> String {
     let mut sentences = Vec::new();
     if let Some(supply) = supply {
-        let batch = duration(supply.work / supply.batches);
+        let batch = duration((supply.work as f64 / supply.batches) as Ns);
         let cpus =
             supply.cpus.map(|cpus| format!(", with {} for the rank", counted(cpus.ceil() as u64, "CPU")));
         sentences.push(
             match supply.workers {
-                0 => match member.per_step(supply.batches as usize) {
+                0 => match member.per_step(supply.batches) {
                     1 => format!("The training thread makes each batch itself (num_workers=0), in {batch}"),
                     count => format!(
                         "The training thread makes each batch itself (num_workers=0): {count} batches of {batch}{}",
@@ -180,7 +179,7 @@ fn doing(cause: LoaderCause) -> &'static str {
 }
 
 /// What the training thread no longer waits for once `cause` is dealt with.
-fn cuts(capture: &Capture, cause: LoaderCause) -> Vec<Interval> {
+fn cuts(capture: &RankWindow, cause: LoaderCause) -> Vec<Interval> {
     let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return Vec::new() };
     let spans = capture.timeline.thread(trainer).spans.iter();
     let starts: Vec<Interval> =

@@ -2,12 +2,12 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, quoted, total};
+use super::member::{Member, quoted, scaled};
 use crate::host::places::Framework;
 use crate::kernels::short_name;
 use crate::owners::Owner;
 use crate::peaks::Precision;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::replay::{Effect, Fix};
 use crate::tensor_cores::TensorCores;
 use stepscope_traces::{DeviceOp, Ns};
@@ -18,18 +18,18 @@ const SPEED_UP: f64 = 3.0;
 struct MixedPrecision;
 
 impl Fix for MixedPrecision {
-    fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
+    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
         if is_fp32(capture, op) { Effect::Scaled(1.0 / SPEED_UP) } else { Effect::Same }
     }
 }
 
-fn is_fp32(capture: &Capture, op: &DeviceOp) -> bool {
+fn is_fp32(capture: &RankWindow, op: &DeviceOp) -> bool {
     capture.host.kinds.precision(op) == Some(Precision::Fp32)
 }
 
 fn time_in(member: &Member, precision: Precision) -> Ns {
     let kernels = member.ops().filter(|(capture, op)| capture.host.kinds.precision(op) == Some(precision));
-    total(kernels.map(|(_, op)| op.time)).min(member.report.owned(Owner::Compute))
+    scaled(kernels.map(|(window, op)| (window, op.time))).min(member.report.owned(Owner::Compute))
 }
 
 pub(super) fn find(job: &Job) -> Option<Finding> {

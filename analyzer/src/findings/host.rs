@@ -5,11 +5,12 @@
 //! finding has named it, so that no such cause goes unsaid.
 
 use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
-use super::member::{Member, WORTHWHILE, places, resource, total, waits};
-use super::stalls::{Outside, affected, between_bursts, by_step, places_of, stalls};
-use super::{Finding, bursts, launches};
-use crate::owners::{Cause, Label, Wait};
-use crate::rank::Capture;
+use super::member::{Member, WORTHWHILE, places, resource, scaled};
+use super::stalls::{Outside, Stall, When, affected};
+use super::{Finding, launches};
+use crate::bursts;
+use crate::owners::{Cause, Label};
+use crate::rank_window::RankWindow;
 use crate::replay::{Cut, Fix};
 use crate::report::stalls::Stalls;
 use crate::text::{counted, duration, shortened};
@@ -92,20 +93,20 @@ fn kind(cause: Cause) -> Option<Kind> {
 pub(super) fn recurring(job: &Job, cause: Cause) -> Option<Finding> {
     let kind = kind(cause)?;
     let share = kind.share?;
-    let times = |capture: &Capture| stalls(capture, cause);
+    let stall = Stall::of(cause);
     let in_steps = || {
         job.worst(share, |member| member.waited(cause))?;
-        let (member, waited) = job.worst(share, |member| sum(&by_step(member, times)))?;
+        let (member, waited) = job.worst(share, |member| stall.total(member))?;
         // What happens once says nothing of the steps to come. Recompiles are rare and long by nature.
-        let steps = by_step(&member, times);
+        let steps = stall.by_step(&member);
         (member.report.summary.steps > 1 && (affected(&steps) > 1 || cause == Cause::Compile))
             .then_some(())?;
-        let finding = job.predicted(kind.id, waited, &Cut(|capture: &Capture| cuts(capture, cause)));
-        Some(inside(&member, cause, &kind, times, job.gaining(share, finding)?))
+        let finding = job.predicted(kind.id, waited, &Cut(|capture: &RankWindow| cuts(capture, cause)));
+        Some(inside(&member, cause, &kind, &stall, job.gaining(share, finding)?))
     };
     let between_steps = || {
         job.worst(share, |member| member.report.phases.between_steps)?;
-        let (member, found) = most_outside(job, share.max(SUBSTANTIAL), |_, capture| times(capture))?;
+        let (member, found) = most_outside(job, share.max(SUBSTANTIAL), &stall, |_| true)?;
         (found.gaps > 1 && member.report.summary.steps > 1).then_some(())?;
         let finding = job.predicted(kind.id, found.time, &BetweenSteps(cause));
         Some(outside(&member, cause, &kind, &found, job.gaining(share, finding)?))
@@ -117,12 +118,12 @@ pub(super) fn recurring(job: &Job, cause: Cause) -> Option<Finding> {
 pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<Finding> {
     let kind = kind(cause)?;
     let is_named = |finding: &Finding| finding.id == kind.id || finding.explains.contains(&cause);
-    let times = |member: &Member, capture: &Capture| match cause {
-        _ if member.report.is_on_cpu() => Vec::new(),
-        Cause::HostCpu => between_bursts(capture, |wait| is_host_code(member, wait)),
-        _ => stalls(capture, cause),
+    let stall = |member: &Member| match cause {
+        _ if member.report.is_on_cpu() => Stall { causes: Vec::new(), when: When::Always },
+        Cause::HostCpu => host_code(member),
+        _ => Stall::of(cause),
     };
-    let steps = |member: &Member| by_step(member, |capture| times(member, capture));
+    let steps = |member: &Member| stall(member).by_step(member);
     let in_steps = || {
         let (member, waited) = job.worst(DOMINANT, |member| {
             let time = &member.report.summary.time.waiting;
@@ -140,19 +141,18 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
         let is_placed = silences.any(|place| place.wall_ns >= member.waited(Cause::Other) / 2);
         (cause != Cause::HostCpu || is_placed || member.waited(Cause::Other) < waited / 2).then_some(())?;
         let once = member.report.summary.steps > 1 && affected(&steps(&member)) == 1;
-        let times = |capture: &Capture| times(&member, capture);
-        Some(inside(&member, cause, &kind, times, Finding { once, ..job.unpredicted(kind.id, waited) }))
+        Some(inside(
+            &member,
+            cause,
+            &kind,
+            &stall(&member),
+            Finding { once, ..job.unpredicted(kind.id, waited) },
+        ))
     };
     let outside_steps = || {
-        let on_gpu = |member: &Member, capture: &Capture| {
-            // Work that is queued while no step runs is no step's to fix.
-            if member.report.is_on_cpu() || cause == Cause::KernelGap {
-                Vec::new()
-            } else {
-                stalls(capture, cause)
-            }
-        };
-        let (member, found) = most_outside(job, DOMINANT, on_gpu)?;
+        // Work that is queued while no step runs is no step's to fix.
+        let on_gpu = |member: &Member| !member.report.is_on_cpu() && cause != Cause::KernelGap;
+        let (member, found) = most_outside(job, DOMINANT, &Stall::of(cause), on_gpu)?;
         let finding = Finding { once: found.gaps == 1, ..job.unpredicted(kind.id, found.time) };
         Some(outside(&member, cause, &kind, &found, finding))
     };
@@ -166,7 +166,7 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
             &member,
             cause,
             &kind,
-            |capture| waits(capture, |wait| wait.cause == cause).collect(),
+            &Stall { causes: vec![cause], when: When::Always },
             job.unpredicted(kind.id, waited),
         ))
     };
@@ -174,44 +174,34 @@ pub(super) fn dominant(job: &Job, cause: Cause, findings: &[Finding]) -> Option<
     in_steps().or_else(outside_steps).or_else(with_launching)
 }
 
-/// Whether the host runs code of its own, as far as the capture shows. A profiler's trace does not say whether a
+/// When the host runs code of its own, as far as the capture shows. A profiler's trace does not say whether a
 /// thread that is silent computes or is blocked. A job that serves needs each result, so what it does after
 /// waiting for one is not the synchronisation's fault.
-fn is_host_code(member: &Member, wait: &Wait) -> bool {
-    match wait.cause {
-        Cause::HostCpu => true,
-        Cause::Other => wait.thread.is_some() && member.is_profiled_without_states(),
-        Cause::Sync => member.may_serve(),
-        _ => false,
-    }
+fn host_code(member: &Member) -> Stall {
+    let silent = member.is_profiled_without_states().then_some(Cause::Other);
+    let causes = [Some(Cause::HostCpu), silent, member.may_serve().then_some(Cause::Sync)];
+    Stall { causes: causes.into_iter().flatten().collect(), when: When::BetweenBursts }
 }
 
-fn most_outside<'j, 'a>(
-    job: &Job<'j, 'a>,
+fn most_outside<'j, 'o, 'a>(
+    job: &Job<'j, 'o, 'a>,
     share: f64,
-    times: impl Fn(&Member, &Capture) -> Vec<Interval>,
-) -> Option<(Member<'j, 'a>, Outside<'j, 'a>)> {
-    let all = job.members.iter().rev();
-    let all = all.filter_map(|it| Some((*it, Outside::of(it, share, |capture| times(it, capture))?)));
-    all.max_by_key(|(_, found)| found.time)
+    stall: &Stall,
+    counts: impl Fn(&Member) -> bool,
+) -> Option<(Member<'j, 'o, 'a>, Outside<'j, 'a>)> {
+    let all = job.members.iter().rev().filter(|member| counts(member));
+    all.filter_map(|it| Some((*it, Outside::of(it, share, stall)?))).max_by_key(|(_, found)| found.time)
 }
 
-/// `times` gives the stalls of a capture.
-fn inside(
-    member: &Member,
-    cause: Cause,
-    kind: &Kind,
-    times: impl Fn(&Capture) -> Vec<Interval>,
-    finding: Finding,
-) -> Finding {
-    let steps = &by_step(member, &times);
+fn inside(member: &Member, cause: Cause, kind: &Kind, stall: &Stall, finding: Finding) -> Finding {
+    let steps = &stall.by_step(member);
     let (subject, action) = words(member, cause, kind);
     let waited = sum(steps);
     let mut evidence = Vec::new();
     if member.report.summary.steps > 1 && member.stalled_steps(steps).is_none() {
         evidence.push(format!("It shows in {} of {}.", affected(steps), counted(steps.len() as u64, "step")));
     }
-    evidence.extend(whereabouts(&places_of(member, &times), cause, waited));
+    evidence.extend(whereabouts(&stall.places(member), cause, waited));
     let uncertain = waited - member.waited(cause);
     if cause == Cause::HostCpu && uncertain > waited / 10 {
         evidence.push(match member.waited(Cause::Other) > member.waited(Cause::Sync) {
@@ -300,8 +290,9 @@ fn in_slow_launches(member: &Member) -> Ns {
         member.ops().filter_map(|(capture, op)| Some((capture, capture.timeline.call(op.launch?))));
     let slow = launches
         .filter(|(_, call)| call.kind == CallKind::Launch && call.time.len() > bursts::LONGEST_DISPATCH);
-    let idle =
-        slow.map(|(capture, call)| capture.attribution.segments.breakdown(call.time).waiting[Cause::HostCpu]);
+    let idle = slow.map(|(window, call)| {
+        window.scaled(window.attribution.segments.breakdown(call.time).waiting[Cause::HostCpu])
+    });
     idle.fold(0, Ns::saturating_add)
 }
 
@@ -312,10 +303,11 @@ fn on_pipes(member: &Member) -> Ns {
             capture
                 .host
                 .spells(wait.thread?, time)
-                .filter(|(_, spell)| spell.change.state == ThreadState::Pipe),
+                .filter(|(_, spell)| spell.change.state == ThreadState::Pipe)
+                .map(move |(time, _)| (capture, time)),
         )
     });
-    total(blocks.flatten().map(|(time, _)| time))
+    scaled(blocks.flatten())
 }
 
 /// Such as `It is in save (log.py:3), on /logs/run.txt.`
@@ -343,7 +335,7 @@ fn sum(times: &[Ns]) -> Ns {
 struct BetweenSteps(Cause);
 
 impl Fix for BetweenSteps {
-    fn cuts(&self, capture: &Capture) -> Vec<Interval> {
+    fn cuts(&self, capture: &RankWindow) -> Vec<Interval> {
         cuts(capture, self.0)
     }
 
@@ -353,13 +345,13 @@ impl Fix for BetweenSteps {
 }
 
 /// A marked span goes as a whole, with the part that queued work hides.
-fn cuts(capture: &Capture, cause: Cause) -> Vec<Interval> {
+fn cuts(capture: &RankWindow, cause: Cause) -> Vec<Interval> {
     let recorded = capture.timeline.origin.recorded;
     let marks =
         capture.trainer.into_iter().flat_map(|trainer| capture.host.view(trainer).marks.within(recorded));
     marks
         .filter(|(_, mark)| mark.cause == cause)
         .map(|(time, _)| time)
-        .chain(stalls(capture, cause))
+        .chain(Stall::of(cause).times(capture))
         .collect()
 }

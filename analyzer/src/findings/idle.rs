@@ -2,8 +2,9 @@
 
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
-use super::member::{Member, places, total, waits};
+use super::member::{Member, places, scaled, waits};
 use crate::owners::{Breakdown, Cause, Owner};
+use crate::rank_window::RankWindow;
 use crate::report::phases::Phase;
 use crate::report::stalls::Stalls;
 use crate::text::{counted, duration, percent};
@@ -63,63 +64,69 @@ fn after_the_end(job: &Job) -> Option<Finding> {
     })
 }
 
+type Stretches<'j, 'a> = Vec<(&'j RankWindow<'a>, Vec<Interval>)>;
+
+fn each<'s, 'j, 'a>(
+    stretches: &'s Stretches<'j, 'a>,
+) -> impl Iterator<Item = (&'j RankWindow<'a>, Interval)> + 's {
+    stretches.iter().flat_map(|(window, times)| times.iter().map(|&time| (*window, time)))
+}
+
 /// Such as ` The host is in upload (train.py:9).`; or nothing.
-fn whereabouts(member: &Member, stretches: &[Interval]) -> String {
-    let in_each: Vec<_> = member.rank.captures.iter().map(|capture| (capture, stretches.to_vec())).collect();
-    let code = places(&Stalls::new(&in_each), total(stretches.iter().copied()), |_| true);
+fn whereabouts(stretches: &Stretches) -> String {
+    let code = places(&Stalls::sampled(stretches), scaled(each(stretches)), |_| true);
     if code.is_empty() { code } else { format!(" The host is{code}.") }
 }
 
 /// The causes that own a real part of these stretches.
-fn explained(member: &Member, stretches: &[Interval]) -> Vec<Cause> {
+fn explained(stretches: &Stretches) -> Vec<Cause> {
     let mut time = Breakdown::default();
-    for capture in &member.rank.captures {
-        stretches.iter().for_each(|&stretch| time.merge(&capture.attribution.segments.breakdown(stretch)));
-    }
+    each(stretches).for_each(|(window, stretch)| time.merge(&window.attribution.segments.breakdown(stretch)));
     let parts = time.waiting.largest_first().into_iter();
     parts.filter(|&(_, part)| part >= time.waiting.total() / 4).map(|(cause, _)| cause).collect()
 }
 
+/// The waits of a second or more, after warm-up.
+fn stretches<'j, 'a>(member: &Member<'j, '_, 'a>) -> Stretches<'j, 'a> {
+    use Cause::{Alloc, HostCpu, HostIo, Lock, Network, Sleep};
+    let of_window = |window: &'j RankWindow<'a>| {
+        let idle =
+            waits(window, |wait| matches!(wait.cause, Alloc | HostCpu | HostIo | Lock | Network | Sleep));
+        let from = window.training.map_or(window.activity.start, |time| time.start.max(window.core.start));
+        let after_warmup =
+            idle.filter_map(|time| time.intersection(Interval::new(from, window.activity.end)));
+        let is_long = |time: &Interval| time.len() >= LONG / 5;
+        (
+            window,
+            after_warmup
+                .filter(is_long)
+                .flat_map(|time| window.without_breaks(time))
+                .filter(is_long)
+                .collect(),
+        )
+    };
+    member.windows().map(of_window).collect()
+}
+
 /// Long stretches without work. Those that recur in steps, and marked ones, have findings of their own.
 fn stalls(job: &Job) -> Option<Finding> {
-    use Cause::{Alloc, HostCpu, HostIo, Lock, Network, Sleep};
-    let stretches = |member: &Member| -> Vec<Interval> {
-        let mut found = Vec::new();
-        for capture in &member.rank.captures {
-            let idle = waits(capture, |wait| {
-                matches!(wait.cause, Alloc | HostCpu | HostIo | Lock | Network | Sleep)
-            });
-            let from = capture
-                .steps
-                .iter()
-                .find(|step| !step.warmup)
-                .map_or(capture.activity.start, |step| step.time.start);
-            let after_warmup =
-                idle.filter_map(|time| time.intersection(Interval::new(from, capture.activity.end)));
-            let is_long = |time: &Interval| time.len() >= LONG / 5;
-            found.extend(
-                after_warmup.filter(is_long).flat_map(|time| capture.without_breaks(time)).filter(is_long),
-            );
-        }
-        found
-    };
     job.members.iter().any(|member| is_long(member, member.report.phases.time.total())).then_some(())?;
-    let (member, time) = job.worst(0.0, |member| total(stretches(member)))?;
+    let (member, time) = job.worst(0.0, |member| scaled(each(&stretches(member))))?;
     let idle_times = stretches(&member);
-    let recurs = idle_times.len() > 1
-        && member.report.summary.steps > 1
-        && member.report.phases.between_steps < time / 2;
+    let count = each(&idle_times).map(|(window, _)| window.weight).sum::<f64>().round() as u64;
+    let recurs =
+        count > 1 && member.report.summary.steps > 1 && member.report.phases.between_steps < time / 2;
     (is_long(&member, time) && !recurs).then(|| Finding {
         title: format!("The job holds {} idle for {}.", member.device(), duration(time)),
         evidence: format!(
             "It has nothing to run during {} of a second or more.{}",
-            counted(idle_times.len() as u64, "stall"),
-            whereabouts(&member, &idle_times)
+            counted(count, "stall"),
+            whereabouts(&idle_times)
         ),
         action: "If that is a library's first use, record after a warm-up. Otherwise do it in a job without a GPU, \
             or share the card."
             .into(),
-        explains: explained(&member, &idle_times),
+        explains: explained(&idle_times),
         ..job.unpredicted("idle_gpu", time)
     })
 }

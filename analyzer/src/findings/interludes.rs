@@ -6,7 +6,8 @@ use super::member::{Member, WORTHWHILE, quoted, total};
 use crate::host::places::{Framework, Places};
 use crate::owners::Cause;
 use crate::phases::{Break, BreakKind};
-use crate::rank::Capture;
+use crate::rank::RankTrace;
+use crate::rank_window::RankWindow;
 use crate::replay::{Effect, Fix};
 use crate::text::{bytes, counted, duration, listed, percent};
 use crate::track::hull;
@@ -21,12 +22,12 @@ const PINNED_BYTES_PER_NS: f64 = 25.0;
 struct Elsewhere(BreakKind);
 
 impl Fix for Elsewhere {
-    fn cuts(&self, capture: &Capture) -> Vec<Interval> {
+    fn cuts(&self, capture: &RankWindow) -> Vec<Interval> {
         capture.breaks.iter().filter(|each| each.kind == self.0).map(|each| each.on_host).collect()
     }
 
     /// A checkpoint still has to copy the weights out, though into pinned memory.
-    fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
+    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
         let next = capture.breaks.partition_point(|each| each.time.end <= op.time.start);
         let around = capture.breaks.get(next).filter(|each| each.time.contains(op.time.start));
         match (self.0, around.map(|each| each.kind)) {
@@ -45,7 +46,7 @@ impl Fix for Elsewhere {
 
 /// One time that training stops. It has several parts where a pause or a save cuts it.
 struct Stop<'j, 'a> {
-    capture: &'j Capture<'a>,
+    capture: &'j RankTrace<'a>,
     parts: Vec<&'j Break>,
 }
 
@@ -68,10 +69,10 @@ impl Stop<'_, '_> {
 }
 
 /// Those after which training goes on. The last of a run delays nothing.
-fn stops<'j, 'a>(member: &Member<'j, 'a>, kind: BreakKind) -> Vec<Stop<'j, 'a>> {
+fn stops<'j, 'a>(member: &Member<'j, 'a, '_>, kind: BreakKind) -> Vec<Stop<'j, 'a>> {
     let mut found = Vec::new();
-    for (capture, steps) in member.rank.measured(None) {
-        let Some(training) = hull(steps).filter(|_| !capture.steps.is_empty()) else { continue };
+    for capture in &member.rank.captures {
+        let Some(training) = capture.training().filter(|_| !capture.steps.is_empty()) else { continue };
         // A rank that only waits out another's break knows nothing of its size or its cause.
         let own = capture.breaks.iter().filter(|each| !each.on_host.is_empty());
         let parts: Vec<&Break> =

@@ -4,9 +4,8 @@ use super::member::{Member, WORTHWHILE};
 use super::{Finding, supply};
 use crate::owners::Owner;
 use crate::rank::Rank;
-use crate::replay::{Fix, Replay};
+use crate::replay::{Fix, Sampled};
 use crate::report::Report;
-use crate::stragglers::Attendance;
 use stepscope_traces::Ns;
 
 /// The least gain for the host's own overheads, which every job has some of and a profiler adds to.
@@ -20,39 +19,34 @@ const GLARING: f64 = 0.15;
 /// A known cause that idles a GPU for this much of the time always has a finding.
 pub(super) const DOMINANT: f64 = 1.0 / 3.0;
 
-pub(super) struct Job<'j, 'a> {
+pub(super) struct Job<'j, 'o, 'a> {
     pub report: &'j Report,
-    pub replay: Replay<'j, 'a>,
-    /// Those in which several ranks were seen.
-    pub collectives: &'j [Vec<Attendance>],
+    /// The windows whose events are at hand: the whole job, if it is small.
+    pub sample: &'j [Sampled<'j, 'a>],
     /// The ranks with a real share of the work; never empty.
-    pub members: Vec<Member<'j, 'a>>,
-    pub bystanders: Vec<Member<'j, 'a>>,
+    pub members: Vec<Member<'j, 'o, 'a>>,
+    pub bystanders: Vec<Member<'j, 'o, 'a>>,
 }
 
-impl<'j, 'a> Job<'j, 'a> {
-    pub fn new(
-        report: &'j Report,
-        ranks: &'j [Rank<'a>],
-        collectives: &'j [Vec<Attendance>],
-    ) -> Option<Self> {
+impl<'j, 'o, 'a> Job<'j, 'o, 'a> {
+    pub fn new(report: &'j Report, ranks: &'j [Rank<'o>], sample: &'j [Sampled<'j, 'a>]) -> Option<Self> {
         let is_alone = ranks.len() == 1;
         let all = ranks.iter().zip(&report.ranks).enumerate();
-        let all = all.map(|(place, (rank, report))| Member { place, rank, report, is_alone });
+        let all = all.map(|(place, (rank, report))| Member { place, rank, report, sample, is_alone });
         let busy = |member: &Member| member.report.summary.wall_ns - member.report.owned(Owner::Waiting);
         let most = all.clone().map(|member| busy(&member)).max()?;
         let (members, bystanders) = all.partition(|member| busy(member) >= most / 100);
-        Some(Self { report, replay: Replay::new(ranks, collectives), collectives, members, bystanders })
+        Some(Self { report, sample, members, bystanders })
     }
 
     /// The rank with the most of something, and how much, if that is at least `share` of its time.
-    pub fn worst(&self, share: f64, time: impl Fn(&Member) -> Ns) -> Option<(Member<'j, 'a>, Ns)> {
+    pub fn worst(&self, share: f64, time: impl Fn(&Member) -> Ns) -> Option<(Member<'j, 'o, 'a>, Ns)> {
         let all = self.members.iter().rev().map(|member| (*member, time(member)));
         all.filter(|(member, time)| *time > 0 && member.share(*time) >= share).max_by_key(|(_, time)| *time)
     }
 
     /// The members that take the job's steps, or all if none does.
-    fn in_step(&self) -> impl Iterator<Item = &Member<'j, 'a>> {
+    fn in_step(&self) -> impl Iterator<Item = &Member<'j, 'o, 'a>> {
         let takes_them = |member: &Member| self.report.step_time.includes(member.place);
         let has_steps = self.members.iter().any(takes_them);
         self.members.iter().filter(move |member| !has_steps || takes_them(member))
@@ -93,7 +87,7 @@ impl<'j, 'a> Job<'j, 'a> {
     }
 
     /// The ranks that set the pace after `fix`: all but those that no longer hold the others up.
-    fn pacers(&self, fix: &dyn Fix) -> impl Iterator<Item = &Member<'j, 'a>> {
+    fn pacers(&self, fix: &dyn Fix) -> impl Iterator<Item = &Member<'j, 'o, 'a>> {
         self.in_step().filter(|member| !fix.keeps_pace(member.rank.number))
     }
 
@@ -113,7 +107,10 @@ impl<'j, 'a> Job<'j, 'a> {
         if self.members.iter().any(|member| member.share(member.unseen()) > MOST_UNSEEN) {
             return finding;
         }
-        let Some(saved) = self.replay.saved(fix) else { return finding };
+        let mut saved = vec![0; self.report.ranks.len()];
+        let Some(()) = self.sample.iter().try_for_each(|it| it.replay(fix, &mut saved)) else {
+            return finding;
+        };
         self.saving(finding, mean(self.pacers(fix).map(|member| saved[member.place])).clamp(0, wall))
     }
 

@@ -1,14 +1,14 @@
 //! Work cut into pieces so small that launching them is the limit, or that they leave the device empty.
 
 use super::Finding;
-use super::bursts::bursts;
 use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
-use super::member::{Member, total};
-use super::stalls::by_step;
+use super::member::{Member, scaled};
+use super::stalls::{Stall, When};
+use crate::bursts::bursts;
 use crate::host::places::Framework;
 use crate::kernels::KernelKind;
-use crate::owners::{Cause, Owner, Usage, accumulate};
-use crate::rank::Capture;
+use crate::owners::{Cause, Owner, accumulate};
+use crate::rank_window::RankWindow;
 use crate::replay::Cut;
 use crate::telemetry::Readings;
 use crate::text::{bytes, counted, duration, percent};
@@ -20,36 +20,30 @@ pub(super) const ID: &str = "launch_bound";
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
 const SHORT_KERNEL: Ns = 200_000;
 
-fn dispatching(capture: &Capture) -> Vec<Interval> {
+fn dispatching(capture: &RankWindow) -> Vec<Interval> {
     let bursts = bursts(capture);
-    let times = bursts.within(capture.timeline.origin.recorded.hull(capture.activity)).map(|(time, ())| time);
+    let times = bursts.within(capture.timeline.origin.recorded.hull(capture.extent)).map(|(time, ())| time);
     let Some(trainer) = capture.trainer else { return times.collect() };
     let pieces = times.flat_map(|time| capture.host.view(trainer).marks.pieces(time));
     pieces.filter(|(_, mark)| mark.is_none()).map(|(time, _)| time).collect()
 }
 
-fn kernels(member: &Member) -> impl Iterator<Item = DeviceOp> {
-    member.ops().filter(|(capture, op)| capture.host.kinds.of(op).owner() == Owner::Compute).map(|(_, op)| op)
+fn kernels<'j, 'a>(member: &Member<'j, '_, 'a>) -> impl Iterator<Item = (&'j RankWindow<'a>, DeviceOp)> {
+    member.ops().filter(|(window, op)| window.host.kinds.of(op).owner() == Owner::Compute)
 }
 
 /// When the device waits for the launching itself. What a synchronisation or the loader owns is theirs. A launcher
 /// is preempted now and then, but a real shortage of CPUs has a finding of its own.
-fn own_waits(member: &Member, capture: &Capture) -> Vec<Interval> {
+fn own_waits(member: &Member) -> Stall {
     let has_cpus = member.share(member.waited(Cause::CpuContention)) < SHORT_OF_CPUS;
-    let is_own = |usage| match usage {
-        Usage::Waiting(wait) if wait.cause == Cause::CpuContention => has_cpus,
-        Usage::Waiting(wait) => matches!(wait.cause, Cause::HostCpu | Cause::KernelGap),
-        Usage::Owned(_) => false,
-    };
-    let segments = bursts(capture).times().flat_map(|burst| capture.attribution.segments.within(burst));
-    segments.filter(|segment| is_own(segment.usage)).map(|segment| segment.time).collect()
+    let causes =
+        [Cause::HostCpu, Cause::KernelGap].into_iter().chain(has_cpus.then_some(Cause::CpuContention));
+    Stall { causes: causes.collect(), when: When::Launching }
 }
 
 pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
     job.worst(SUBSTANTIAL / 2.0, |member| member.waited(Cause::HostCpu))?;
-    let own = |member: &Member| by_step(member, |capture| own_waits(member, capture));
-    let (member, waited) =
-        job.worst(SUBSTANTIAL, |member| own(member).into_iter().fold(0, Ns::saturating_add))?;
+    let (member, waited) = job.worst(SUBSTANTIAL, |member| own_waits(member).total(member))?;
     let finding = job.predicted(ID, waited, &Cut(dispatching));
     // A graph also spares the launcher's waits for a CPU, and its code at the edges of the bursts.
     let on_host = [Cause::HostCpu, Cause::CpuContention, Cause::KernelGap].map(|cause| member.waited(cause));
@@ -59,9 +53,9 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
         Some(saved) => job.gaining(SUBSTANTIAL, job.saving(finding, saved.min(on_host)))?,
         None => (member.share(waited) >= DOMINANT).then_some(finding)?,
     };
-    let mut count = 0;
-    let kernels = kernels(&member).inspect(|op| count += op.count as usize);
-    let typical = median_of_many(kernels.map(|op| op.time.len() / Ns::from(op.count.max(1))))?;
+    let mut count = 0.0;
+    let kernels = kernels(&member).inspect(|(window, op)| count += f64::from(op.count) * window.weight);
+    let typical = median_of_many(kernels.map(|(_, op)| op.time.len() / Ns::from(op.count.max(1))))?;
     let mut evidence = format!(
         "It runs {}{}, half of them in {} or less.",
         counted(member.per_step(count), "kernel"),
@@ -78,7 +72,7 @@ pub(super) fn launch_bound(job: &Job) -> Option<Finding> {
         title: format!(
             "The host launches too slowly for {}, which waits {}.",
             member.device(),
-            member.amount_in(&own(&member))
+            member.amount_in(&own_waits(&member).by_step(&member))
         ),
         evidence,
         action: remedy(&member) + more,
@@ -91,8 +85,7 @@ fn remedy(member: &Member) -> String {
     let in_graphs = member.report.work.graph_fraction.unwrap_or(0.0);
     // Hashing a name for each of millions of kernels would take longer than the rest of the report.
     let mut seen = FxHashSet::default();
-    let distinct =
-        member.ops().filter(|(capture, op)| seen.insert((std::ptr::from_ref(capture.timeline), op.name)));
+    let distinct = member.ops().filter(|(capture, op)| seen.insert((capture.source, op.name)));
     let names: Vec<_> = distinct
         .map(|(capture, op)| (capture.timeline.names.text(op.name), capture.host.kinds.of(&op)))
         .collect();
@@ -121,8 +114,8 @@ fn remedy(member: &Member) -> String {
 
 pub(super) fn small_batch(job: &Job) -> Option<Finding> {
     let underfilled = |member: &Member| {
-        let short = kernels(member).filter(|op| op.time.len() <= SHORT_KERNEL && is_sparse(member, op));
-        total(short.map(|op| op.time)).min(member.report.owned(Owner::Compute))
+        let short = kernels(member).filter(|(_, op)| op.time.len() <= SHORT_KERNEL && is_sparse(member, op));
+        scaled(short.map(|(window, op)| (window, op.time))).min(member.report.owned(Owner::Compute))
     };
     let (member, time) = job.worst(0.4, underfilled)?;
     Some(Finding {
@@ -145,9 +138,10 @@ fn is_sparse(member: &Member, op: &DeviceOp) -> bool {
 fn room(member: &Member) -> String {
     let mut text = String::new();
     let (mut all, mut sparse) = (0, 0);
-    kernels(member).for_each(|op| {
-        accumulate(&mut all, op.time.len());
-        accumulate(&mut sparse, if is_sparse(member, &op) { op.time.len() } else { 0 });
+    kernels(member).for_each(|(window, op)| {
+        let time = window.scaled(op.time.len());
+        accumulate(&mut all, time);
+        accumulate(&mut sparse, if is_sparse(member, &op) { time } else { 0 });
     });
     if sparse > all / 10 {
         text += &format!(

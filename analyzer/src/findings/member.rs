@@ -2,27 +2,31 @@
 
 use crate::host::places::Framework;
 use crate::owners::{Cause, Owner, Usage, Wait};
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
+use crate::rank_window::RankWindow;
+use crate::replay::Sampled;
 use crate::report::rank::RankReport;
 use crate::report::stalls::{Resource, Site, Stalls};
 use crate::steps::StepSource;
 use crate::text::{counted, duration, listed, percent, shortened};
-use crate::track::{Track, hull};
+use crate::track::{Track, starting_in};
 use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind};
 
 /// A fix that gains less of the measured time is no finding.
 pub(super) const WORTHWHILE: f64 = 0.05;
 
+/// `'o` is the life of the job's outlines, and `'a` that of the sample's events.
 #[derive(Clone, Copy)]
-pub(super) struct Member<'j, 'a> {
+pub(super) struct Member<'j, 'o, 'a> {
     pub place: usize,
-    pub rank: &'j Rank<'a>,
+    pub rank: &'j Rank<'o>,
     pub report: &'j RankReport,
+    pub sample: &'j [Sampled<'j, 'a>],
     pub is_alone: bool,
 }
 
-impl<'j, 'a> Member<'j, 'a> {
-    pub fn first(&self) -> &'j Capture<'a> {
+impl<'j, 'o, 'a> Member<'j, 'o, 'a> {
+    pub fn first(&self) -> &'j RankTrace<'o> {
         &self.rank.captures[0]
     }
 
@@ -40,34 +44,47 @@ impl<'j, 'a> Member<'j, 'a> {
 
     /// Its measured steps and the time between them, but for pauses.
     pub fn stretch(&self) -> Ns {
-        let hulls =
-            self.rank.measured(None).into_iter().filter_map(|(capture, steps)| Some((capture, hull(steps)?)));
+        let hulls = self.rank.captures.iter().filter_map(|trace| Some((trace, trace.training()?)));
         total(hulls.flat_map(|(capture, time)| capture.without_pauses(time)))
     }
 
-    /// For each capture, the time that is in no steady step, evaluation, checkpoint or pause: between two steps, or, if
-    /// it has none, before the device's first work.
-    pub fn gaps(&self) -> Vec<(&'j Capture<'a>, Vec<Interval>)> {
-        let of_capture = |capture: &'j Capture<'a>| {
-            let steady = capture.steps.windows(2).filter(|pair| !pair[0].warmup && !pair[1].warmup);
-            let between = steady.map(|pair| Interval::new(pair[0].time.end, pair[1].time.start));
-            let before = capture.attribution.segments.within(Interval::new(Ns::MIN, capture.activity.start));
-            let before = (self.report.summary.steps == 0).then(|| hull(before.map(|it| it.time))).flatten();
-            let gaps = between.chain(before).filter(|gap| !gap.is_empty());
-            (capture, gaps.flat_map(|gap| capture.without_breaks(gap)).collect())
-        };
-        self.rank.captures.iter().map(of_capture).collect()
+    /// Its windows in the sample.
+    pub fn windows(&self) -> impl Iterator<Item = &'j RankWindow<'a>> + use<'j, 'a> {
+        let place = self.place;
+        self.sample.iter().flat_map(move |sampled| &sampled.ranks[place].captures)
     }
 
-    /// Its waits for `cause` in the measured time.
+    /// Each with the time that summaries cover.
+    pub fn measured(&self) -> Vec<(&'j RankWindow<'a>, Vec<Interval>)> {
+        self.windows().map(|window| (window, window.measured())).collect()
+    }
+
+    /// For each window, the time that is in no steady step, evaluation, checkpoint or pause: between two steps, or, if
+    /// it has none, before the device's first work.
+    pub fn gaps(&self) -> Vec<(&'j RankWindow<'a>, Vec<Interval>)> {
+        let of_window = |window: &'j RankWindow<'a>| {
+            let training = window.training.unwrap_or(window.activity);
+            let time = match window.rank_has_steps {
+                true => window.own_training(),
+                false => Interval::new(window.extent.start, training.start).intersection(window.core),
+            };
+            let steps = Track::topmost(window.steps.iter().map(|step| (step.time, ())).collect(), |_| ());
+            let gaps =
+                time.into_iter().flat_map(|time| steps.pieces(time)).filter(|(_, step)| step.is_none());
+            (window, gaps.flat_map(|(gap, _)| window.without_breaks(gap)).collect())
+        };
+        self.windows().map(of_window).collect()
+    }
+
+    /// Its waits for `cause` in the measured time of the sample.
     pub fn waits(
         &self,
         cause: Cause,
-    ) -> impl Iterator<Item = (&'j Capture<'a>, Interval, Wait)> + use<'j, 'a> {
-        self.rank.measured(None).into_iter().flat_map(move |(capture, steps)| {
-            let segments = steps.into_iter().flat_map(|step| capture.attribution.segments.within(step));
+    ) -> impl Iterator<Item = (&'j RankWindow<'a>, Interval, Wait)> + use<'j, 'a> {
+        self.measured().into_iter().flat_map(move |(window, steps)| {
+            let segments = steps.into_iter().flat_map(|step| window.attribution.segments.within(step));
             segments.filter_map(move |segment| match segment.usage {
-                Usage::Waiting(wait) if wait.cause == cause => Some((capture, segment.time, wait)),
+                Usage::Waiting(wait) if wait.cause == cause => Some((window, segment.time, wait)),
                 _ => None,
             })
         })
@@ -90,32 +107,17 @@ impl<'j, 'a> Member<'j, 'a> {
         })
     }
 
-    /// For each capture, its measured intervals, each with the place of its step among the steady ones. A step that
-    /// a pause cuts has several, and a rank without steps has only the place zero.
-    pub fn parts(&self) -> Vec<(&'j Capture<'a>, Vec<(usize, Interval)>)> {
-        let mut earlier = 0;
-        let of_capture = |(capture, parts): (&'j Capture<'a>, Vec<Interval>)| {
-            let ends: Vec<Ns> =
-                capture.steps.iter().filter(|it| !it.warmup).map(|step| step.time.end).collect();
-            let step = |part: Interval| earlier + ends.partition_point(|&end| end <= part.start);
-            let parts =
-                parts.into_iter().filter(|part| !part.is_empty()).map(|part| (step(part), part)).collect();
-            earlier += ends.len();
-            (capture, parts)
-        };
-        self.rank.measured(None).into_iter().map(of_capture).collect()
+    /// The operations that start in the measured time of the sample.
+    pub fn ops(&self) -> impl Iterator<Item = (&'j RankWindow<'a>, DeviceOp)> + use<'j, 'a> {
+        self.measured().into_iter().flat_map(|(window, steps)| {
+            let ops = steps.into_iter().flat_map(|step| starting_in(window.ops(), |op| op.time.start, step));
+            ops.map(move |&op| (window, op))
+        })
     }
 
-    /// The operations that start in its measured time.
-    pub fn ops(&self) -> impl Iterator<Item = (&'j Capture<'a>, DeviceOp)> + use<'j, 'a> {
-        self.rank.measured(None).into_iter().flat_map(|(capture, steps)| {
-            let first_at = |at: Ns| capture.ops().partition_point(|op| op.time.start < at);
-            let ranges: Vec<_> =
-                Track::union(steps).times().map(|time| first_at(time.start)..first_at(time.end)).collect();
-            ranges
-                .into_iter()
-                .flat_map(move |range| capture.ops()[range].iter().copied().map(move |op| (capture, op)))
-        })
+    /// How many steady steps the sample stands for, or one if there are none.
+    pub fn sampled_steps(&self) -> f64 {
+        self.windows().map(|window| window.steady_steps * window.weight).sum::<f64>().max(1.0)
     }
 
     /// `the GPU`, `the CPU` or `rank 3's GPU`.
@@ -172,15 +174,15 @@ impl<'j, 'a> Member<'j, 'a> {
         if self.report.summary.steps > 0 { " a step" } else { "" }
     }
 
-    /// A count as that of a step.
-    pub fn per_step(&self, count: usize) -> u64 {
-        (count as f64 / self.report.summary.steps.max(1) as f64).round().max(1.0) as u64
+    /// A count in the sample, with each thing weighted, as that of a step.
+    pub fn per_step(&self, count: f64) -> u64 {
+        (count / self.sampled_steps()).round().max(1.0) as u64
     }
 }
 
 /// Whether nothing shows that it trains or runs a loop of its own, so that it may answer requests.
 pub(super) fn may_serve(rank: &Rank, report: &RankReport) -> bool {
-    let trains = |it: &Capture| it.host.has_span(it.process, &[SpanKind::Optimizer, SpanKind::Backward]);
+    let trains = |it: &RankTrace| it.host.has_span(it.process, &[SpanKind::Optimizer, SpanKind::Backward]);
     matches!(report.step_source, StepSource::Inferred | StepSource::None) && !rank.captures.iter().any(trains)
 }
 
@@ -230,8 +232,13 @@ pub(super) fn quoted(name: &str) -> String {
 }
 
 /// When the capture's device waits for a reason that `wanted` accepts.
-pub(super) fn waits(capture: &Capture, wanted: impl Fn(&Wait) -> bool) -> impl Iterator<Item = Interval> {
+pub(super) fn waits(capture: &RankWindow, wanted: impl Fn(&Wait) -> bool) -> impl Iterator<Item = Interval> {
     capture.attribution.segments.waits(wanted)
+}
+
+/// What these times in a sample's windows stand for in the whole run.
+pub(super) fn scaled<'j, 'a: 'j>(times: impl IntoIterator<Item = (&'j RankWindow<'a>, Interval)>) -> Ns {
+    times.into_iter().map(|(window, time)| window.scaled(time.len())).fold(0, Ns::saturating_add)
 }
 
 pub(super) fn total(times: impl IntoIterator<Item = Interval>) -> Ns {

@@ -1,6 +1,5 @@
 //! What to fix, worst first. Each module knows one kind of fault: how it shows, and what removes it.
 
-mod bursts;
 mod card;
 mod collectives;
 mod copies;
@@ -27,9 +26,9 @@ pub(crate) use verdict::{LEAST_EFFICIENT, with_mfu};
 use crate::owners::{Cause, Label};
 use crate::parallel;
 use crate::rank::Rank;
+use crate::replay::Sampled;
 use crate::report::Report;
 use crate::report::finding::{Finding, Health, Verdict};
-use crate::stragglers::Attendance;
 use job::Job;
 use std::cmp::Reverse;
 
@@ -51,18 +50,21 @@ const KINDS: [fn(&Job) -> Option<Finding>; 15] = [
     card::oversized,
 ];
 
-pub(crate) fn find(
-    report: &Report,
-    ranks: &[Rank],
-    collectives: &[Vec<Attendance>],
+pub(crate) fn find<'j, 'a>(
+    report: &'j Report,
+    ranks: &'j [Rank],
+    sample: &'j [Sampled<'j, 'a>],
 ) -> (Verdict, Vec<Finding>) {
-    let Some(job) = Job::new(report, ranks, collectives) else { return (verdict::of_nothing(), Vec::new()) };
+    let Some(job) = Job::new(report, ranks, sample) else { return (verdict::of_nothing(), Vec::new()) };
     let searches = (0..KINDS.len() + Cause::ALL.len()).collect();
-    let found =
-        parallel::map(ranks.iter().map(Rank::events).sum(), searches, |index| match KINDS.get(index) {
+    let found = parallel::map(
+        sample.iter().flat_map(|it| it.ranks).map(|rank| rank.events()).sum(),
+        searches,
+        |index| match KINDS.get(index) {
             Some(find) => find(&job),
             None => host::recurring(&job, Cause::ALL[index - KINDS.len()]),
-        });
+        },
+    );
     let mut findings: Vec<Finding> = found.into_iter().flatten().collect();
     for &cause in Cause::ALL {
         findings.extend(host::dominant(&job, cause, &findings));

@@ -1,55 +1,86 @@
 //! When a cause on the host keeps the device waiting: inside each step, and outside the steps.
 
-use super::bursts::bursts;
-use super::member::{Member, total, waits};
-use crate::owners::{Cause, Usage, Wait, accumulate};
-use crate::rank::Capture;
+use super::member::{Member, scaled, waits};
+use crate::bursts::{Launching, bursts};
+use crate::owners::{Breakdown, Cause, Usage};
+use crate::rank_window::RankWindow;
 use crate::report::stalls::Stalls;
 use crate::track::Track;
 use stepscope_traces::{Interval, Ns};
 
-/// When the device waits for `cause`. The cost of launching is another finding's.
-pub(super) fn stalls(capture: &Capture, cause: Cause) -> Vec<Interval> {
-    match cause {
-        Cause::HostCpu => between_bursts(capture, |wait| wait.cause == cause),
-        _ => waits(capture, move |wait| wait.cause == cause).collect(),
-    }
+/// A kind of wait that a finding is about.
+#[derive(Clone)]
+pub(super) struct Stall {
+    pub causes: Vec<Cause>,
+    pub when: When,
 }
 
-/// The waits that `wanted` accepts, while the host is not busy launching.
-pub(super) fn between_bursts(capture: &Capture, wanted: impl Fn(&Wait) -> bool) -> Vec<Interval> {
-    let pieces = bursts(capture).pieces(Interval::new(Ns::MIN, Ns::MAX));
-    let between = pieces.filter(|(_, burst)| burst.is_none()).map(|(time, _)| time);
-    between
-        .flat_map(|time| capture.attribution.segments.within(time))
-        .filter(|segment| matches!(&segment.usage, Usage::Waiting(wait) if wanted(wait)))
-        .map(|segment| segment.time)
-        .collect()
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum When {
+    Always,
+    /// In a burst of launches.
+    Launching,
+    BetweenBursts,
 }
 
-/// How much of `times` is in each of the rank's steady steps; if it has none, their total alone.
-pub(super) fn by_step(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>) -> Vec<Ns> {
-    let mut sums = vec![0; member.report.summary.steps.max(1) as usize];
-    for (capture, parts) in member.parts() {
-        let times = Track::union(times(capture));
-        parts.into_iter().for_each(|(step, part)| accumulate(&mut sums[step], times.covered(part)));
+impl Stall {
+    /// The cost of launching is another finding's.
+    pub fn of(cause: Cause) -> Self {
+        Self {
+            causes: vec![cause],
+            when: if cause == Cause::HostCpu { When::BetweenBursts } else { When::Always },
+        }
     }
-    sums
-}
 
-/// Where in the code, and on what, the device waits during those of `times` that are in the measured time.
-pub(super) fn places_of(member: &Member, times: impl Fn(&Capture) -> Vec<Interval>) -> Stalls {
-    let mut measured = member.rank.measured(None);
-    for (capture, steps) in &mut measured {
-        let times = Track::union(times(capture));
-        *steps = steps.iter().flat_map(|&step| times.within(step)).map(|(time, ())| time).collect();
+    pub fn times(&self, window: &RankWindow) -> Vec<Interval> {
+        if self.when == When::Always {
+            return waits(window, |wait| self.causes.contains(&wait.cause)).collect();
+        }
+        let pieces = bursts(window).pieces(Interval::new(Ns::MIN, Ns::MAX));
+        let pieces = pieces.filter(|(_, burst)| burst.is_some() == (self.when == When::Launching));
+        pieces
+            .flat_map(|(time, _)| window.attribution.segments.within(time))
+            .filter(
+                |segment| matches!(&segment.usage, Usage::Waiting(wait) if self.causes.contains(&wait.cause)),
+            )
+            .map(|segment| segment.time)
+            .collect()
     }
-    Stalls::new(&measured)
+
+    /// How much of it is in each of the rank's steady steps; if it has none, its total alone.
+    pub fn by_step(&self, member: &Member) -> Vec<Ns> {
+        let within = |time: &Breakdown, launching: &Launching| {
+            let of_cause = |&cause: &Cause| match self.when {
+                When::Always => time.waiting[cause],
+                When::Launching => launching.waited(cause),
+                When::BetweenBursts => time.waiting[cause] - launching.waited(cause),
+            };
+            self.causes.iter().map(of_cause).fold(0, Ns::saturating_add)
+        };
+        let summary = &member.report.summary;
+        let steady =
+            member.report.steps.iter().filter(|step| !step.warmup).map(|it| within(&it.time, &it.launching));
+        steady.chain((summary.steps == 0).then(|| within(&summary.time, &summary.launching))).collect()
+    }
+
+    pub fn total(&self, member: &Member) -> Ns {
+        self.by_step(member).into_iter().fold(0, Ns::saturating_add)
+    }
+
+    /// Where in the code, and on what, the device waits for it in the measured time.
+    pub fn places(&self, member: &Member) -> Stalls {
+        let mut measured = member.measured();
+        for (window, steps) in &mut measured {
+            let times = Track::union(self.times(window));
+            *steps = steps.iter().flat_map(|&step| times.within(step)).map(|(time, ())| time).collect();
+        }
+        Stalls::sampled(&measured)
+    }
 }
 
 /// Stalls in time that the summary leaves out, and that no evaluation, checkpoint or pause accounts for.
 pub(super) struct Outside<'j, 'a> {
-    stalls: Vec<(&'j Capture<'a>, Vec<Interval>)>,
+    stalls: Vec<(&'j RankWindow<'a>, Vec<Interval>)>,
     pub time: Ns,
     /// How many of the gaps have a real part of it.
     pub gaps: usize,
@@ -59,28 +90,28 @@ pub(super) struct Outside<'j, 'a> {
 
 impl<'j, 'a> Outside<'j, 'a> {
     /// `None` unless they take `least` of the time.
-    pub fn of(
-        member: &Member<'j, 'a>,
-        least: f64,
-        times: impl Fn(&Capture) -> Vec<Interval>,
-    ) -> Option<Self> {
+    pub fn of(member: &Member<'j, '_, 'a>, least: f64, stall: &Stall) -> Option<Self> {
         let all = member.gaps();
-        let outside = total(all.iter().flat_map(|(_, gaps)| gaps).copied());
+        let outside = scaled(all.iter().flat_map(|(window, gaps)| gaps.iter().map(|&gap| (*window, gap))));
         let share =
             |time: Ns| time as f64 / member.report.summary.wall_ns.saturating_add(outside).max(1) as f64;
         (share(outside) >= least).then_some(())?;
         let (mut stalls, mut by_gap) = (Vec::new(), Vec::new());
-        for (capture, gaps) in all {
-            let times = Track::union(times(capture));
-            by_gap.extend(gaps.iter().map(|&gap| times.covered(gap)));
-            stalls.push((capture, gaps.iter().flat_map(|&gap| times.within(gap)).map(|it| it.0).collect()));
+        for (window, gaps) in all {
+            let times = Track::union(stall.times(window));
+            by_gap.extend(gaps.iter().map(|&gap| (window, times.covered(gap))));
+            stalls.push((window, gaps.iter().flat_map(|&gap| times.within(gap)).map(|it| it.0).collect()));
         }
-        let time = by_gap.iter().copied().fold(0, Ns::saturating_add);
-        (share(time) >= least).then(|| Self { stalls, time, gaps: affected(&by_gap), share: share(time) })
+        let time = by_gap.iter().map(|(window, time)| window.scaled(*time)).fold(0, Ns::saturating_add);
+        let count = |least: Ns| {
+            by_gap.iter().filter(|it| it.1 >= least).map(|(window, _)| window.weight).sum::<f64>()
+        };
+        let gaps = count(((time as f64 / (4.0 * count(0))) as Ns).max(1)).round() as usize;
+        (share(time) >= least).then(|| Self { stalls, time, gaps, share: share(time) })
     }
 
     pub fn places(&self) -> Stalls {
-        Stalls::new(&self.stalls)
+        Stalls::sampled(&self.stalls)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::owners::{Cause, Owner};
 use crate::phases::BreakKind;
 use crate::report::phases::Phase;
 use crate::text::{duration, percent};
-use stepscope_traces::{Interval, Ns, ThreadState};
+use stepscope_traces::{Interval, Ns};
 
 /// Importing a framework and building a model take less, and nothing can be done about them.
 const LONG: Ns = 30_000_000_000;
@@ -27,14 +27,11 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let first = member.first();
     let steady =
         first.steps.iter().find(|step| !step.warmup).map_or(first.activity.start, |step| step.time.start);
-    let before = Interval::new(first.timeline.origin.recorded.start, steady);
+    let before = Interval::new(first.recorded.start, steady);
     let trainer = first.trainer.into_iter();
-    let marks = trainer.clone().flat_map(|trainer| first.host.view(trainer).marks.within(before));
+    let marks = trainer.flat_map(|trainer| first.host.view(trainer).marks.within(before));
     let compiling = total(marks.filter(|(_, mark)| mark.cause == Cause::Compile).map(|(time, _)| time));
-    let spells = trainer.flat_map(|trainer| first.host.spells(trainer, before));
-    let reads =
-        spells.filter(|(_, spell)| matches!(spell.change.state, ThreadState::Storage | ThreadState::Network));
-    let reading = total(reads.map(|(time, _)| time));
+    let reading = member.report.reading_at_start_ns;
 
     let pauses = first.breaks.iter().filter(|each| each.kind == BreakKind::Pause);
     let paused = total(pauses.filter_map(|each| each.time.intersection(before)));

@@ -24,7 +24,7 @@ impl Fix for KeepPace<'_> {
     }
 }
 
-fn punctual<'m, 'j, 'a>(job: &'m Job<'j, 'a>) -> impl Iterator<Item = &'m Member<'j, 'a>> {
+fn punctual<'m, 'j, 'o, 'a>(job: &'m Job<'j, 'o, 'a>) -> impl Iterator<Item = &'m Member<'j, 'o, 'a>> {
     job.members.iter().filter(|member| !KeepPace(&job.report.stragglers).keeps_pace(member.rank.number))
 }
 

@@ -2,8 +2,10 @@
 
 use super::member::{Member, WORTHWHILE, total, waits};
 use crate::host::Spell;
+use crate::owners::accumulate;
 use crate::owners::{LoaderCause, Wait};
-use crate::rank::Capture;
+use crate::rank::RankTrace;
+use crate::rank_window::RankWindow;
 use crate::track::{Track, median};
 use rustc_hash::FxHashSet;
 use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadId, ThreadState};
@@ -18,7 +20,7 @@ pub(super) struct Supply {
     pub workers: u64,
     /// Whether the same workers serve pass after pass.
     pub is_persistent: bool,
-    pub batches: Ns,
+    pub batches: f64,
     /// The time that they took to make, less that spent waiting for a CPU.
     pub work: Ns,
     /// The CPU time of that work and of the rank's own process.
@@ -32,9 +34,10 @@ impl Supply {
     pub fn of(member: &Member) -> Option<Self> {
         let cpus = member.first().timeline.origin.cpus.filter(|_| member.report.has_scheduler_states);
         let mut supply = Self { cpus: cpus.map(f64::from), ..Self::default() };
-        let fetches: Ns =
-            member.rank.measured(None).into_iter().map(|(capture, steps)| supply.add(capture, &steps)).sum();
-        (supply.batches * 2 > fetches).then_some(supply)
+        let fetches: f64 =
+            member.measured().into_iter().map(|(window, steps)| supply.add(window, &steps)).sum();
+        member.rank.captures.iter().for_each(|trace| supply.count_workers(trace));
+        (supply.batches * 2.0 > fetches).then_some(supply)
     }
 
     pub fn shared_by(self, ranks: usize) -> Self {
@@ -42,13 +45,9 @@ impl Supply {
     }
 
     /// Returns the number of fetches.
-    fn add(&mut self, capture: &Capture, steps: &[Interval]) -> Ns {
-        let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return 0 };
-        let inside = Track::union(steps.iter().copied());
-        let fetches =
-            host.view(trainer).fetches.iter().filter(|fetch| inside.at(fetch.time.end - 1).is_some());
-        let fetches: Vec<&Span> = fetches.copied().collect();
-        let mut workers = FxHashSet::default();
+    fn add(&mut self, capture: &RankWindow, steps: &[Interval]) -> f64 {
+        let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return 0.0 };
+        let fetches = fetches_in(capture, trainer, &Track::union(steps.iter().copied()));
         // The fetch that finds a loader exhausted makes nothing.
         let least = median(fetches.iter().map(|fetch| fetch.time.len())).unwrap_or(0) / 20;
         let own = |fetch: &Span| {
@@ -58,14 +57,23 @@ impl Supply {
         for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch).or(own(fetch))) {
             let queued =
                 host.spells(maker, made).filter(|(_, spell)| spell.change.state == ThreadState::Runnable);
-            self.batches += 1;
-            self.work = self.work.saturating_add(made.len() - total(queued.map(|(time, _)| time)));
+            self.batches += capture.weight;
+            accumulate(&mut self.work, capture.scaled(made.len() - total(queued.map(|(time, _)| time))));
             if maker != trainer {
-                workers.insert(maker);
-                self.cpu = self.cpu.saturating_add(total(host.runs(maker, made)));
+                accumulate(&mut self.cpu, capture.scaled(total(host.runs(maker, made))));
             }
         }
-        self.cpu = self.cpu.saturating_add(own_cpu_time(capture, trainer, steps, &fetches));
+        accumulate(&mut self.cpu, capture.scaled(own_cpu_time(capture, trainer, steps, &fetches)));
+        fetches.len() as f64 * capture.weight
+    }
+
+    fn count_workers(&mut self, capture: &RankTrace) {
+        let Some(trainer) = capture.trainer else { return };
+        let inside = Track::union(capture.measured());
+        let fetches = fetches_in(capture, trainer, &inside);
+        let makers = fetches.iter().filter_map(|fetch| capture.host.producer(trainer, fetch));
+        let workers: FxHashSet<ThreadId> =
+            makers.map(|(maker, _)| maker).filter(|&it| it != trainer).collect();
         // Each pass may start new workers, so counting them is the last resort.
         let starts =
             capture.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
@@ -75,7 +83,6 @@ impl Supply {
             .last();
         self.workers = start.map_or(workers.len() as u64, |span| span.amount);
         self.is_persistent = restarts > 1 && (1..=self.workers).contains(&(workers.len() as u64));
-        fetches.len() as Ns
     }
 
     /// The fewest workers that make these batches in `time`.
@@ -99,9 +106,21 @@ impl Supply {
     }
 }
 
+/// Those that end in `times`.
+fn fetches_in<'a>(trace: &RankTrace<'a>, trainer: ThreadId, times: &Track) -> Vec<&'a Span> {
+    trace
+        .host
+        .view(trainer)
+        .fetches
+        .iter()
+        .copied()
+        .filter(|fetch| times.at(fetch.time.end - 1).is_some())
+        .collect()
+}
+
 /// The CPU time of the rank's own process in `steps`. OpenMP's threads spin while the loop waits for a batch, which
 /// they no longer do once it is ready.
-fn own_cpu_time(capture: &Capture, trainer: ThreadId, steps: &[Interval], fetches: &[&Span]) -> Ns {
+fn own_cpu_time(capture: &RankWindow, trainer: ThreadId, steps: &[Interval], fetches: &[&Span]) -> Ns {
     let host = &capture.host;
     let is_idle = |&(time, spell): &(Interval, Spell)| match spell.change.state {
         ThreadState::Running | ThreadState::Runnable | ThreadState::Unknown => false,
@@ -129,10 +148,10 @@ pub(super) fn loader_limit(member: &Member) -> Ns {
         None | Some(LoaderCause::WorkerStartup | LoaderCause::Transfer) => false,
         Some(cause) => cause == LoaderCause::Other || wait.awaited != wait.thread,
     };
-    let of_capture = |(capture, steps): (&Capture, Vec<Interval>)| {
+    let of_capture = |(capture, steps): (&RankWindow, Vec<Interval>)| {
         let steps = Track::union(steps);
-        waits(capture, starves).map(|time| steps.covered(time)).sum::<Ns>()
+        capture.scaled(waits(capture, starves).map(|time| steps.covered(time)).sum())
     };
-    let starved = member.rank.measured(None).into_iter().map(of_capture).fold(0, Ns::saturating_add);
+    let starved = member.measured().into_iter().map(of_capture).fold(0, Ns::saturating_add);
     if member.share(starved) >= WORTHWHILE { member.report.summary.wall_ns } else { 0 }
 }

@@ -6,7 +6,7 @@ use super::member::Member;
 use crate::host::frames::{is_own_code, unqualified};
 use crate::host::places::{Framework, Places};
 use crate::owners::Owner;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::track::hull;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -22,12 +22,14 @@ pub(super) struct Waits {
 
 /// The host's wait for one operation. A copy and the synchronisation that follows it are one.
 pub(super) struct HostWait {
-    /// The place of its step among the steady ones.
+    /// The index of its step.
     pub step: usize,
     pub time: Interval,
     pub awaited: DeviceOp,
     /// An index into the sites.
     pub site: usize,
+    /// That of its window.
+    pub weight: f64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -46,13 +48,15 @@ impl Waits {
         let has_bulk =
             member.report.owned(Owner::Copy) > 0 && member.ops().any(|(_, op)| copies::is_bulk(&op));
         let mut waits = Self::default();
-        for (capture, parts) in member.parts() {
-            let places =
-                Places::new(capture.timeline, capture.trainer, hull(parts.iter().map(|&(_, part)| part)));
+        for (capture, asked) in job.sample.iter().flat_map(|it| it.synchronisations(member.place)) {
+            let parts = capture.measured();
+            let places = Places::new(capture.timeline, capture.trainer, hull(parts.iter().copied()));
             let mut known = FxHashMap::default();
-            for (time, awaited) in job.replay.synchronisations(member.place) {
-                let part = parts.get(parts.partition_point(|(_, part)| part.end <= time.start));
-                let Some(&(step, _)) = part.filter(|(_, part)| part.contains(time.start)) else { continue };
+            for (time, awaited) in asked {
+                let part = parts.get(parts.partition_point(|part| part.end <= time.start));
+                let Some(part) = part.filter(|part| part.contains(time.start)) else { continue };
+                let step =
+                    capture.first_index + capture.steps.partition_point(|step| step.time.end <= part.start);
                 let Some((thread, call)) = call_at(capture, time) else { continue };
                 let is_upload = awaited.kind == OpKind::Copy(CopyDirection::HostToDevice);
                 // An asynchronous copy to an idle GPU can be done before its call returns, and was not waited for.
@@ -67,7 +71,7 @@ impl Waits {
                 let site = *known
                     .entry((stack, is_upload))
                     .or_insert_with(|| waits.index_of(Site::new(capture, &places, stack, is_upload)));
-                waits.add(HostWait { step, time, awaited, site });
+                waits.add(HostWait { step, time, awaited, site, weight: capture.weight });
             }
         }
         waits
@@ -88,28 +92,36 @@ impl Waits {
         }
     }
 
-    /// How many steps have any.
-    pub fn steps(&self) -> usize {
-        self.all.chunk_by(|a, b| a.step == b.step).count()
+    /// How many the whole run has.
+    pub fn count(&self) -> f64 {
+        self.all.iter().map(|wait| wait.weight).sum()
+    }
+
+    /// How many of its steps have any.
+    pub fn steps(&self) -> f64 {
+        self.all.chunk_by(|a, b| a.step == b.step).map(|waits| waits[0].weight).sum()
     }
 
     /// The site that waits longest, and up to three more that wait in most steps. Any that stays keeps the host back.
     pub fn main_sites(&self) -> Vec<&Site> {
-        let mut totals: Vec<(Ns, usize, &Site)> = self.sites.iter().map(|site| (0, 0, site)).collect();
+        let mut totals: Vec<(Ns, f64, &Site)> = self.sites.iter().map(|site| (0, 0.0, site)).collect();
         for wait in &self.all {
             let (time, count, _) = &mut totals[wait.site];
-            (*time, *count) = (time.saturating_add(wait.time.len()), *count + 1);
+            (*time, *count) =
+                (time.saturating_add((wait.time.len() as f64 * wait.weight) as Ns), *count + wait.weight);
         }
         totals.sort_by_key(|&(time, ..)| Reverse(time));
         let steps = self.steps();
-        let often =
-            totals.into_iter().enumerate().filter(|&(place, (_, count, _))| place == 0 || count * 2 > steps);
+        let often = totals
+            .into_iter()
+            .enumerate()
+            .filter(|&(place, (_, count, _))| place == 0 || count * 2.0 > steps);
         often.take(4).map(|(_, (.., site))| site).collect()
     }
 }
 
 /// The call that took `time`.
-fn call_at(capture: &Capture, time: Interval) -> Option<(ThreadId, Call)> {
+fn call_at(capture: &RankWindow, time: Interval) -> Option<(ThreadId, Call)> {
     capture.host.threads(capture.process).find_map(|(id, thread)| {
         let from =
             thread.calls[thread.calls.partition_point(|call| call.time.start < time.start)..].iter().copied();
@@ -118,7 +130,7 @@ fn call_at(capture: &Capture, time: Interval) -> Option<(ThreadId, Call)> {
 }
 
 impl Site {
-    fn new(capture: &Capture, places: &Places, stack: StackId, is_upload: bool) -> Self {
+    fn new(capture: &RankWindow, places: &Places, stack: StackId, is_upload: bool) -> Self {
         let (timeline, place) = (capture.timeline, places.of(stack));
         let mut frames = timeline.stacks.innermost_first(stack);
         let innermost =

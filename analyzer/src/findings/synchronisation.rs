@@ -52,10 +52,11 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let least = if steps > 1 { WORTHWHILE } else { SUBSTANTIAL };
     let finding = job.gaining(least, if is_rewrite { job.unpredicted("sync", waited) } else { replayed })?;
 
-    let is_in_every_step =
-        steps > 1 && waits.steps() * 10 >= steps * 9 && member.stalled_steps(&by_step).is_none();
-    let times = counted(waits.all.len() as u64, "time");
-    let often = match member.per_step(waits.all.len()) {
+    let is_in_every_step = steps > 1
+        && waits.steps() * 10.0 >= member.sampled_steps() * 9.0
+        && member.stalled_steps(&by_step).is_none();
+    let times = counted((waits.count() / member.sampled_steps() * steps as f64).round() as u64, "time");
+    let often = match member.per_step(waits.count()) {
         count if count > 1 => format!("{}{}", counted(count, "time"), member.each()),
         _ => format!("{times} in {}", counted(steps as u64, "step")),
     };
@@ -89,7 +90,8 @@ fn is_piecemeal(member: &Member, waits: &Waits) -> bool {
     let distance = median(waits.all.windows(2).map(|pair| pair[1].time.start - pair[0].time.end));
     distance.is_some_and(|distance| distance <= LONGEST_ROUND_TRIP)
         && count >= FEWEST_ROUND_TRIPS
-        && (count >= FEWEST_ROUND_TRIPS * waits.steps() || member.ops().count() <= MOST_OPERATIONS * count)
+        && (waits.count() >= FEWEST_ROUND_TRIPS as f64 * waits.steps()
+            || member.ops().count() <= MOST_OPERATIONS * count)
 }
 
 fn named(sites: &[&Site]) -> Option<String> {

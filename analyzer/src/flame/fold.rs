@@ -4,8 +4,9 @@ use crate::attribution::stalls;
 use crate::host::Path;
 use crate::owners::{Cause, Label, LoaderCause, Owner, Segment, Usage, Wait, update};
 use crate::partition::shares;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId};
 
 /// A stack in handles, its parts in the order in which they are drawn.
@@ -27,11 +28,12 @@ impl Key {
     }
 }
 
-/// The stacks inside `windows`: an owner, the frames above it, and a width that is not zero.
+/// The stacks inside `windows`: an owner, the frames above it as `spell` writes them, and a width that is not zero.
 pub(crate) fn stacks(
-    capture: &Capture,
+    capture: &RankWindow,
     windows: &[Interval],
-) -> impl Iterator<Item = (Owner, Vec<String>, Ns)> {
+    spell: fn(&str) -> String,
+) -> impl Iterator<Item = (Owner, Vec<Rc<str>>, Ns)> {
     let mut folder = Folder { capture, widths: FxHashMap::default() };
     folder.device_work(windows);
     for Segment { time, usage } in
@@ -51,26 +53,51 @@ pub(crate) fn stacks(
             (Usage::Owned(_), _) => {}
         }
     }
-    folder.widths.into_iter().map(move |(key, width)| (key.owner, frames(capture, key), width))
+    let mut labels = Labels { capture, spell, of_paths: FxHashMap::default(), spelt: FxHashMap::default() };
+    folder.widths.into_iter().map(move |(key, width)| (key.owner, labels.frames(key), width))
 }
 
-fn frames(capture: &Capture, key: Key) -> Vec<String> {
-    let labels = |path: Option<Path>| path.into_iter().flat_map(|path| capture.host.labels(path));
-    let mut frames: Vec<String> = key.cause.iter().map(|cause| cause.key().into()).collect();
-    frames.extend(labels(key.backward));
-    if key.backward.is_some() && !frames.last().is_some_and(|last| last.contains("backward")) {
-        frames.push("backward".into());
+/// Thousands of stacks share their frames, so each is written once.
+struct Labels<'c, 'a> {
+    capture: &'c RankWindow<'a>,
+    spell: fn(&str) -> String,
+    of_paths: FxHashMap<Path, Vec<Rc<str>>>,
+    spelt: FxHashMap<String, Rc<str>>,
+}
+
+impl Labels<'_, '_> {
+    fn word(&mut self, text: &str) -> Rc<str> {
+        let known = self.spelt.get(text).cloned();
+        known.unwrap_or_else(|| self.spelt.entry(text.into()).or_insert((self.spell)(text).into()).clone())
     }
-    frames.extend(labels(key.own));
-    let holder = key.awaited.map(|_| "held by");
-    frames.extend(key.loader.map(LoaderCause::key).or(holder).map(|link| format!("[{link}]")));
-    frames.extend(labels(key.awaited));
-    frames.extend(key.kernel.map(|name| capture.timeline.names.text(name).into()));
-    frames
+
+    fn extend(&mut self, frames: &mut Vec<Rc<str>>, path: Option<Path>) {
+        let Some(path) = path else { return };
+        if !self.of_paths.contains_key(&path) {
+            let labels = self.capture.host.labels(path).iter().map(|label| self.word(label)).collect();
+            self.of_paths.insert(path, labels);
+        }
+        frames.extend_from_slice(&self.of_paths[&path]);
+    }
+
+    fn frames(&mut self, key: Key) -> Vec<Rc<str>> {
+        let mut frames: Vec<_> = key.cause.iter().map(|cause| self.word(cause.key())).collect();
+        self.extend(&mut frames, key.backward);
+        if key.backward.is_some() && !frames.last().is_some_and(|last| last.contains("backward")) {
+            frames.push(self.word("backward"));
+        }
+        self.extend(&mut frames, key.own);
+        let holder = key.awaited.map(|_| "held by");
+        frames
+            .extend(key.loader.map(LoaderCause::key).or(holder).map(|link| self.word(&format!("[{link}]"))));
+        self.extend(&mut frames, key.awaited);
+        frames.extend(key.kernel.map(|name| self.word(self.capture.timeline.names.text(name))));
+        frames
+    }
 }
 
 struct Folder<'c, 'a> {
-    capture: &'c Capture<'a>,
+    capture: &'c RankWindow<'a>,
     widths: FxHashMap<Key, Ns>,
 }
 
@@ -82,10 +109,10 @@ impl Folder<'_, '_> {
     }
 
     fn device_work(&mut self, windows: &[Interval]) {
-        let Capture { host, timeline, .. } = self.capture;
+        let (host, timeline) = (&self.capture.host, self.capture.timeline);
         let (ops, turns) = (self.capture.ops(), self.capture.attribution.own_turns(windows));
         for (op, width) in
-            ops.iter().copied().zip(shares(ops, &host.kinds, &turns)).filter(|&(_, width)| width > 0)
+            ops.iter().copied().zip(shares(ops, host.kinds, &turns)).filter(|&(_, width)| width > 0)
         {
             let mut key = Key { kernel: Some(op.name), ..Key::of(host.kinds.of(&op).owner()) };
             if let Some(launch) = op.launch {

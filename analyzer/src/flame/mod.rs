@@ -5,27 +5,21 @@ mod svg;
 pub(crate) mod tree;
 
 use crate::Error;
-use crate::owners::{Label, Owner};
+use crate::owners::{Label, Owner, accumulate};
 use crate::rank::Rank;
+use crate::rank_window::RankDetail;
 use crate::text::printable;
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
-use std::ops::Range;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::Ns;
 
-#[derive(Debug, Default, Clone)]
-pub struct FlameOptions {
-    /// Without it, all ranks are added together.
-    pub rank: Option<u32>,
-    /// Indices of steps, warm-up or not. Without it, all that are not warm-up.
-    pub steps: Option<Range<usize>>,
-}
+/// The frames above each owner, joined by `;`.
+type Stacks = BTreeMap<(Owner, String), Ns>;
 
 /// Stacks whose widths sum exactly to the wall time of the chosen steps.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct FlameGraph {
-    /// The frames above each owner, joined by `;`.
-    stacks: BTreeMap<(Owner, String), Ns>,
+    stacks: Stacks,
     total: Ns,
     ranks: usize,
     /// Summed over the ranks.
@@ -34,33 +28,40 @@ pub struct FlameGraph {
 }
 
 impl FlameGraph {
-    pub(crate) fn new(ranks: &[Rank], options: &FlameOptions) -> Result<Self, Error> {
-        let chosen: Vec<&Rank> =
-            ranks.iter().filter(|rank| options.rank.is_none_or(|wanted| rank.number == wanted)).collect();
-        if let (Some(wanted), []) = (options.rank, &chosen[..]) {
-            return Err(Error::NoSuchRank(wanted));
+    /// Of the rank `only`, or else of all. It has no stacks yet.
+    pub(crate) fn new(ranks: &[Rank], only: Option<u32>) -> Self {
+        let chosen = || ranks.iter().filter(|rank| only.is_none_or(|wanted| rank.number == wanted));
+        let steps = chosen().flat_map(Rank::steps).filter(|(.., step)| !step.warmup && !step.time.is_empty());
+        Self {
+            stacks: Stacks::new(),
+            total: 0,
+            ranks: chosen().count(),
+            steps: steps.count(),
+            simulated: chosen().flat_map(|rank| &rank.captures).any(|trace| trace.timeline.origin.simulated),
         }
-        let count = chosen.iter().map(|rank| rank.steps().count()).max().unwrap_or(0);
-        if let Some(wanted) =
-            options.steps.clone().filter(|wanted| wanted.is_empty() || wanted.start >= count)
-        {
-            return Err(Error::NoSuchSteps { wanted, count });
-        }
-        let mut graph =
-            Self { stacks: BTreeMap::new(), total: 0, ranks: chosen.len(), steps: 0, simulated: false };
-        for (capture, windows) in chosen.iter().flat_map(|rank| rank.measured(options.steps.as_ref())) {
-            graph.simulated |= capture.timeline.origin.simulated;
-            let opens_a_step = |window: &&Interval| {
-                capture.steps.binary_search_by_key(&window.start, |step| step.time.start).is_ok()
-            };
-            graph.steps += windows.iter().filter(opens_a_step).count();
-            for (owner, frames, time) in fold::stacks(capture, &windows) {
-                graph.total = graph.total.checked_add(time).ok_or(Error::TooLong)?;
-                let frames: Vec<String> = frames.iter().map(|name| frame(name)).collect();
-                *graph.stacks.entry((owner, frames.join(";"))).or_default() += time;
+    }
+
+    /// Those of one window.
+    pub(crate) fn stacks(window: &[RankDetail], only: Option<u32>) -> Stacks {
+        let mut stacks = Stacks::new();
+        let chosen = window.iter().filter(|rank| only.is_none_or(|wanted| rank.number == wanted));
+        for (window, times) in chosen.flat_map(RankDetail::measured) {
+            for (owner, frames, time) in fold::stacks(window, &times, frame) {
+                accumulate(stacks.entry((owner, frames.join(";"))).or_default(), time);
             }
         }
-        Ok(graph)
+        stacks
+    }
+
+    pub(crate) fn add(&mut self, stacks: Stacks) {
+        for (stack, time) in stacks {
+            accumulate(&mut self.total, time);
+            accumulate(self.stacks.entry(stack).or_default(), time);
+        }
+    }
+
+    pub(crate) fn checked(self) -> Result<Self, Error> {
+        if self.total == Ns::MAX { Err(Error::TooLong) } else { Ok(self) }
     }
 
     pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {

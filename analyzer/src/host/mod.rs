@@ -3,25 +3,31 @@
 pub(crate) mod frames;
 mod marks;
 pub(crate) mod places;
+mod source;
 mod stacks;
 mod states;
 
 pub(crate) use marks::{Mark, View};
+pub(crate) use source::{Census, Inferred, Outline, Source};
 pub(crate) use stacks::Path;
 pub(crate) use states::Spell;
 
+use crate::density::ALL;
 use crate::kernels::Kinds;
 use std::sync::OnceLock;
 use stepscope_traces::ordered::Finger;
+use stepscope_traces::{Device, Thread, Timeline};
 use stepscope_traces::{Interval, Ns, ProcessId, Span, SpanKind, ThreadId, ThreadState};
-use stepscope_traces::{Thread, Timeline};
 
 /// How many parents are followed, so that a loop of them ends.
 const GENERATIONS: usize = 16;
 
 pub(crate) struct Host<'a> {
     pub timeline: &'a Timeline,
-    pub kinds: Kinds,
+    pub kinds: &'a Kinds,
+    /// Set if `timeline` is only the outline of this source.
+    outlined: Option<(&'a Source, &'a Outline)>,
+    census: OnceLock<Census>,
     processes: Vec<ProcessIndex>,
     views: Vec<OnceLock<View<'a>>>,
     fingers: Vec<Fingers>,
@@ -45,7 +51,7 @@ struct ProcessIndex {
 }
 
 impl<'a> Host<'a> {
-    pub fn new(timeline: &'a Timeline, communication: &[String]) -> Self {
+    pub fn new(timeline: &'a Timeline, kinds: &'a Kinds) -> Self {
         let mut processes: Vec<ProcessIndex> =
             timeline.processes.iter().map(|_| Default::default()).collect();
         for (id, thread) in (0..).map(ThreadId).zip(&timeline.threads) {
@@ -56,14 +62,48 @@ impl<'a> Host<'a> {
                 processes[parent.index()].children.push(id);
             }
         }
-        let ops = timeline.devices.iter().flat_map(|device| device.ops.iter().copied());
         Self {
             timeline,
-            kinds: Kinds::new(&timeline.names, ops, communication),
+            kinds,
+            outlined: None,
+            census: OnceLock::new(),
             processes,
             views: timeline.threads.iter().map(|_| OnceLock::new()).collect(),
             fingers: timeline.threads.iter().map(|_| Fingers::default()).collect(),
             batches: OnceLock::new(),
+        }
+    }
+
+    /// Over all of its time.
+    pub fn of(source: &'a Source) -> Self {
+        let outlined = source.outline.as_ref().map(|outline| (source, outline));
+        Self { outlined, ..Self::new(source.timeline(), &source.kinds) }
+    }
+
+    pub fn outline(&self) -> Option<&'a Outline> {
+        self.outlined.map(|(_, outline)| outline)
+    }
+
+    pub fn census(&self) -> &Census {
+        self.outline()
+            .map_or_else(|| self.census.get_or_init(|| Census::of(self.timeline, ALL)), |it| &it.census)
+    }
+
+    /// The place of one of its devices.
+    pub fn place_of(&self, device: &Device) -> Option<usize> {
+        self.timeline.devices.element_offset(device)
+    }
+
+    pub fn operations(&self, device: Option<&Device>) -> usize {
+        device.and_then(|device| self.census().operations.get(self.place_of(device)?)).copied().unwrap_or(0)
+    }
+
+    /// Gives `look` the events of `time` that an outline lacks, a bounded part at a time.
+    pub fn in_detail(&self, time: Interval, mut look: impl FnMut(&Host, Interval)) {
+        const EVENTS_AT_ONCE: u64 = 250_000;
+        let Some((source, _)) = self.outlined else { return look(self, time) };
+        for part in source.density.split(time, EVENTS_AT_ONCE) {
+            look(&Host::new(&source.window(part), self.kinds), part);
         }
     }
 

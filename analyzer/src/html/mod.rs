@@ -34,7 +34,7 @@ impl Analysis<'_> {
             page.titled_table(&details::slow_steps(rank, ROOM));
             summary::phases(&mut page, rank);
             if let Some(index) = report.ranks.element_offset(rank) {
-                timeline::write(&mut page, &self.ranks[index], rank);
+                timeline::write(&mut page, self, index);
             }
             let what = if rank.summary.steps > 0 { "a mean step" } else { "the activity" };
             let whose = if report.ranks.len() > 1 { " of all ranks" } else { "" };
@@ -48,6 +48,7 @@ impl Analysis<'_> {
             page.section("Limits of this report", "");
             notes.iter().take(100).for_each(|(lead, note)| page.remark(lead, note));
         }
+        self.check().map_err(io::Error::other)?;
         page.write(out)
     }
 }

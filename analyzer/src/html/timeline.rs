@@ -2,9 +2,11 @@
 
 use super::names::Names;
 use super::page::{Page, text};
+use crate::Analysis;
 use crate::lanes::{self, Lane, LaneKind, Slice};
 use crate::owners::{Cause, Label, Usage};
-use crate::rank::{Capture, Rank};
+use crate::rank::Rank;
+use crate::rank_window::RankWindow;
 use crate::report::rank::RankReport;
 use crate::report::step::StepReport;
 use crate::text::{counted, duration, grouped};
@@ -18,7 +20,9 @@ const MOST_THREADS: usize = 10;
 const MOST_STREAMS: usize = 8;
 const MOST_ROWS: usize = 5;
 
-pub(super) fn write(page: &mut Page, rank: &Rank, report: &RankReport) {
+/// Of the rank at this `place`.
+pub(super) fn write(page: &mut Page, analysis: &Analysis, place: usize) {
+    let (rank, report) = (&analysis.ranks[place], &analysis.report.ranks[place]);
     let choices = choices(rank, report);
     if choices.is_empty() {
         return;
@@ -48,17 +52,24 @@ pub(super) fn write(page: &mut Page, rank: &Rank, report: &RankReport) {
         ("idle", "blocked"),
     ]);
     let mut names = Names::default();
-    let views: Vec<Value> =
-        choices.iter().map(|&(_, capture, window)| view(capture, window, &mut names)).collect();
+    let views: Vec<Value> = choices
+        .iter()
+        .map(|&(_, trace, time)| {
+            analysis.windows.around(&analysis.ranks, (place, trace), time, |window, shown| {
+                view(window, shown, shown != time, &mut names)
+            })
+        })
+        .collect();
     page.data("timeline-data", &json!({"views": views, "names": names.into_list()}));
 }
 
-fn choices<'r, 'a>(rank: &'r Rank<'a>, report: &RankReport) -> Vec<(String, &'r Capture<'a>, Interval)> {
+/// Each with its label, and the place of its trace among the rank's.
+fn choices(rank: &Rank, report: &RankReport) -> Vec<(String, usize, Interval)> {
     let steady = || report.steps.iter().filter(|step| !step.warmup);
     let Some(median) = report.summary.median_step_ns else {
-        let capture = rank.captures.iter().find(|capture| !capture.activity.is_empty());
+        let capture = rank.captures.iter().position(|capture| !capture.activity.is_empty());
         return capture
-            .map(|capture| ("The whole activity".into(), capture, capture.activity))
+            .map(|capture| ("The whole activity".into(), capture, rank.captures[capture].activity))
             .into_iter()
             .collect();
     };
@@ -68,7 +79,8 @@ fn choices<'r, 'a>(rank: &'r Rank<'a>, report: &RankReport) -> Vec<(String, &'r 
         .filter(|step| typical.is_some_and(|it| it.index != step.index));
     let choice = |(words, step): (&str, Option<&StepReport>)| {
         let index = step?.index;
-        let (capture, step) = rank.steps().nth(index).filter(|(_, step)| !step.time.is_empty())?;
+        let (trace, _, step) = rank.steps().find(|&(_, own, step)| own == index && !step.time.is_empty())?;
+        let capture = rank.captures.element_offset(trace)?;
         Some((
             format!("{words}: step {}, {}", grouped(index as u64), duration(step.time.len())),
             capture,
@@ -78,8 +90,9 @@ fn choices<'r, 'a>(rank: &'r Rank<'a>, report: &RankReport) -> Vec<(String, &'r 
     [("Typical", typical), ("Slowest", slowest)].into_iter().filter_map(choice).collect()
 }
 
-fn view(capture: &Capture, window: Interval, names: &mut Names) -> Value {
-    let mut notes = Vec::new();
+fn view(capture: &RankWindow, window: Interval, is_cut: bool, names: &mut Names) -> Value {
+    let mut notes =
+        Vec::from_iter(is_cut.then(|| format!("These are its first {}.", duration(window.len()))));
     let groups = groups(capture, window, &mut notes);
     let rows: Vec<Vec<_>> = groups.iter().map(|(_, lanes)| lanes.iter().map(rows).collect()).collect();
     let count = |grain| rows.iter().flatten().flatten().map(|row| runs(row, grain).count()).sum::<usize>();
@@ -109,7 +122,7 @@ fn view(capture: &Capture, window: Interval, names: &mut Names) -> Value {
 
 /// The device and then the threads, each with its title.
 fn groups<'a>(
-    capture: &Capture<'a>,
+    capture: &RankWindow<'a>,
     window: Interval,
     notes: &mut Vec<String>,
 ) -> Vec<(String, Vec<Lane<'a>>)> {
@@ -118,7 +131,7 @@ fn groups<'a>(
             notes.push(format!("Left out: {}.", counted((count - most) as u64, noun)));
         }
     };
-    let mut device = lanes::of_device(capture, window);
+    let mut device = lanes::of_device(capture, window.into());
     let busy = |lane: &Lane| lane.slices.iter().map(|slice| slice.time.len()).fold(0, Ns::saturating_add);
     device.sort_by_cached_key(|lane| (lane.kind, Reverse(busy(lane))));
     note_surplus(device.iter().filter(|lane| lane.kind == LaneKind::Stream).count(), MOST_STREAMS, "stream");
@@ -127,13 +140,14 @@ fn groups<'a>(
     note_surplus(threads.len(), MOST_THREADS, "thread");
 
     let title = capture.ordinal.map_or_else(|| "CPU".into(), |ordinal| format!("GPU {ordinal}"));
-    let thread = |thread| (thread_title(capture, thread), lanes::of_thread(&capture.host, thread, window));
+    let thread =
+        |thread| (thread_title(capture, thread), lanes::of_thread(&capture.host, thread, window.into()));
     let groups = [(title, device)].into_iter().chain(threads.into_iter().take(MOST_THREADS).map(thread));
     groups.filter(|(_, lanes)| !lanes.is_empty()).collect()
 }
 
 /// The threads that have a part in `window`: the trainer, those to blame for a wait, and the busiest others.
-fn threads(capture: &Capture, window: Interval) -> Vec<ThreadId> {
+fn threads(capture: &RankWindow, window: Interval) -> Vec<ThreadId> {
     let host = &capture.host;
     let blamed = capture.attribution.segments.within(window).flat_map(|segment| match segment.usage {
         Usage::Waiting(wait) => [wait.thread, wait.awaited],
@@ -158,7 +172,7 @@ fn threads(capture: &Capture, window: Interval) -> Vec<ThreadId> {
     capture.trainer.into_iter().chain(helpers).chain(others.into_iter().map(|(_, id)| id)).collect()
 }
 
-fn thread_title(capture: &Capture, id: ThreadId) -> String {
+fn thread_title(capture: &RankWindow, id: ThreadId) -> String {
     let thread = capture.timeline.thread(id);
     let makes_batches = thread.spans.iter().any(|span| span.kind == SpanKind::Produce);
     let role = match capture.host.thread_name(id) {

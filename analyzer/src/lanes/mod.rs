@@ -5,7 +5,8 @@ mod thread;
 pub(crate) use thread::of_thread;
 
 use crate::owners::{Label, Usage, labels};
-use crate::rank::Capture;
+use crate::rank::RankTrace;
+use crate::rank_window::RankWindow;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use stepscope_traces::{CallRef, Interval};
@@ -47,9 +48,9 @@ impl<'a> Slice<'a> {
 }
 
 impl<'a> Lane<'a> {
-    /// Keeps the parts of `slices` that are in `window`. `None` if there are none.
-    fn new(kind: LaneKind, window: Interval, slices: impl IntoIterator<Item = Slice<'a>>) -> Option<Self> {
-        let clip = |slice: Slice<'a>| Some(Slice { time: clipped(slice.time, window)?, ..slice });
+    /// `None` if none of `slices` is in `window`.
+    fn new(kind: LaneKind, window: Excerpt, slices: impl IntoIterator<Item = Slice<'a>>) -> Option<Self> {
+        let clip = |slice: Slice<'a>| Some(Slice { time: window.clip(slice.time)?, ..slice });
         let mut slices: Vec<Slice> = slices.into_iter().filter_map(clip).collect();
         slices.sort_by_key(|slice| (slice.time.start, -slice.time.end));
         (!slices.is_empty()).then_some(Self { kind, stream: None, slices })
@@ -61,9 +62,25 @@ impl<'a> Lane<'a> {
     }
 }
 
-/// Unlike an intersection, it keeps an event that took no time.
-fn clipped(time: Interval, window: Interval) -> Option<Interval> {
-    time.intersection(window).or(window.contains(time.start).then_some(time))
+/// The part of a trace that lanes are made of: the events that start in `time`, once they are cut to `limits`.
+#[derive(Clone, Copy)]
+pub(crate) struct Excerpt {
+    pub time: Interval,
+    pub limits: Interval,
+}
+
+impl From<Interval> for Excerpt {
+    fn from(time: Interval) -> Self {
+        Self { time, limits: time }
+    }
+}
+
+impl Excerpt {
+    /// Unlike an intersection, it keeps an event that took no time.
+    fn clip(self, event: Interval) -> Option<Interval> {
+        let inside = event.intersection(self.limits).or(self.limits.contains(event.start).then_some(event));
+        inside.filter(|inside| self.time.contains(inside.start))
+    }
 }
 
 /// Adds to a row of slices, lengthening the last if it is the same.
@@ -76,18 +93,20 @@ fn extend<'a>(slices: &mut Vec<Slice<'a>>, next: Slice<'a>) {
     }
 }
 
-/// `first_index` is that of the capture's first step among its rank's.
-pub(crate) fn steps<'a>(capture: &Capture<'a>, first_index: usize, window: Interval) -> Option<Lane<'a>> {
-    let steps = (first_index..).zip(&capture.steps).map(|(index, step)| {
-        Slice::new(step.time, format!("step {index}"), if step.warmup { "warmup" } else { "steady" })
-    });
+pub(crate) fn steps<'a>(trace: &RankTrace, window: Excerpt) -> Option<Lane<'a>> {
+    let steps = (trace.first_index..)
+        .zip(&trace.steps)
+        .filter(|(_, step)| window.clip(step.time).is_some())
+        .map(|(index, step)| {
+            Slice::new(step.time, format!("step {index}"), if step.warmup { "warmup" } else { "steady" })
+        });
     Lane::new(LaneKind::Steps, window, steps)
 }
 
 /// Who owns each instant, and then each stream.
-pub(crate) fn of_device<'a>(capture: &Capture<'a>, window: Interval) -> Vec<Lane<'a>> {
+pub(crate) fn of_device<'a>(capture: &RankWindow<'a>, window: Excerpt) -> Vec<Lane<'a>> {
     let mut owners = Vec::new();
-    for segment in capture.attribution.segments.within(window) {
+    for segment in capture.attribution.segments.within(window.time) {
         let name = match segment.usage {
             Usage::Owned(owner) => owner.key(),
             Usage::Waiting(wait) => wait.cause.key(),
@@ -95,7 +114,7 @@ pub(crate) fn of_device<'a>(capture: &Capture<'a>, window: Interval) -> Vec<Lane
         extend(&mut owners, Slice::new(segment.time, name, segment.usage.owner().key()));
     }
     let mut streams = BTreeMap::<u32, Vec<Slice>>::new();
-    for op in capture.ops().iter().copied().filter(|op| clipped(op.time, window).is_some()) {
+    for op in capture.ops().iter().copied().filter(|op| window.clip(op.time).is_some()) {
         let slice = Slice::new(
             op.time,
             capture.timeline.names.text(op.name),

@@ -1,6 +1,6 @@
 //! The lanes of one host thread.
 
-use super::{Lane, LaneKind, Slice, clipped, extend};
+use super::{Excerpt, Lane, LaneKind, Slice, extend};
 use crate::host::{Host, frames};
 use rustc_hash::FxHashMap;
 use stepscope_traces::Timeline;
@@ -8,18 +8,20 @@ use stepscope_traces::{
     Call, CallKind, CallRef, FrameKind, Interval, Name, Span, SpanKind, StackId, ThreadId, ThreadState,
 };
 
-pub(crate) fn of_thread<'a>(host: &Host<'a>, id: ThreadId, window: Interval) -> Vec<Lane<'a>> {
+pub(crate) fn of_thread<'a>(host: &Host<'a>, id: ThreadId, window: Excerpt) -> Vec<Lane<'a>> {
     let (timeline, thread) = (host.timeline, host.timeline.thread(id));
-    let calls =
-        (0..).zip(thread.calls.iter().copied()).filter(|(_, each)| clipped(each.time, window).is_some());
+    let calls = (0..).zip(thread.calls.iter().copied()).filter(|(_, each)| window.clip(each.time).is_some());
     let calls = calls.map(|(index, each)| call(timeline, CallRef { thread: id, index }, &each));
-    let code =
-        if thread.stacks_sampled { sampled_code(host, id, window) } else { exact_code(host, id, window) };
+    let code = if thread.stacks_sampled {
+        sampled_code(host, id, window.time)
+    } else {
+        exact_code(host, id, window.time)
+    };
     let lanes = [
         Lane::new(LaneKind::Spans, window, spans(host, id)),
         Lane::new(LaneKind::Frames, window, code),
         Lane::new(LaneKind::Calls, window, calls),
-        Lane::new(LaneKind::States, window, states(host, id, window)),
+        Lane::new(LaneKind::States, window, states(host, id, window.time)),
     ];
     lanes.into_iter().flatten().collect()
 }

@@ -1,16 +1,16 @@
 //! The attempts of a job that was requeued or restarted. Only ranks of one attempt meet in collectives.
 
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use stepscope_traces::Ns;
 
 pub(crate) struct Attempt<'r, 'a> {
     /// Each rank's place in the job and its captures, in order of place.
-    pub members: Vec<(usize, &'r [Capture<'a>])>,
+    pub members: Vec<(usize, &'r [RankTrace<'a>])>,
 }
 
 /// In order of time. The captures of an imported rank are windows on one attempt.
 pub(crate) fn attempts<'r, 'a>(ranks: &'r [Rank<'a>]) -> Vec<Attempt<'r, 'a>> {
-    let is_window = |_: &Capture, next: &Capture| next.timeline.origin.producer.is_window;
+    let is_window = |_: &RankTrace, next: &RankTrace| next.timeline.origin.producer.is_window;
     let of_rank =
         |(place, rank): (usize, &'r Rank<'a>)| rank.captures.chunk_by(is_window).map(move |run| (place, run));
     let mut runs: Vec<_> = ranks.iter().enumerate().flat_map(of_rank).collect();

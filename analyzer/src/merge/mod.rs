@@ -7,7 +7,7 @@ pub(crate) use attempts::{Attempt, attempts};
 pub(crate) use rank_set::RankSet;
 
 use crate::kernels::{KernelKind, Kinds};
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use crate::track::hull;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,15 +15,31 @@ use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Ns, Process, SpanKind};
 
 /// Sorted by number. The captures of one process follow each other in `captures`.
-pub(crate) fn ranks(captures: Vec<Capture>) -> Vec<Rank> {
-    number(join(captures))
+pub(crate) fn ranks(captures: Vec<RankTrace>) -> Vec<Rank> {
+    let mut ranks = number(join(captures));
+    for rank in &mut ranks {
+        let (has_steps, mut count) = (rank.steps().next().is_some(), 0);
+        for trace in &mut rank.captures {
+            (trace.first_index, trace.rank_has_steps) = (count, has_steps);
+            count += trace.steps.len();
+        }
+    }
+    let runs = |(index, attempt): (usize, &Attempt)| {
+        attempt.members.iter().map(|(place, traces)| (index, *place, traces.len())).collect::<Vec<_>>()
+    };
+    let runs: Vec<_> = attempts(&ranks).iter().enumerate().flat_map(runs).collect();
+    let mut traces: Vec<_> = ranks.iter_mut().map(|rank| rank.captures.iter_mut()).collect();
+    for (attempt, place, count) in runs {
+        traces[place].by_ref().take(count).for_each(|trace| trace.attempt = attempt);
+    }
+    ranks
 }
 
 /// When the collectives of a timeline's first GPU ended, or else those on the host. They show which timelines
 /// are of one job.
 pub fn collective_ends(timeline: &Timeline) -> Vec<Ns> {
     let ops = || timeline.devices.iter().take(1).flat_map(|device| device.ops.iter().copied());
-    let kinds = Kinds::new(&timeline.names, ops(), &[]);
+    let kinds = Kinds::new(&timeline.names, &[]);
     let mut ends: Vec<Ns> =
         ops().filter(|op| kinds.of(op) == KernelKind::Collective).map(|op| op.time.end).collect();
     if ends.is_empty() {
@@ -35,10 +51,10 @@ pub fn collective_ends(timeline: &Timeline) -> Vec<Ns> {
 }
 
 /// Puts together the captures of one rank that follow each other in time.
-fn join(captures: Vec<Capture>) -> Vec<Vec<Capture>> {
-    let mut captures: Vec<(Option<u32>, Capture)> = seats(&captures).into_iter().zip(captures).collect();
+fn join(captures: Vec<RankTrace>) -> Vec<Vec<RankTrace>> {
+    let mut captures: Vec<(Option<u32>, RankTrace)> = seats(&captures).into_iter().zip(captures).collect();
     captures.sort_by_key(|(_, capture)| capture.place_in_time());
-    let mut by_identity = BTreeMap::<_, Vec<Vec<Capture>>>::new();
+    let mut by_identity = BTreeMap::<_, Vec<Vec<RankTrace>>>::new();
     for (seat, mut capture) in captures {
         let process = capture.owner();
         let unnumbered =
@@ -59,10 +75,10 @@ fn join(captures: Vec<Capture>) -> Vec<Vec<Capture>> {
 
 /// What tells the devices of a rank apart. After a restart a rank may have another GPU, so in recordings it
 /// is their order by work.
-fn seats(captures: &[Capture]) -> Vec<Option<u32>> {
+fn seats(captures: &[RankTrace]) -> Vec<Option<u32>> {
     let processes = captures.chunk_by(|a, b| std::ptr::eq(a.owner(), b.owner()));
-    let seat = |capture: &Capture, siblings: &[Capture]| {
-        let order = |capture: &Capture| (Reverse(capture.ops().len()), capture.ordinal);
+    let seat = |capture: &RankTrace, siblings: &[RankTrace]| {
+        let order = |capture: &RankTrace| (Reverse(capture.host.operations(capture.device)), capture.ordinal);
         let may_move = !capture.timeline.origin.producer.is_window && capture.owner().rank.is_some();
         let busier = || siblings.iter().filter(|other| order(other) < order(capture)).count() as u32;
         capture.ordinal.map(|ordinal| if may_move { busier() } else { ordinal })
@@ -71,8 +87,8 @@ fn seats(captures: &[Capture]) -> Vec<Option<u32>> {
 }
 
 /// Ranks that their source did not number take the lowest free numbers, by host, device and pid.
-fn number(series: Vec<Vec<Capture>>) -> Vec<Rank> {
-    let given = |captures: &[Capture]| captures[0].owner().rank;
+fn number(series: Vec<Vec<RankTrace>>) -> Vec<Rank> {
+    let given = |captures: &[RankTrace]| captures[0].owner().rank;
     let taken: BTreeSet<u32> = series.iter().filter_map(|captures| given(captures)).collect();
     let mut free = (0..).filter(|number| !taken.contains(number));
     let numbered =
@@ -82,7 +98,7 @@ fn number(series: Vec<Vec<Capture>>) -> Vec<Rank> {
     ranks
 }
 
-impl<'a> Capture<'a> {
+impl<'a> RankTrace<'a> {
     pub fn owner(&self) -> &'a Process {
         self.timeline.process(self.process)
     }
@@ -94,7 +110,7 @@ impl<'a> Capture<'a> {
     }
 
     /// The same on a clock that all timelines share.
-    fn on_wall_clock(&self) -> Interval {
+    pub fn on_wall_clock(&self) -> Interval {
         let (time, offset) = (self.at_work(), self.timeline.origin.epoch_offset.unwrap_or(0));
         Interval::new(time.start.saturating_add(offset), time.end.saturating_add(offset))
     }

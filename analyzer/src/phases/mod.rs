@@ -8,6 +8,8 @@ mod evaluations;
 mod pauses;
 mod training;
 
+pub(crate) use pauses::is_idle;
+
 use crate::host::Host;
 use crate::track::Track;
 use crate::worker::Worker;

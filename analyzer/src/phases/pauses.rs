@@ -144,6 +144,11 @@ fn woken(training: &Training, at: Ns) -> Option<Ns> {
     states.get(states.partition_point(|change| change.at <= at)).map(|change| change.at)
 }
 
+/// Whether a thread with this stack waits for a person.
+pub(crate) fn is_idle(timeline: &Timeline, stack: StackId) -> bool {
+    idle(timeline, stack).is_some()
+}
+
 fn idle(timeline: &Timeline, stack: StackId) -> Option<Idle> {
     let (mut is_in_shell, mut is_in_cell, mut polls) = (false, false, None);
     for frame in timeline.stacks.innermost_first(stack) {

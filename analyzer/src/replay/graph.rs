@@ -1,7 +1,7 @@
 //! What each operation and each blocking call of a capture had to wait for.
 
 use crate::parallel;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::track::calls_in;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stepscope_traces::Timeline;
@@ -47,7 +47,7 @@ impl Wait {
 }
 
 impl Graph {
-    pub fn new(capture: &Capture) -> Self {
+    pub fn new(capture: &RankWindow) -> Self {
         let launched = LaunchTimes::new(capture);
         let in_order = || {
             let mut launches: Vec<u32> = (0..capture.ops().len() as u32).collect();
@@ -74,7 +74,7 @@ impl Graph {
     }
 
     /// All but the order of the launches, and what follows from that.
-    fn unordered(capture: &Capture, launched: &LaunchTimes) -> Self {
+    fn unordered(capture: &RankWindow, launched: &LaunchTimes) -> Self {
         let (ops, order) = (capture.ops(), Order::new(capture.ops(), launched));
         let (mut after, mut blocks_its_launch) = (Vec::with_capacity(ops.len()), vec![false; ops.len()]);
         let mut waits = Vec::new();
@@ -124,7 +124,7 @@ impl Graph {
 
     /// When the operation was on the device's queue, if its launch was seen.
     #[inline]
-    pub fn queued(&self, capture: &Capture, index: usize, op: &DeviceOp) -> Option<Ns> {
+    pub fn queued(&self, capture: &RankWindow, index: usize, op: &DeviceOp) -> Option<Ns> {
         let call = capture.timeline.call(op.launch?).time;
         let had_returned = !self.blocks_its_launch[index] && call.end <= op.time.start;
         Some(if had_returned { call.end } else { call.start.min(op.time.start) })
@@ -132,13 +132,13 @@ impl Graph {
 }
 
 /// Whether the thread is a loader's own, whose waits do not hold up the training loop.
-fn prefetches(capture: &Capture, thread: ThreadId) -> bool {
+fn prefetches(capture: &RankWindow, thread: ThreadId) -> bool {
     Some(thread) != capture.trainer && capture.host.view(thread).handles_batches()
 }
 
 /// The waits for collectives that run on the host. One with a synchronisation in it, such as NCCL's barrier, waits
 /// for the device, and ends sooner when that does.
-fn host_collectives<'c>(capture: &Capture<'c>) -> impl Iterator<Item = Interval> + use<'c> {
+fn host_collectives<'c>(capture: &RankWindow<'c>) -> impl Iterator<Item = Interval> + use<'c> {
     let timeline = capture.timeline;
     capture.trainer.map(|trainer| timeline.thread(trainer)).into_iter().flat_map(|thread| {
         let waits = thread.spans.iter().filter(|span| span.kind == SpanKind::CollectiveWait);
@@ -149,7 +149,7 @@ fn host_collectives<'c>(capture: &Capture<'c>) -> impl Iterator<Item = Interval>
     })
 }
 
-fn synchronisations(capture: &Capture, thread: ThreadId, order: &Order) -> impl Iterator<Item = Wait> {
+fn synchronisations(capture: &RankWindow, thread: ThreadId, order: &Order) -> impl Iterator<Item = Wait> {
     let is_ours = |call: &Call| {
         call.kind == CallKind::Sync
             && call.device.is_none_or(|ordinal| Some(ordinal.into()) == capture.ordinal)
@@ -168,7 +168,7 @@ struct LaunchTimes<'a> {
 }
 
 impl<'a> LaunchTimes<'a> {
-    fn new(capture: &Capture<'a>) -> Self {
+    fn new(capture: &RankWindow<'a>) -> Self {
         let mut times = Self { timeline: capture.timeline, ops: capture.ops(), unseen: Vec::new() };
         let all = (0..times.ops.len() as u32).zip(times.ops.iter().copied());
         for (index, op) in all.rev().filter(|(_, op)| op.launch.is_none()) {

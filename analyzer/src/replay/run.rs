@@ -5,7 +5,7 @@ use super::lags::Lags;
 use super::meetings::{Meetings, Waited};
 use super::{Effect, Fix};
 use crate::kernels::KernelKind;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::track::Track;
 use stepscope_traces::ordered::Finger;
 use stepscope_traces::{DeviceOp, Interval, Ns};
@@ -19,7 +19,7 @@ pub(super) struct Run<'r, 'a> {
     /// The rank's place in the job.
     rank: usize,
     keeps_pace: bool,
-    capture: &'r Capture<'a>,
+    capture: &'r RankWindow<'a>,
     graph: &'r Graph,
     fix: &'r dyn Fix,
     /// The time in which the fix applies and its gain is measured.
@@ -39,7 +39,7 @@ pub(super) struct Run<'r, 'a> {
 impl<'r, 'a> Run<'r, 'a> {
     pub fn new(
         (rank, keeps_pace): (usize, bool),
-        capture: &'r Capture<'a>,
+        capture: &'r RankWindow<'a>,
         graph: &'r Graph,
         fix: &'r dyn Fix,
         windows: Track,

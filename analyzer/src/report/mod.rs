@@ -16,9 +16,10 @@ mod trend;
 mod warnings;
 pub(crate) mod work;
 
-use crate::parallel;
 use crate::rank::Rank;
+use crate::replay::Sampled;
 use crate::stragglers::{Clock, Comparison};
+use crate::totals::Totals;
 use crate::{Options, merge, stragglers};
 use finding::{Finding, Verdict};
 use rank::RankReport;
@@ -60,6 +61,11 @@ pub struct Report {
     pub(crate) has_unmatched_ranks: bool,
     pub(crate) verdict: Verdict,
     pub(crate) findings: Vec<Finding>,
+    /// The part of the measured time whose events the findings were drawn from; `None` if that is all of it.
+    pub(crate) sampled_fraction: Option<f64>,
+    /// The rank that was asked for.
+    #[serde(skip)]
+    pub(crate) chosen_rank: Option<u32>,
 }
 
 #[derive(Debug, Serialize)]
@@ -75,12 +81,17 @@ pub(crate) struct Straggler {
 
 impl Report {
     /// Without its verdict and findings, which are drawn from the rest of it.
-    pub(crate) fn new(job: &[Timeline], ranks: &[Rank], comparison: Comparison, options: &Options) -> Self {
-        let splits = comparison.splits.iter().copied().chain(std::iter::repeat(None));
-        let events = ranks.iter().map(Rank::events).sum();
-        let reports = parallel::map(events, ranks.iter().zip(splits).collect(), |(rank, split)| {
-            RankReport::new(rank, split)
-        });
+    pub(crate) fn new(
+        job: &[&Timeline],
+        ranks: &[Rank],
+        totals: Vec<Totals>,
+        comparison: Comparison,
+        options: &Options,
+    ) -> Self {
+        let splits = comparison.splits.iter().copied();
+        let all = ranks.iter().zip(totals).zip(splits);
+        let reports: Vec<_> =
+            all.map(|((rank, totals), split)| RankReport::new(rank, totals, split)).collect();
         let straggler = |found: &stragglers::Straggler| {
             let causes = spread::against_other_ranks(&reports, found.rank);
             let cause = causes.first().and_then(Excess::as_a_habit);
@@ -110,7 +121,15 @@ impl Report {
             ranks: reports,
             verdict: Verdict::default(),
             findings: Vec::new(),
+            sampled_fraction: None,
+            chosen_rank: options.rank,
         }
+    }
+
+    pub(crate) fn fraction_in(&self, sample: &[Sampled]) -> f64 {
+        let windows = sample.iter().flat_map(|sampled| sampled.ranks).flat_map(|rank| &rank.captures);
+        let sampled: f64 = windows.flat_map(|window| window.measured()).map(|time| time.len() as f64).sum();
+        sampled / self.ranks.iter().map(|rank| rank.summary.wall_ns as f64).sum::<f64>().max(1.0)
     }
 
     /// Recorded or not.

@@ -2,7 +2,7 @@
 
 use crate::owners::{Cause, Label, Split, labels};
 use crate::phases::BreakKind;
-use crate::rank::Capture;
+use crate::rank::RankTrace;
 use crate::track::hull;
 use serde::ser::{Serialize, Serializer};
 use stepscope_traces::{Interval, Ns};
@@ -36,13 +36,12 @@ impl Serialize for Phases {
 }
 
 impl Phases {
-    pub fn add(&mut self, capture: &Capture) {
-        let origin = &capture.timeline.origin;
+    pub fn add(&mut self, capture: &RankTrace) {
         let working = hull(capture.steps.iter().map(|step| step.time)).unwrap_or(capture.activity);
         let mut recorded = Some(capture.recorded).filter(|time| !time.is_empty()).unwrap_or(working);
         // The device finishes a window's last steps after the host has left it.
         recorded.end = capture.steps.last().map_or(recorded.end, |last| last.time.end.max(recorded.end));
-        self.is_window |= origin.starts_late || origin.ends_early;
+        self.is_window |= capture.starts_late || capture.ends_early;
 
         let marks =
             capture.trainer.into_iter().flat_map(|trainer| capture.host.view(trainer).marks.within(recorded));
@@ -63,9 +62,9 @@ impl Phases {
         };
         // At the edges of a window are parts of steps, not the job's start or end.
         let edge = |is_cut: bool, phase: Phase| if is_cut { Phase::Steps } else { phase };
-        let before = edge(origin.starts_late, Phase::Startup);
+        let before = edge(capture.starts_late, Phase::Startup);
         self.time.add(before, unbroken(recorded.start, working.start));
-        self.time.add(edge(origin.ends_early, Phase::Teardown), unbroken(working.end, recorded.end));
+        self.time.add(edge(capture.ends_early, Phase::Teardown), unbroken(working.end, recorded.end));
         let mut stepping = unbroken(working.start, working.end);
         for pair in capture.steps.windows(2) {
             let between = unbroken(pair[0].time.end, pair[1].time.start);

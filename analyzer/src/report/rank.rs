@@ -5,14 +5,17 @@ use super::stalls::Stalls;
 use super::step::StepReport;
 use super::trend::{self, Pace, SlowStep};
 use super::work::Work;
+use crate::bursts::Launching;
 use crate::owners::{Breakdown, Cause, Owner, Owners, accumulate, every_owner};
-use crate::parallel;
-use crate::rank::{Capture, Rank};
+use crate::peaks::Precision;
+use crate::rank::Rank;
 use crate::steps::StepSource;
 use crate::stragglers::CollectiveSplit;
-use crate::track::{Track, median, p95};
+use crate::totals::{Spent, Totals};
+use crate::track::{median, p95};
 use serde::Serialize;
-use stepscope_traces::{Interval, Ns, OpKind};
+use std::collections::BTreeMap;
+use stepscope_traces::Ns;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct RankReport {
@@ -37,6 +40,13 @@ pub(crate) struct RankReport {
     pub throughput: Vec<Pace>,
     pub slowest_steps: Vec<SlowStep>,
     pub steps: Vec<StepReport>,
+    /// These three are as in [`Totals`].
+    #[serde(skip)]
+    pub precisions: BTreeMap<Precision, Ns>,
+    #[serde(skip)]
+    pub unexplained_gaps: BTreeMap<Ns, u64>,
+    #[serde(skip)]
+    pub reading_at_start_ns: Ns,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -67,6 +77,8 @@ pub(crate) struct Summary {
     #[serde(flatten)]
     pub time: Breakdown,
     pub overlap_ns: Ns,
+    #[serde(skip)]
+    pub launching: Launching,
 }
 
 #[derive(Debug, Serialize)]
@@ -79,22 +91,22 @@ pub(crate) struct Collectives {
 }
 
 impl RankReport {
-    pub fn new(rank: &Rank, split: Option<CollectiveSplit>) -> Self {
+    pub fn new(rank: &Rank, totals: Totals, split: Option<CollectiveSplit>) -> Self {
         let first = &rank.captures[0];
-        let measured = rank.measured(None);
-        let of_device = || {
-            let (mut counts, mut activity, mut phases) = <(Counts, Activity, Phases)>::default();
-            for capture in &rank.captures {
-                counts.add(capture);
-                activity.add(capture);
-                phases.add(capture);
-            }
-            (Work::new(&measured), counts, activity, phases)
-        };
-        let of_waits =
-            || (rank.steps().enumerate().map(StepReport::new).collect::<Vec<_>>(), Stalls::new(&measured));
-        let ((steps, stalls), (work, counts, activity, phases)) =
-            parallel::join(rank.events(), of_waits, of_device);
+        let (mut phases, mut window_ns, mut lost) = (Phases::default(), 0, 0_u64);
+        for trace in &rank.captures {
+            phases.add(trace);
+            accumulate(&mut window_ns, trace.activity.len());
+            lost = lost.saturating_add(trace.owner().lost);
+        }
+        let counts =
+            Counts { launches: totals.launches, kernels: totals.kernels, copies: totals.copies, lost };
+        let activity =
+            Activity { window_ns, owners: totals.activity, overlap_ns: totals.activity_overlap_ns };
+        let with_its_trace =
+            |(place, tallies): (usize, _)| (&rank.captures[place], rank.captures[place].training(), tallies);
+        let stalls = Stalls::new(totals.stalls.into_iter().map(with_its_trace));
+        let (work, steps) = (Work::new(rank, totals.work), StepReport::all(rank, totals.steps));
         let steady: Vec<&StepReport> = steps.iter().filter(|step| !step.warmup).collect();
         Self {
             rank: rank.number,
@@ -110,7 +122,7 @@ impl RankReport {
             has_scheduler_states: first
                 .trainer
                 .is_some_and(|trainer| !first.timeline.thread(trainer).states.is_empty()),
-            summary: Summary::new(rank, &steady),
+            summary: Summary::new(&steady, totals.stepless, totals.felt_contention_ns),
             counts,
             activity,
             phases,
@@ -124,6 +136,9 @@ impl RankReport {
             throughput: trend::throughput(&steady),
             slowest_steps: trend::slowest(&steady),
             steps,
+            precisions: totals.precisions,
+            unexplained_gaps: totals.unexplained_gaps,
+            reading_at_start_ns: totals.reading_at_start_ns,
         }
     }
 
@@ -168,68 +183,24 @@ impl RankReport {
     }
 }
 
-impl Counts {
-    fn add(&mut self, capture: &Capture) {
-        self.launches += capture.launches();
-        self.lost = self.lost.saturating_add(capture.timeline.process(capture.process).lost);
-        for op in capture.ops().iter().copied() {
-            match op.kind {
-                OpKind::Kernel => self.kernels += u64::from(op.count),
-                OpKind::Copy(_) => self.copies += u64::from(op.count),
-                OpKind::Memset => {}
-            }
-        }
-    }
-}
-
-impl Activity {
-    fn add(&mut self, capture: &Capture) {
-        accumulate(&mut self.window_ns, capture.activity.len());
-        self.owners.merge(&capture.attribution.segments.breakdown(capture.activity).owners);
-        accumulate(&mut self.overlap_ns, capture.attribution.overlap_in(capture.activity));
-    }
-}
-
 impl Summary {
-    fn new(rank: &Rank, steady: &[&StepReport]) -> Self {
+    fn new(steady: &[&StepReport], stepless: Spent, felt_contention: Ns) -> Self {
+        let mut spent = stepless;
+        for step in steady {
+            spent.merge(&Spent { time: step.time, overlap_ns: step.overlap_ns, launching: step.launching });
+        }
         let walls: Vec<Ns> = steady.iter().map(|step| step.wall_ns).collect();
-        let mut summary = Self {
-            steps: steady.len() as u64,
+        let (steps, wall_ns) = (steady.len() as u64, spent.time.owners.total());
+        let has_neighbours = spent.time.waiting[Cause::GpuContention] > 0 && steps > 0;
+        Self {
+            steps,
+            wall_ns,
             median_step_ns: median(walls.iter().copied()),
             p95_step_ns: p95(walls),
-            ..Self::default()
-        };
-        for step in steady {
-            summary.add(&step.time, step.overlap_ns);
+            solo_step_ns: has_neighbours.then(|| (wall_ns - felt_contention) / steps as Ns),
+            time: spent.time,
+            overlap_ns: spent.overlap_ns,
+            launching: spent.launching,
         }
-        for (Capture { attribution, .. }, parts) in
-            if steady.is_empty() { rank.measured(None) } else { Vec::new() }
-        {
-            for part in parts {
-                summary.add(&attribution.segments.breakdown(part), attribution.overlap_in(part));
-            }
-        }
-        summary.solo_step_ns = summary.solo_step(rank);
-        summary
-    }
-
-    /// Without the contention, but no shorter than the host's own work, which the contention may have hidden.
-    fn solo_step(&self, rank: &Rank) -> Option<Ns> {
-        let contention = self.time.waiting[Cause::GpuContention];
-        (contention > 0 && self.steps > 0).then_some(())?;
-        let in_driver = |(capture, steps): (&Capture, Vec<Interval>)| {
-            let calls =
-                capture.host.threads(capture.process).flat_map(|(_, thread)| thread.calls.iter().copied());
-            let calls = Track::union(calls.map(|call| call.time));
-            steps.into_iter().map(|step| calls.covered(step)).fold(0, Ns::saturating_add)
-        };
-        let in_driver = rank.measured(None).into_iter().map(in_driver).fold(0, Ns::saturating_add);
-        Some((self.wall_ns - contention.min(in_driver)) / self.steps as Ns)
-    }
-
-    fn add(&mut self, time: &Breakdown, overlap: Ns) {
-        self.time.merge(time);
-        accumulate(&mut self.wall_ns, time.owners.total());
-        accumulate(&mut self.overlap_ns, overlap);
     }
 }

@@ -1,7 +1,7 @@
 //! Which ranks of the job were seen, and in which attempts.
 
 use crate::merge::{Attempt, RankSet};
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use crate::text::{counted, grouped};
 use serde::Serialize;
 use stepscope_traces::Timeline;
@@ -29,7 +29,7 @@ pub(crate) struct AttemptReport {
 }
 
 impl Roster {
-    pub fn new(job: &[Timeline], ranks: &[Rank], attempts: &[Attempt]) -> Self {
+    pub fn new(job: &[&Timeline], ranks: &[Rank], attempts: &[Attempt]) -> Self {
         let world_size = world_size(ranks.iter().flat_map(|rank| &rank.captures));
         let present: RankSet = ranks.iter().filter_map(|rank| rank.captures[0].owner().rank).collect();
         let missing_ranks = present.missing_from(world_size.unwrap_or(0));
@@ -75,7 +75,7 @@ impl AttemptReport {
     fn new(ranks: &[Rank], attempt: &Attempt) -> Self {
         let captures = || attempt.members.iter().flat_map(|(_, captures)| *captures);
         let present: RankSet = attempt.members.iter().map(|&(place, _)| ranks[place].number).collect();
-        let steps = |captures: &[Capture]| captures.iter().map(|capture| capture.steps.len()).sum();
+        let steps = |captures: &[RankTrace]| captures.iter().map(|capture| capture.steps.len()).sum();
         Self {
             missing_ranks: present.missing_from(world_size(captures()).unwrap_or(0)),
             ranks: present,
@@ -85,6 +85,6 @@ impl AttemptReport {
     }
 }
 
-fn world_size<'r, 'a: 'r>(captures: impl Iterator<Item = &'r Capture<'a>>) -> Option<u32> {
+fn world_size<'r, 'a: 'r>(captures: impl Iterator<Item = &'r RankTrace<'a>>) -> Option<u32> {
     captures.filter_map(|capture| capture.owner().world_size).max()
 }

@@ -1,6 +1,6 @@
 //! Finds the ranks that load the same batches, as those of a tensor-parallel group do.
 
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use crate::steps::CALL;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -21,7 +21,7 @@ pub(super) fn shares(ranks: &[&Rank]) -> Vec<f64> {
 }
 
 /// The mark that most of its steps' batches have. `None` also where the job counts its samples itself.
-fn usual_mark<'a>(capture: &Capture<'a>) -> Option<&'a Span> {
+fn usual_mark<'a>(capture: &RankTrace<'a>) -> Option<&'a Span> {
     let mut counts = FxHashMap::<u64, (usize, &Span)>::default();
     let is_outside_breaks = |span: &Span| {
         let next = capture.breaks.partition_point(|each| each.on_host.end <= span.time.start);

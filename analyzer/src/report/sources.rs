@@ -32,7 +32,7 @@ pub(crate) const SOURCES: [(SourceKind, &str, &str); 5] = [
 ];
 
 /// Where timelines differ, the one that saw least speaks for the job.
-pub(super) fn merged(job: &[Timeline]) -> BTreeMap<&'static str, Source> {
+pub(super) fn merged(job: &[&Timeline]) -> BTreeMap<&'static str, Source> {
     let source = |kind| {
         let statuses = job.iter().filter_map(|timeline| timeline.sources.get(&kind));
         let weakest = statuses.min_by_key(|status| (status.on, status.reason.is_none()));

@@ -4,7 +4,8 @@ use super::largest;
 use crate::attribution::stalls;
 use crate::host::places::{Framework, Places};
 use crate::owners::{Cause, Label, LoaderCause, Split, Usage, Wait, accumulate, update};
-use crate::rank::Capture;
+use crate::rank::RankTrace;
+use crate::rank_window::RankWindow;
 use crate::track::hull;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -82,25 +83,33 @@ impl Blocks {
     }
 }
 
-/// Sums for one capture, by the handles of its timeline.
+/// Sums for one trace, by its handles.
 #[derive(Default)]
-struct Tallies {
+pub(crate) struct Tallies {
     stacks: FxHashMap<(Cause, Option<LoaderCause>, StackId, StackId), Ns>,
     /// By state, resource and mount.
     blocks: FxHashMap<(ThreadState, Name, Name), Blocks>,
-    counted: FxHashSet<(ThreadId, Ns)>,
 }
 
 impl Stalls {
-    pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
+    /// Of these times in a sample's windows, scaled to the whole run.
+    pub fn sampled(times: &[(&RankWindow, Vec<Interval>)]) -> Self {
+        Self::new(times.iter().map(|(window, times)| {
+            (&window.trace, hull(times.iter().copied()), Tallies::new(window, times).scaled(window))
+        }))
+    }
+
+    /// Each trace comes with a time in which its loop runs.
+    pub fn new<'t, 'a: 't>(
+        all: impl Iterator<Item = (&'t RankTrace<'a>, Option<Interval>, Tallies)>,
+    ) -> Self {
         let mut sites = FxHashMap::<Site, Ns>::default();
         let [mut files, mut mounts, mut peers] = <[FxHashMap<&str, Blocks>; 3]>::default();
         let mut framework = None;
-        for (capture, windows) in measured {
+        for (capture, time, tallies) in all {
             let timeline = capture.timeline;
-            let places = Places::new(timeline, capture.trainer, hull(windows.iter().copied()));
+            let places = Places::new(timeline, capture.trainer, time);
             framework = framework.or(places.framework());
-            let tallies = Tallies::new(capture, windows);
             for ((cause, dataloader, stalled, awaited), time) in tallies.stacks {
                 let site = Site {
                     cause,
@@ -137,8 +146,27 @@ impl Stalls {
 }
 
 impl Tallies {
-    fn new(capture: &Capture, windows: &[Interval]) -> Self {
-        let mut tallies = Self::default();
+    pub fn merge(&mut self, other: Self) {
+        other
+            .stacks
+            .into_iter()
+            .for_each(|(key, time)| accumulate(self.stacks.entry(key).or_default(), time));
+        other.blocks.into_iter().for_each(|(key, blocks)| self.blocks.entry(key).or_default().add(blocks));
+    }
+
+    /// Findings ask only for the time that the device waited.
+    fn scaled(mut self, window: &RankWindow) -> Self {
+        self.stacks.values_mut().for_each(|time| *time = window.scaled(*time));
+        for blocks in self.blocks.values_mut() {
+            let unscaled = std::mem::take(&mut blocks.by_cause);
+            Cause::ALL.iter().for_each(|&cause| blocks.by_cause.add(cause, window.scaled(unscaled[cause])));
+            blocks.wall_ns = window.scaled(blocks.wall_ns);
+        }
+        self
+    }
+
+    pub fn new(capture: &RankWindow, windows: &[Interval]) -> Self {
+        let (mut tallies, mut counted) = (Self::default(), FxHashSet::default());
         for segment in windows.iter().flat_map(|&window| capture.attribution.segments.within(window)) {
             let Usage::Waiting(wait @ Wait { thread: Some(thread), .. }) = segment.usage else { continue };
             stalls(&capture.host, wait, segment.time, |stall| {
@@ -148,20 +176,33 @@ impl Tallies {
                 });
             });
             if matches!(wait.cause, Cause::Dataloader | Cause::Checkpoint | Cause::HostIo | Cause::Network) {
-                tallies.add_blocks(capture, wait.cause, wait.awaited.unwrap_or(thread), segment.time);
+                tallies.add_blocks(
+                    capture,
+                    wait.cause,
+                    wait.awaited.unwrap_or(thread),
+                    segment.time,
+                    &mut counted,
+                );
             }
         }
         tallies
     }
 
-    fn add_blocks(&mut self, capture: &Capture, cause: Cause, thread: ThreadId, time: Interval) {
+    fn add_blocks(
+        &mut self,
+        capture: &RankWindow,
+        cause: Cause,
+        thread: ThreadId,
+        time: Interval,
+        counted: &mut FxHashSet<(ThreadId, Ns)>,
+    ) {
         for (time, spell) in capture.host.spells(thread, time) {
             let change = spell.change;
             if !matches!(change.state, ThreadState::Storage | ThreadState::Network) {
                 continue;
             }
             let mut blocks = Blocks::default();
-            if self.counted.insert((thread, change.at)) {
+            if counted.insert((thread, change.at)) {
                 let latency = spell.time.len();
                 blocks = Blocks {
                     waits: 1,

@@ -1,8 +1,9 @@
 //! One entry of a rank's `steps`.
 
+use crate::bursts::Launching;
 use crate::owners::Breakdown;
-use crate::rank::Capture;
-use crate::steps::Step;
+use crate::rank::Rank;
+use crate::totals::Spent;
 use serde::Serialize;
 use stepscope_traces::Ns;
 
@@ -17,22 +18,36 @@ pub(crate) struct StepReport {
     pub overlap_ns: Ns,
     pub samples: Option<u64>,
     pub tokens: Option<u64>,
+    #[serde(skip)]
+    pub launching: Launching,
 }
 
 impl StepReport {
-    pub(super) fn new((index, (capture, step)): (usize, (&Capture, &Step))) -> Self {
-        let parts = capture.without_breaks(step.time);
-        let mut time = Breakdown::default();
-        parts.clone().for_each(|part| time.merge(&capture.attribution.segments.breakdown(part)));
-        Self {
-            index,
-            warmup: step.warmup,
-            start_ns: step.time.start,
-            wall_ns: parts.clone().map(|part| part.len()).sum(),
-            time,
-            overlap_ns: parts.map(|part| capture.attribution.overlap_in(part)).sum(),
-            samples: (step.samples > 0).then_some(step.samples),
-            tokens: (step.tokens > 0).then_some(step.tokens),
+    /// `parts` are what the windows had of each, by its index.
+    pub(super) fn all(rank: &Rank, mut parts: Vec<(usize, Spent)>) -> Vec<Self> {
+        // From the end, so that the memory of the parts is given back as that of the reports is taken.
+        parts.sort_by_key(|&(index, _)| std::cmp::Reverse(index));
+        let mut reports = Vec::with_capacity(rank.captures.iter().map(|trace| trace.steps.len()).sum());
+        for (trace, index, step) in rank.steps() {
+            let mut spent = Spent::default();
+            while let Some((_, part)) = parts.pop_if(|(its_index, _)| *its_index <= index) {
+                spent.merge(&part);
+            }
+            if parts.len() + 4096 < parts.capacity() {
+                parts.shrink_to_fit();
+            }
+            reports.push(Self {
+                index,
+                warmup: step.warmup,
+                start_ns: step.time.start,
+                wall_ns: trace.without_breaks(step.time).map(|part| part.len()).sum(),
+                time: spent.time,
+                overlap_ns: spent.overlap_ns,
+                samples: (step.samples > 0).then_some(step.samples),
+                tokens: (step.tokens > 0).then_some(step.tokens),
+                launching: spent.launching,
+            });
         }
+        reports
     }
 }

@@ -3,7 +3,7 @@
 use super::rank::RankReport;
 use super::same_batches;
 use super::step_time::StepTime;
-use crate::rank::{Capture, Rank};
+use crate::rank::{Rank, RankTrace};
 use crate::text::{grouped, rounded};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
@@ -84,7 +84,7 @@ impl Throughput {
 
 /// As programs do that a shell runs one after the other. Only one timeline's clock can show it.
 fn take_turns(a: &Rank, b: &Rank) -> bool {
-    let are_apart = |a: &Capture, b: &Capture| {
+    let are_apart = |a: &RankTrace, b: &RankTrace| {
         std::ptr::eq(a.timeline, b.timeline) && a.at_work().intersection(b.at_work()).is_none()
     };
     a.captures.iter().all(|a| b.captures.iter().all(|b| are_apart(a, b)))

@@ -3,14 +3,13 @@
 use super::rank::RankReport;
 use crate::Options;
 use crate::merge::RankSet;
-use crate::owners::{Cause, Owner, Usage, accumulate};
+use crate::owners::{Cause, Owner};
 use crate::rank::Rank;
 use crate::steps::StepSource;
 use crate::text::{counted, duration, percent};
-use crate::track::median;
 use crate::workers::handed_to;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::Ns;
 use stepscope_traces::Timeline;
 
@@ -18,14 +17,14 @@ const KINDS: usize = 7;
 const MOST_ALIKE: usize = 3;
 
 pub(super) fn collect(
-    job: &[Timeline],
+    job: &[&Timeline],
     ranks: &[Rank],
     reports: &[RankReport],
     options: &Options,
 ) -> Vec<String> {
     let mut warnings = of_timelines(job, ranks);
     if ranks.is_empty() {
-        warnings.push(match job.iter().find_map(handed_to) {
+        warnings.push(match job.iter().copied().find_map(handed_to) {
             Some(client) => format!(
                 "{client} hands the work to processes that stepscope does not see, so there is no verdict"
             ),
@@ -56,7 +55,7 @@ pub(super) fn collect(
 }
 
 /// What the timelines say, each with whose it is, unless all say it.
-fn of_timelines(job: &[Timeline], ranks: &[Rank]) -> Vec<String> {
+fn of_timelines(job: &[&Timeline], ranks: &[Rank]) -> Vec<String> {
     let mut tellers = FxHashMap::<&str, BTreeSet<usize>>::default();
     let mut distinct = Vec::new();
     for (index, timeline) in job.iter().enumerate() {
@@ -68,15 +67,14 @@ fn of_timelines(job: &[Timeline], ranks: &[Rank]) -> Vec<String> {
     let mut held = FxHashMap::<_, Vec<u32>>::default();
     for rank in ranks {
         for capture in &rank.captures {
-            held.entry(job.element_offset(capture.timeline)).or_default().push(rank.number);
+            held.entry(capture.source).or_default().push(rank.number);
         }
     }
     let whose = |alike: &[&str]| {
         let timelines: BTreeSet<usize> =
             alike.iter().flat_map(|warning| &tellers[warning]).copied().collect();
-        let ranks: RankSet =
-            timelines.iter().filter_map(|&it| held.get(&Some(it))).flatten().copied().collect();
-        let idle = timelines.iter().filter(|&&it| !held.contains_key(&Some(it)));
+        let ranks: RankSet = timelines.iter().filter_map(|&it| held.get(&it)).flatten().copied().collect();
+        let idle = timelines.iter().filter(|&&it| !held.contains_key(&it));
         let files = idle.map(|&it| job[it].origin.label.clone()).filter(|label| !label.is_empty());
         let mut names: Vec<String> =
             (!ranks.is_empty()).then(|| ranks.words()).into_iter().chain(files).collect();
@@ -117,33 +115,24 @@ fn speaking_for(alike: &[&str]) -> String {
 }
 
 /// Words for gaps that are all about as long, as the turns of another process on the card are.
-fn time_slices(rank: &Rank) -> Option<String> {
-    const FEWEST: usize = 8;
-    let mut gaps = Vec::new();
-    for (capture, steps) in rank.measured(None) {
-        // A gap counts from the end of the last operation, though the next may have been launched only later.
-        let (mut idle, mut is_unexplained) = (0, false);
-        for segment in steps.into_iter().flat_map(|step| capture.attribution.segments.within(step)) {
-            match segment.usage {
-                Usage::Waiting(wait) => {
-                    accumulate(&mut idle, segment.time.len());
-                    is_unexplained |= wait.cause == Cause::Unexplained;
-                }
-                Usage::Owned(_) => {
-                    gaps.extend(is_unexplained.then_some(idle));
-                    (idle, is_unexplained) = (0, false);
-                }
-            }
-        }
-    }
-    let total = |gaps: &[Ns]| gaps.iter().copied().fold(0, Ns::saturating_add);
-    let (typical, all) = (median(gaps.iter().copied())?, total(&gaps));
-    gaps.retain(|gap| (gap - typical).abs() <= typical / 10);
-    let [shortest, longest] = [gaps.iter().min()?, gaps.iter().max()?].map(|&gap| gap as f64 / 1e6);
-    (gaps.len() >= FEWEST && total(&gaps) >= all / 5 * 4).then(|| {
+fn time_slices(gaps: &BTreeMap<Ns, u64>) -> Option<String> {
+    const FEWEST: u64 = 8;
+    let sums = |(count, time): (u64, f64), (&length, &more): (&Ns, &u64)| {
+        (count + more, time + length as f64 * more as f64)
+    };
+    let (all_count, all) = gaps.iter().fold((0, 0.0), sums);
+    let mut passed = 0;
+    let (&typical, _) = gaps.iter().find(|&(_, count)| {
+        passed += count;
+        2 * passed > all_count
+    })?;
+    let alike = gaps.range(typical - typical / 10..=typical.saturating_add(typical / 10));
+    let (count, time) = alike.clone().fold((0, 0.0), sums);
+    let [shortest, longest] = [alike.clone().next()?, alike.last()?].map(|(&gap, _)| gap as f64 / 1e6);
+    (count >= FEWEST && time >= 0.8 * all).then(|| {
         format!(
             ", in {} of {shortest:.1} to {longest:.1} ms, which looks like time-slicing: check whether another process uses it",
-            counted(gaps.len() as u64, "gap")
+            counted(count, "gap")
         )
     })
 }
@@ -163,12 +152,12 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
             format!("{} passes between steps and is in none of them", duration(between_steps))
         }),
         (report.counts.lost > 0).then(|| format!("{} lost", counted(report.counts.lost, "record"))),
-        share(report.owned(Owner::Unknown)).map(|share| match first.ops().len() {
-            0 if !report.is_on_cpu() => "the GPU was not timed, so what it did is unknown".into(),
+        share(report.owned(Owner::Unknown)).map(|share| match first.is_timed() {
+            false if !report.is_on_cpu() => "the GPU was not timed, so what it did is unknown".into(),
             _ => format!("{share} of the time is unknown: records were lost, or it was not timed"),
         }),
         share(report.summary.time.waiting[Cause::Unexplained]).map(|share| {
-            let why = time_slices(rank).unwrap_or_else(|| ": records are probably missing, or another process uses it".into());
+            let why = time_slices(&report.unexplained_gaps).unwrap_or_else(|| ": records are probably missing, or another process uses it".into());
             format!("for {share} of the time the GPU is idle with work queued{why}")
         }),
         match first.trainer {

@@ -4,8 +4,9 @@ use super::largest;
 use crate::kernels::KernelKind;
 use crate::owners::{Label, Owner, Split, Usage, accumulate, update};
 use crate::partition::shares;
-use crate::rank::Capture;
-use crate::track::{Track, holding};
+use crate::rank::Rank;
+use crate::rank_window::RankWindow;
+use crate::track::{Track, holding, starting_in};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stepscope_traces::Timeline;
@@ -21,6 +22,8 @@ pub(crate) struct Work {
     pub kernel_kinds: Split<KernelKind, { KernelKind::ALL.len() }>,
     /// The part of the kernels that graphs replay; `None` without kernels.
     pub graph_fraction: Option<f64>,
+    #[serde(skip)]
+    pub totals: WorkTotals,
 }
 
 #[derive(Debug, Serialize)]
@@ -51,71 +54,87 @@ impl Tally {
     }
 }
 
-impl Work {
-    pub fn new(measured: &[(&Capture, Vec<Interval>)]) -> Self {
-        Self::top(measured, MOST)
-    }
+/// By the place of their trace among the rank's, and their names in it.
+#[derive(Debug, Default)]
+pub(crate) struct WorkTotals {
+    kernels: FxHashMap<(usize, Name, KernelKind), Tally>,
+    operators: FxHashMap<(usize, Name), Tally>,
+    /// Of the kernels: all, and those that graphs replay.
+    counts: (u64, u64),
+}
 
-    /// With up to `most` kernels and operators.
-    pub fn top(measured: &[(&Capture, Vec<Interval>)], most: usize) -> Self {
-        let mut kernels = FxHashMap::<(&str, KernelKind), Tally>::default();
-        let mut operators = FxHashMap::<&str, Tally>::default();
-        let mut kernel_kinds = Split::default();
-        for (capture, windows) in measured {
-            let names = &capture.timeline.names;
-            let mut by_stack = FxHashMap::default();
-            for ((name, kind, stack), tally) in on_device(capture, windows) {
-                kernels.entry((names.text(name), kind)).or_default().add(tally);
-                kernel_kinds.add(kind, tally.wall_ns);
-                by_stack.entry(stack).or_insert_with(Tally::default).add(tally);
-            }
-            if capture.ordinal.is_none() {
-                by_stack = on_cpu(capture, windows);
-            }
-            for (stack, tally) in by_stack {
-                if let Some(operator) = innermost_operator(capture.timeline, stack) {
-                    operators.entry(names.text(operator)).or_default().add(tally);
-                }
+impl WorkTotals {
+    pub fn add(&mut self, window: &RankWindow, measured: &[Interval]) {
+        let mut by_stack = FxHashMap::default();
+        for ((name, kind, stack), tally) in on_device(window, measured) {
+            self.kernels.entry((window.place, name, kind)).or_default().add(tally);
+            by_stack.entry(stack).or_insert_with(Tally::default).add(tally);
+        }
+        if window.ordinal.is_none() {
+            by_stack = on_cpu(window, measured);
+        }
+        for (stack, tally) in by_stack {
+            if let Some(operator) = innermost_operator(window.timeline, stack) {
+                self.operators.entry((window.place, operator)).or_default().add(tally);
             }
         }
+        let ops = measured.iter().flat_map(|&time| starting_in(window.ops(), |op| op.time.start, time));
+        for kernel in ops.filter(|op| op.kind == OpKind::Kernel) {
+            let launch = kernel.launch.map(|call| window.timeline.call(call).kind);
+            self.counts.0 += u64::from(kernel.count);
+            self.counts.1 += if launch == Some(CallKind::GraphLaunch) { kernel.count.into() } else { 0 };
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.kernels.into_iter().for_each(|(key, tally)| self.kernels.entry(key).or_default().add(tally));
+        other
+            .operators
+            .into_iter()
+            .for_each(|(key, tally)| self.operators.entry(key).or_default().add(tally));
+        self.counts = (self.counts.0 + other.counts.0, self.counts.1 + other.counts.1);
+    }
+
+    /// The `most` that own most time.
+    pub fn top_kernels(&self, rank: &Rank, most: usize) -> Vec<Kernel> {
+        let mut kernels = FxHashMap::<(&str, KernelKind), Tally>::default();
+        for (&(place, name, kind), &tally) in &self.kernels {
+            kernels.entry((rank.captures[place].timeline.names.text(name), kind)).or_default().add(tally);
+        }
         let kernel = |((name, kind), tally): ((&str, _), _)| Kernel { name: name.into(), kind, tally };
+        largest(kernels, most, |tally| tally.wall_ns).into_iter().map(kernel).collect()
+    }
+}
+
+impl Work {
+    pub fn new(rank: &Rank, totals: WorkTotals) -> Self {
+        let mut operators = FxHashMap::<&str, Tally>::default();
+        for (&(place, name), &tally) in &totals.operators {
+            operators.entry(rank.captures[place].timeline.names.text(name)).or_default().add(tally);
+        }
+        let mut kernel_kinds = Split::default();
+        totals.kernels.iter().for_each(|(&(.., kind), tally)| kernel_kinds.add(kind, tally.wall_ns));
         let operator = |(name, tally): (&str, _)| Operator { name: name.into(), tally };
+        let (all, in_graphs) = totals.counts;
         Self {
-            top_kernels: largest(kernels, most, |tally| tally.wall_ns).into_iter().map(kernel).collect(),
-            top_operators: largest(operators, most, |tally| tally.wall_ns)
+            top_kernels: totals.top_kernels(rank, MOST),
+            top_operators: largest(operators, MOST, |tally| tally.wall_ns)
                 .into_iter()
                 .map(operator)
                 .collect(),
             kernel_kinds,
-            graph_fraction: graph_fraction(measured),
+            graph_fraction: (all > 0).then(|| in_graphs as f64 / all as f64),
+            totals,
         }
     }
-}
-
-fn graph_fraction(measured: &[(&Capture, Vec<Interval>)]) -> Option<f64> {
-    let (mut all, mut in_graphs) = (0.0, 0.0);
-    for (capture, windows) in measured {
-        let inside = Track::union(windows.iter().copied());
-        let kernels = capture
-            .ops()
-            .iter()
-            .copied()
-            .filter(|op| op.kind == OpKind::Kernel && inside.at(op.time.start).is_some());
-        for kernel in kernels {
-            let launch = kernel.launch.map(|call| capture.timeline.call(call).kind);
-            all += f64::from(kernel.count);
-            in_graphs += if launch == Some(CallKind::GraphLaunch) { f64::from(kernel.count) } else { 0.0 };
-        }
-    }
-    (all > 0.0).then(|| in_graphs / all)
 }
 
 /// An operation counts where it starts.
-fn on_device(capture: &Capture, windows: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
+fn on_device(capture: &RankWindow, windows: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
     let mut tallies = FxHashMap::<_, Tally>::default();
     let inside = Track::union(windows.iter().copied());
     let turns = capture.attribution.own_turns(windows);
-    for (op, wall_ns) in capture.ops().iter().copied().zip(shares(capture.ops(), &capture.host.kinds, &turns))
+    for (op, wall_ns) in capture.ops().iter().copied().zip(shares(capture.ops(), capture.host.kinds, &turns))
     {
         let count = inside.at(op.time.start).map_or(0, |()| u64::from(op.count));
         let stack = op.launch.map_or(StackId::EMPTY, |call| capture.timeline.call(call).stack);
@@ -127,7 +146,7 @@ fn on_device(capture: &Capture, windows: &[Interval]) -> FxHashMap<(Name, Kernel
 }
 
 /// On the CPU an operator owns the compute in which it is the training thread's innermost.
-fn on_cpu(capture: &Capture, windows: &[Interval]) -> FxHashMap<StackId, Tally> {
+fn on_cpu(capture: &RankWindow, windows: &[Interval]) -> FxHashMap<StackId, Tally> {
     let mut tallies = FxHashMap::<_, Tally>::default();
     let timeline = capture.timeline;
     let exact =

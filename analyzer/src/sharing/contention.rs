@@ -3,6 +3,7 @@
 use super::recorded::{Seat, seats, turns_of};
 use super::turns::{Turns, parts};
 use crate::track::Track;
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use stepscope_traces::{Device, Timeline};
 use stepscope_traces::{Interval, Ns};
@@ -17,12 +18,13 @@ pub(crate) struct Contention {
 }
 
 /// The contention of every device of a job.
-pub(crate) struct Neighbourhood<'a>(Vec<(&'a Device, Contention)>);
+pub(crate) struct Neighbourhood(FxHashMap<usize, Contention>);
 
-impl<'a> Neighbourhood<'a> {
-    pub fn new(job: &'a [Timeline], neighbours: &'a [Timeline]) -> Self {
+impl Neighbourhood {
+    /// `timelines` are the job's and its neighbours', over the same time.
+    pub fn new<'a>(timelines: impl Iterator<Item = &'a Timeline>) -> Self {
         let mut all = Vec::new();
-        for seats in seats(job.iter().chain(neighbours)).values() {
+        for seats in seats(timelines).values() {
             match &seats[..] {
                 [alone] if !alone.is_under_mps() => all.push((alone.device, by_switches(alone))),
                 _ => {
@@ -33,14 +35,16 @@ impl<'a> Neighbourhood<'a> {
                 }
             }
         }
-        Self(all)
+        Self(all.into_iter().map(|(device, contention)| (address(device), contention)).collect())
     }
 
     pub fn take(&mut self, device: Option<&Device>) -> Contention {
-        let found =
-            self.0.iter_mut().find(|(known, _)| device.is_some_and(|device| std::ptr::eq(*known, device)));
-        found.map(|(_, contention)| std::mem::take(contention)).unwrap_or_default()
+        device.and_then(|device| self.0.remove(&address(device))).unwrap_or_default()
     }
+}
+
+fn address(device: &Device) -> usize {
+    std::ptr::from_ref(device).addr()
 }
 
 /// Of neighbours that were not recorded, only context switches tell.
@@ -86,7 +90,7 @@ fn switched_out(device: &Device) -> impl Iterator<Item = Interval> {
 }
 
 /// A warning for each device on which NVML showed processes that none of the timelines has.
-pub(crate) fn strangers(job: &[Timeline], neighbours: &[Timeline]) -> Vec<String> {
+pub(crate) fn strangers(job: &[&Timeline], neighbours: &[&Timeline]) -> Vec<String> {
     let known: BTreeSet<i64> = job
         .iter()
         .chain(neighbours)

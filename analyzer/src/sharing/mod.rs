@@ -12,7 +12,7 @@ mod tally;
 mod turns;
 
 pub(crate) use contention::{Contention, Neighbourhood, strangers};
-pub use recorded::records_of;
+pub use recorded::each_record;
 pub use sampled::{Allocations, Holder, Sample, User, apportion};
 pub use showback::Showback;
 pub use tally::{Billing, Tally};

@@ -2,12 +2,13 @@
 
 use super::turns::{self, Contender, Turns};
 use super::{MPS_NOTE, fit_within, scaled};
+use crate::density::{Density, shifted};
 use crate::track::Track;
 use std::collections::BTreeMap;
 use std::path::Path;
 use stepscope_traces::ledger::{Gpu, Method, Record, Tenancy};
 use stepscope_traces::{Device, Timeline};
-use stepscope_traces::{Interval, Ns, UserSample};
+use stepscope_traces::{Interval, Ns, Trace, UserSample};
 
 /// Recordings of one host whose wall clocks differ by less share its monotonic clock.
 const SAME_BOOT: Ns = 1_000_000_000;
@@ -89,11 +90,26 @@ impl<'a> Seat<'a> {
     }
 }
 
-/// A record for each stretch of `period` in which the same timelines watched a device.
-pub fn records_of(timelines: &[Timeline], period: Interval) -> Vec<Record> {
-    let by_uuid = seats(timelines.iter().filter(|timeline| timeline.origin.epoch_offset.is_some()));
+/// Gives `take` a record for each stretch of `period` in which the same traces watched a device. Where they have more
+/// events than there is room for, the stretches are cut shorter.
+pub fn each_record(traces: &[Trace], period: Interval, room: u64, mut take: impl FnMut(Record)) {
+    let timed: Vec<(&Trace, Ns)> =
+        traces.iter().filter_map(|it| Some((it, it.timeline.origin.epoch_offset?))).collect();
+    let on_wall_clock = |&(trace, epoch): &(&Trace, Ns)| {
+        trace.blocks().into_iter().map(move |(time, count)| (shifted(time, epoch), count))
+    };
+    let density = Density::new(timed.iter().flat_map(on_wall_clock));
+    for part in density.split(period, room) {
+        let time = density.widened(part, room / 16);
+        let windows: Vec<Timeline> =
+            timed.iter().map(|(trace, epoch)| trace.read(shifted(time, -epoch))).collect();
+        records_in(&windows, part).into_iter().for_each(&mut take);
+    }
+}
+
+fn records_in(timelines: &[Timeline], period: Interval) -> Vec<Record> {
     let mut records = Vec::new();
-    for (uuid, seats) in by_uuid {
+    for (uuid, seats) in seats(timelines.iter()) {
         let card = Card::new(uuid, &seats);
         let mut cuts: Vec<Ns> =
             seats.iter().flat_map(|seat| [seat.recorded().start, seat.recorded().end]).collect();

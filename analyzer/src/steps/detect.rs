@@ -5,7 +5,7 @@
 
 use super::marks::Marks;
 use super::{cycles, infer, markers, passes, starts};
-use crate::host::Host;
+use crate::host::{Host, Inferred};
 use crate::track::hull;
 use crate::worker::Worker;
 use stepscope_traces::{Interval, Ns, ProcessId, SpanKind, ThreadId};
@@ -101,7 +101,7 @@ fn without_updates(host: &Host, worker: &Worker, marks: &Marks) -> Option<Detect
 }
 
 fn by_launches(host: &Host, worker: &Worker, marks: &Marks) -> Option<Detected> {
-    let infer::Inferred { times, in_device_time } = infer::steps(host, worker.device?, &marks.evaluations)?;
+    let Inferred { times, in_device_time } = infer::steps(host, worker.device?, &marks.evaluations)?;
     Some(Detected {
         source: StepSource::Inferred,
         times,

@@ -1,6 +1,6 @@
 //! Steps that the program marks itself.
 
-use super::marks::{Marks, launch_times};
+use super::marks::{Marks, every_launch};
 use crate::host::Host;
 use crate::range_names::{is_named, marker_key};
 use crate::track::median;
@@ -10,6 +10,11 @@ use stepscope_traces::{Interval, Name, Ns, ProcessId, Span, SpanKind, ThreadId};
 
 /// How many earlier markers show what a whole step looks like.
 const COMPARED: usize = 5;
+
+/// Whether a range of this name could say anything about steps.
+pub(crate) fn is_marker(name: &str) -> bool {
+    marker_key(name).is_some() || name.eq_ignore_ascii_case("backward")
+}
 
 /// Whether these are calls of `stepscope.step()`: markers of one nanosecond, which only end a step.
 pub(super) fn are_calls(markers: &[Interval]) -> bool {
@@ -33,7 +38,7 @@ pub(super) fn drop_profiler_stop(host: &Host, worker: &Worker, marks: &Marks, ma
     let earlier = &earlier[earlier.len().saturating_sub(COMPARED)..];
     let usual = |of: &dyn Fn(Interval) -> Ns| median(earlier.iter().copied().map(of));
     let work = |time: Interval| match worker.ordinal {
-        Some(_) => launch_times(host, worker, time).len() as Ns,
+        Some(_) => every_launch(host, worker, time).len() as Ns,
         None => time.len(),
     };
     let stops_training = !earlier.is_empty() && earlier.iter().all(|&time| marks.trains_in(time));

@@ -77,7 +77,7 @@ pub(super) fn starting_in<'s, 'a>(spans: &'s [&'a Span], time: Interval) -> &'s 
     track::starting_in(spans, |span| span.time.start, time)
 }
 
-/// When the process launched each kernel or graph, in order.
+/// When the process launched each kernel or graph, in order. An outline has only the first and last between marks.
 pub(super) fn launch_times(host: &Host, worker: &Worker, time: Interval) -> Vec<Ns> {
     let mut times = Vec::new();
     for (_, thread) in host.threads(worker.process) {
@@ -85,5 +85,18 @@ pub(super) fn launch_times(host: &Host, worker: &Worker, time: Interval) -> Vec<
         times.extend(calls.filter(|call| call.kind.is_launch()).map(|call| call.time.start));
     }
     times.sort_unstable();
+    times
+}
+
+/// As [`launch_times`], from the trace itself. Of very many, only the last.
+pub(super) fn every_launch(host: &Host, worker: &Worker, time: Interval) -> Vec<Ns> {
+    const MOST: usize = 1 << 20;
+    let mut times = Vec::new();
+    if worker.ordinal.is_some() {
+        host.in_detail(time, |detail, part| {
+            times.drain(..times.len().saturating_sub(MOST));
+            times.extend(launch_times(detail, worker, part));
+        });
+    }
     times
 }

@@ -20,7 +20,9 @@ mod step;
 mod trimming;
 mod warmup;
 
-pub(crate) use detect::{StepSource, detect};
+pub(crate) use detect::{Detected, StepSource, detect};
+pub(crate) use infer::{Pattern, is_optimizer};
+pub(crate) use markers::is_marker;
 pub(crate) use marks::Marks;
 pub(crate) use samples::CALL;
 pub(crate) use step::Step;

@@ -1,6 +1,6 @@
 //! Where steps start. Most start where the one before ends; the first has to be told from the start-up.
 
-use super::marks::{Marks, launch_times, starting_in};
+use super::marks::{Marks, every_launch, starting_in};
 use crate::host::Host;
 use crate::worker::Worker;
 use stepscope_traces::{Interval, Ns};
@@ -56,7 +56,7 @@ fn first_start(host: &Host, worker: &Worker, marks: &Marks, lead_in: Interval, n
     }
     let Some(next) = next else { return lead_in.end };
     let by_time = lead_in.end - next.len().min(lead_in.len());
-    let (own, usual) = (launch_times(host, worker, lead_in), launch_times(host, worker, next).len());
+    let (own, usual) = (every_launch(host, worker, lead_in), every_launch(host, worker, next).len());
     own.get(own.len().saturating_sub(usual)).map_or(by_time, |&by_launches| by_launches.min(by_time))
 }
 

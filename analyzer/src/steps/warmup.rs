@@ -44,14 +44,17 @@ pub(crate) fn flag_warmup(
     let Some(usual) = median(steady.iter().copied()) else { return };
     // A job that stalls every few steps does so among the first few too.
     let stall = steady[steady.len().saturating_sub(1 + steady.len().div_ceil(20))];
-    let working = |index: usize| {
-        let parts = without_breaks(steps[index].time, breaks);
-        parts.map(|part| part.len() - if index > 0 { starved(part) } else { 0 }).sum::<Ns>()
+    // Only a long step is worth attributing for this.
+    let works_over = |index: usize, limit: Ns| {
+        let waits = || without_breaks(steps[index].time, breaks).map(&starved).sum::<Ns>();
+        let length = length(&steps[index]);
+        length > limit && (index == 0 || length - waits() > limit)
     };
     let mid_run = host.timeline.origin.starts_late;
-    let is_slow = |index| (index == 0 || !mid_run) && working(index) / 2 > usual;
+    let is_slow =
+        |index| (index == 0 || !mid_run) && works_over(index, usual.saturating_mul(2).saturating_add(1));
     let stands_out = |index| {
-        !mid_run && working(index) > usual.saturating_add(usual / 2).max(stall.saturating_add(stall / 4))
+        !mid_run && works_over(index, usual.saturating_add(usual / 2).max(stall.saturating_add(stall / 4)))
     };
 
     let spans = host.spans(worker.process).filter(|span| span.kind == SpanKind::Compile);

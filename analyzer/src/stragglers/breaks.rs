@@ -8,7 +8,7 @@
 use super::Attendance;
 use super::parts::computing;
 use crate::phases::Break;
-use crate::rank::{Capture, Rank};
+use crate::rank_window::{RankDetail, RankWindow};
 use crate::track::Track;
 use rustc_hash::FxHashMap;
 use stepscope_traces::{Interval, Ns};
@@ -27,30 +27,28 @@ struct Debt {
     waits: Vec<Interval>,
 }
 
-/// Adds those breaks to the ranks that waited, and says whether there were any.
-pub(super) fn share(ranks: &mut [Rank], collectives: &[Vec<Attendance>]) -> bool {
-    if ranks.iter().flat_map(|rank| &rank.captures).all(|capture| capture.breaks.is_empty()) {
-        return false;
-    }
-    let mut has_any = false;
-    for ((place, index), debts) in debts(ranks, collectives) {
-        let capture = &mut ranks[place].captures[index];
-        let computing = Track::union(computing(capture));
-        let added: Vec<Break> = debts.iter().flat_map(|debt| debt.as_breaks(capture, &computing)).collect();
-        has_any |= !added.is_empty();
-        capture.breaks.extend(added);
-        capture.breaks.sort_by_key(|each| each.time.start);
-    }
-    has_any
+/// For each rank's place and trace, the breaks that it waited out.
+pub(super) fn shared(
+    ranks: &[RankDetail],
+    collectives: &[Vec<Attendance>],
+) -> Vec<(usize, usize, Vec<Break>)> {
+    let as_breaks = |((place, index), debts): (Key, Vec<Debt>)| {
+        let window = &ranks[place].captures[index];
+        let computing = Track::union(computing(window));
+        (place, window.place, debts.iter().flat_map(|debt| debt.as_breaks(window, &computing)).collect())
+    };
+    debts(ranks, collectives).into_iter().map(as_breaks).collect()
 }
 
-fn debts(ranks: &[Rank], collectives: &[Vec<Attendance>]) -> FxHashMap<Key, Vec<Debt>> {
+fn debts(ranks: &[RankDetail], collectives: &[Vec<Attendance>]) -> FxHashMap<Key, Vec<Debt>> {
     let (mut debts, mut arrivals) = (FxHashMap::<Key, Vec<Debt>>::default(), FxHashMap::<Key, Ns>::default());
     for members in collectives {
         let arrive = |member: &Attendance| {
             let captures = &ranks[member.rank].captures;
-            let index = captures.iter().position(|capture| capture.activity.contains(member.time.start))?;
-            let previous = arrivals.entry((member.rank, index)).or_insert(member.time.start);
+            let index = captures.iter().position(|capture| capture.extent.contains(member.time.end - 1))?;
+            let previous = arrivals
+                .entry((member.rank, index))
+                .or_insert(captures[index].earlier_step_end.unwrap_or(member.time.start));
             let since = Interval::new(*previous, member.time.start.max(*previous));
             *previous = since.end;
             Some((*member, index, longest_and_total(&captures[index], since)))
@@ -60,8 +58,10 @@ fn debts(ranks: &[Rank], collectives: &[Vec<Attendance>]) -> FxHashMap<Key, Vec<
             arrived.iter().find(|(member, ..)| member.waiting == 0).and_then(|&(.., taken)| taken);
         for (member, index, taken) in arrived.into_iter().filter(|(member, ..)| member.waiting > 0) {
             let (key, start) = ((member.rank, index), member.time.start);
-            let steps = &ranks[member.rank].captures[index].steps;
+            let RankWindow { trace: crate::rank::RankTrace { steps, .. }, core, .. } =
+                &ranks[member.rank].captures[index];
             let step = steps.get(steps.partition_point(|step| step.time.end <= start));
+            let step = step.filter(|_| core.contains(member.time.end));
             let open = debts.get_mut(&key).and_then(|all| all.last_mut()).filter(|debt| start < debt.expires);
             let wait = Interval::new(start, start + member.waiting);
             match (open, of_the_last.filter(|&(_, owed)| owed >= SHORTEST && taken.is_none()), step) {
@@ -85,7 +85,7 @@ fn debts(ranks: &[Rank], collectives: &[Vec<Attendance>]) -> FxHashMap<Key, Vec<
 }
 
 /// Of the capture's breaks, as far as they lie in `time`.
-fn longest_and_total(capture: &Capture, time: Interval) -> Option<(Break, Ns)> {
+fn longest_and_total(capture: &RankWindow, time: Interval) -> Option<(Break, Ns)> {
     let later = &capture.breaks[capture.breaks.partition_point(|each| each.time.end <= time.start)..];
     let inside = later.iter().map_while(|each| Some((*each, each.time.intersection(time)?.len())));
     let (longest, _) = inside.clone().max_by_key(|&(_, length)| length)?;
@@ -93,7 +93,7 @@ fn longest_and_total(capture: &Capture, time: Interval) -> Option<(Break, Ns)> {
 }
 
 impl Debt {
-    fn as_breaks(&self, capture: &Capture, computing: &Track) -> Vec<Break> {
+    fn as_breaks(&self, capture: &RankWindow, computing: &Track) -> Vec<Break> {
         let waits = Track::union(self.waits.iter().copied());
         let waits = waits.times().map(|wait| Interval::new(wait.start, wait.end.min(self.expires)));
         let stalls = waits.flat_map(|wait| computing.pieces(wait)).filter(|(_, compute)| compute.is_none());

@@ -1,14 +1,18 @@
 //! How far each clock is from the first rank's, by the ends of the collectives that were matched.
+//!
+//! A collective ends at one instant on all of its ranks. So where a node shares collectives with the first rank, the
+//! differences between their ends are its clock's lead; a line through them gives the lead and its drift. Nodes that
+//! meet only other nodes are reached through those, outwards from the first rank.
 
 use super::parts::{HORIZON, Part, Participant};
 use super::pool::Collective;
 use crate::merge::RankSet;
+use crate::rank::RankTrace;
 use crate::track::median;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::VecDeque;
 use stepscope_traces::Ns;
-use stepscope_traces::Timeline;
 
 const FEWEST_COLLECTIVES: usize = 3;
 /// Drift is told from the medians of this many runs of collectives, each at least this long.
@@ -35,6 +39,9 @@ pub(crate) struct Clock {
     /// By the wall clocks, or by the captures' own if they have none.
     #[serde(skip)]
     lead: Ns,
+    /// About when it was measured.
+    #[serde(skip)]
+    at: i128,
     /// Each member's `Participant::timeline`.
     #[serde(skip)]
     timelines: Vec<usize>,
@@ -124,6 +131,30 @@ pub(super) fn measure(
     clocks
 }
 
+/// Of each clock's measurements in order of time, the middle one, with the drift from the first half to the second.
+pub(super) fn over_all_windows(measured: Vec<Clock>) -> Vec<Clock> {
+    let (mut places, mut series) = (FxHashMap::default(), Vec::<Vec<Clock>>::new());
+    for clock in measured {
+        let place = *places.entry((clock.attempt, clock.timelines.first().copied())).or_insert(series.len());
+        series.resize_with(series.len().max(place + 1), Vec::new);
+        series[place].push(clock);
+    }
+    let whole = |mut all: Vec<Clock>| {
+        let reference = all.iter().map(|clock| clock.reference_rank).min();
+        all.retain(|clock| Some(clock.reference_rank) == reference);
+        let (early, late) = all.split_at(all.len() / 2);
+        let slope = |(a, b): (&Clock, &Clock)| (b.lead - a.lead) as f64 / (b.at - a.at).max(1) as f64;
+        let mut slopes: Vec<f64> = early.iter().zip(late).map(slope).collect();
+        slopes.sort_by(f64::total_cmp);
+        let middle = all.swap_remove(all.len() / 2);
+        Clock {
+            drift_ppm: slopes.get(slopes.len() / 2).map(|slope| slope * 1e6).or(middle.drift_ppm),
+            ..middle
+        }
+    };
+    series.into_iter().map(whole).collect()
+}
+
 impl Clock {
     fn new(members: Vec<&Participant>, reference: &Participant, line: &Line, attempt: usize) -> Self {
         let (own, theirs) = (members[0].source, reference.source);
@@ -142,6 +173,7 @@ impl Clock {
             uncertainty_ns: line.scatter.saturating_mul(4).max(line.reach).max(members[0].slack),
             collectives: line.points,
             lead: line.lead,
+            at: reference.origin,
             timelines: members.iter().map(|member| member.timeline).collect(),
         }
     }
@@ -161,9 +193,9 @@ impl CommonClock {
         Self(out.flat_map(|clock| clock.timelines.iter().map(|&it| (it, clock.lead.into()))).collect())
     }
 
-    pub fn time(&self, timeline: &Timeline, at: Ns) -> i128 {
-        let lead = self.0.get(&std::ptr::from_ref(timeline).addr()).unwrap_or(&0);
-        i128::from(at) + i128::from(timeline.origin.epoch_offset.unwrap_or(0)) - lead
+    /// What to add to the times of a trace.
+    pub fn offset(&self, trace: &RankTrace) -> i128 {
+        i128::from(trace.timeline.origin.epoch_offset.unwrap_or(0)) - self.0.get(&trace.source).unwrap_or(&0)
     }
 }
 

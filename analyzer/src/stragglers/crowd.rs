@@ -5,7 +5,6 @@
 //! time plus their waiting. A rank that waits far less than the median rank is slower by the difference.
 
 use super::ledger::{Account, GLARING_SHARE};
-use super::parts::Participant;
 use stepscope_traces::Ns;
 
 /// With fewer ranks, the median one is no more usual than another.
@@ -17,28 +16,26 @@ const DEVIATIONS: f64 = 4.0;
 /// A rank that was seen in fewer of the collectives than this waits less for that reason alone.
 const LEAST_ATTENDANCE: f64 = 0.9;
 
-/// For each participant that is a straggler by this rule, how much longer the median rank waited.
-pub(super) fn lateness(participants: &[Participant], accounts: &[Account]) -> Vec<Option<Ns>> {
-    let all = || participants.iter().zip(accounts);
-    let per_ns = |amount: f64, participant: &Participant| amount / participant.wall_ns.max(1) as f64;
-    let attending = || all().filter(|(_, account)| account.attended > 0);
-    let shares = sorted(attending().map(|(participant, account)| per_ns(account.stalled_ns, participant)));
-    let rates =
-        sorted(attending().map(|(participant, account)| per_ns(account.attended as f64, participant)));
+/// For each rank that is a straggler by this rule, how much longer the median rank waited.
+pub(super) fn lateness(accounts: &[&Account]) -> Vec<Option<Ns>> {
+    let per_ns = |amount: f64, account: &Account| amount / account.wall_ns.max(1) as f64;
+    let attending = || accounts.iter().filter(|account| account.attended > 0);
+    let shares = sorted(attending().map(|account| per_ns(account.stalled_ns, account)));
+    let rates = sorted(attending().map(|account| per_ns(account.attended as f64, account)));
     if shares.len() < FEWEST_RANKS {
-        return vec![None; participants.len()];
+        return vec![None; accounts.len()];
     }
     // Of two middle values, those that leave room for half of the ranks to be stragglers.
     let (usual, usual_rate) = (shares[shares.len() / 2], rates[rates.len() / 2]);
     let deviation = sorted(shares.iter().map(|share| (share - usual).abs()))[(shares.len() - 1) / 2];
     let least = GLARING_SHARE.max(PART_OF_THE_WAITING * usual).max(DEVIATIONS * deviation);
-    let late = |(participant, account): (&Participant, &Account)| {
-        let less = usual - per_ns(account.stalled_ns, participant);
-        let is_comparable = per_ns(account.attended as f64, participant) >= LEAST_ATTENDANCE * usual_rate;
-        let late_ns = less * participant.wall_ns as f64;
+    let late = |account: &&Account| {
+        let less = usual - per_ns(account.stalled_ns, account);
+        let is_comparable = per_ns(account.attended as f64, account) >= LEAST_ATTENDANCE * usual_rate;
+        let late_ns = less * account.wall_ns as f64;
         (is_comparable && less >= least && late_ns >= account.least_sure_ns()).then_some(late_ns as Ns)
     };
-    all().map(late).collect()
+    accounts.iter().map(late).collect()
 }
 
 fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {

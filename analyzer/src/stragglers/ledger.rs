@@ -4,7 +4,7 @@ use super::parts::{Part, Participant};
 use super::pool::{Collective, Member};
 use super::{Attendance, CollectiveSplit};
 use crate::owners::accumulate;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stepscope_traces::{Interval, Ns};
 
 /// A rank that holds the others up for less than this share of their time is not worth naming.
@@ -19,13 +19,17 @@ const LOOK_BACK: usize = 1024;
 #[derive(Default)]
 pub(super) struct Account {
     pub split: Option<CollectiveSplit>,
+    pub has_parts: bool,
+    /// The wall time over which its parts count.
+    pub wall_ns: Ns,
     /// The time that it stalled for others.
     pub stalled_ns: f64,
     /// How many matched collectives it has in the steps that count.
     pub attended: usize,
     /// The time that others stalled for it, summed over them.
     caused_ns: f64,
-    peers: FxHashSet<usize>,
+    /// By their places among the job's ranks.
+    peers: Peers,
     /// For each step: the time that another rank stalled for it, less the time that it stalled.
     lateness: Vec<f64>,
     /// What waking up can add to any step.
@@ -52,12 +56,15 @@ pub(super) fn accounts(participants: &[Participant], collectives: &[Collective])
     let open = |participant: &Participant| Account {
         lateness: vec![0.0; participant.step_count],
         slack: participant.slack,
+        has_parts: !participant.parts.is_empty(),
+        wall_ns: participant.wall_ns,
         ..Account::default()
     };
     let mut accounts: Vec<Account> = participants.iter().map(open).collect();
     for index in 0..collectives.len() {
         enter(&mut accounts, participants, collectives, index);
     }
+    accounts.iter_mut().for_each(|account| account.hold_ups = Vec::new());
     accounts
 }
 
@@ -113,10 +120,10 @@ fn enter(accounts: &mut [Account], participants: &[Participant], collectives: &[
             lane: lane(member),
         });
         if inherited > 0 {
-            accounts[origin].charge(member.rank, inherited);
+            accounts[origin].charge(participants[member.rank].place, inherited);
         }
         if member.rank != last.rank {
-            accounts[last.rank].charge(member.rank, stalled - inherited);
+            accounts[last.rank].charge(participants[member.rank].place, stalled - inherited);
         }
         if let Some(step) = part(last).step {
             accounts[last.rank].lateness[step] += (stalled - inherited) as f64 / (members.len() - 1) as f64;
@@ -151,7 +158,35 @@ fn excuse(
     Some((origin, ns.min(accounts[late].stalled_since(since) - accounts[waiter].stalled_since(since))))
 }
 
+/// A bit for each rank: a thousand ranks can each have been last once.
+#[derive(Default)]
+struct Peers(Vec<u64>);
+
+impl Peers {
+    fn add(&mut self, word: usize, bits: u64) {
+        self.0.resize(self.0.len().max(word + 1), 0);
+        self.0[word] |= bits;
+    }
+
+    fn len(&self) -> u32 {
+        self.0.iter().map(|bits| bits.count_ones()).sum()
+    }
+}
+
 impl Account {
+    /// `later` is the same rank's in the next window.
+    pub fn merge(&mut self, later: Self) {
+        later.split.into_iter().for_each(|split| self.split.get_or_insert_default().merge(split));
+        self.has_parts |= later.has_parts;
+        accumulate(&mut self.wall_ns, later.wall_ns);
+        self.stalled_ns += later.stalled_ns;
+        self.attended += later.attended;
+        self.caused_ns += later.caused_ns;
+        later.peers.0.into_iter().enumerate().for_each(|(word, bits)| self.peers.add(word, bits));
+        self.lateness.extend(later.lateness);
+        self.slack = if later.has_parts || self.slack == 0 { later.slack } else { self.slack };
+    }
+
     /// The time that it stalled in the collectives from this index on.
     fn stalled_since(&self, collective: usize) -> Ns {
         let later =
@@ -180,14 +215,14 @@ impl Account {
 
     fn charge(&mut self, peer: usize, stalled: Ns) {
         self.caused_ns += stalled as f64;
-        self.peers.insert(peer);
+        self.peers.add(peer / 64, 1 << (peer % 64));
     }
 
     /// The time that one of its peers stalled for it, if it is a straggler. In a healthy job each rank waits
     /// about as much as it is waited for.
-    pub fn straggling_ns(&self, wall_ns: Ns) -> Option<Ns> {
+    pub fn straggling_ns(&self) -> Option<Ns> {
         let cost = self.caused_ns / self.peers.len().max(1) as f64;
-        let share = (cost - self.stalled_ns) / wall_ns.max(1) as f64;
+        let share = (cost - self.stalled_ns) / self.wall_ns.max(1) as f64;
         let stands_out = (share >= GLARING_SHARE && self.is_late_beyond_noise())
             || (share >= NOTABLE_SHARE && self.is_steadily_late());
         (stands_out && self.stalled_ns * 2.0 <= cost).then_some(cost as Ns)

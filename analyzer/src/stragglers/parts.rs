@@ -2,9 +2,9 @@
 
 use crate::attribution::is_gloo;
 use crate::host::Host;
-use crate::merge::Attempt;
 use crate::owners::Owner;
-use crate::rank::{Capture, Rank};
+use crate::rank_window::{RankDetail, RankWindow};
+use crate::steps::StepSource;
 use crate::track::Track;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
@@ -46,7 +46,7 @@ pub(super) struct Participant<'a> {
     pub place: usize,
     pub number: u32,
     pub source: &'a Origin,
-    /// Equal for those that one timeline holds.
+    /// The place of its trace among the job's.
     pub timeline: usize,
     /// Equal for those whose timelines have one clock.
     pub clock: usize,
@@ -68,14 +68,15 @@ pub(super) struct Participant<'a> {
 }
 
 impl<'a> Participant<'a> {
-    pub fn all(ranks: &[Rank], attempt: &Attempt<'_, 'a>) -> Vec<Self> {
-        let mut captures = attempt.members.iter().flat_map(|(_, captures)| *captures);
+    pub fn all(window: &[RankDetail<'a>], attempt: usize) -> Vec<Self> {
+        let members = window.iter().enumerate().filter_map(|(place, rank)| {
+            let mut runs = rank.captures.chunk_by(|one, next| one.attempt == next.attempt);
+            Some((place, rank.number, runs.find(|run| run[0].attempt == attempt)?))
+        });
         // GPUs may also talk through the host, with Gloo.
-        let devices_meet = captures.any(|capture| !capture.collectives.is_empty());
-        let members = attempt.members.iter();
-        let mut all: Vec<Self> = members
-            .map(|&(place, captures)| Self::new(place, ranks[place].number, captures, devices_meet))
-            .collect();
+        let devices_meet = members.clone().flat_map(|(.., run)| run).any(|it| !it.collectives.is_empty());
+        let mut all: Vec<Self> =
+            members.map(|(place, number, run)| Self::new(place, number, run, devices_meet)).collect();
         Self::share_clocks(&mut all);
         all
     }
@@ -99,12 +100,12 @@ impl<'a> Participant<'a> {
         }
     }
 
-    fn new(place: usize, number: u32, captures: &[Capture<'a>], devices_meet: bool) -> Self {
+    fn new(place: usize, number: u32, captures: &[RankWindow<'a>], devices_meet: bool) -> Self {
         let meets_on_device = devices_meet && captures.iter().any(|capture| capture.device.is_some());
-        let Capture { host, process, trainer, .. } = &captures[0];
+        let crate::rank::RankTrace { host, process, trainer, .. } = &captures[0].trace;
         let threads =
             host.threads(*process).map(|(id, _)| id).filter(|_| !meets_on_device && captures.len() == 1);
-        let timeline = std::ptr::from_ref(captures[0].timeline).addr();
+        let timeline = captures[0].source;
         let mut participant = Self {
             place,
             number,
@@ -138,9 +139,10 @@ impl<'a> Participant<'a> {
     }
 
     /// Adds the capture's parts, and returns when it got on with other work.
-    fn add(&mut self, capture: &Capture, meets_on_device: bool) -> Vec<Interval> {
+    fn add(&mut self, capture: &RankWindow, meets_on_device: bool) -> Vec<Interval> {
         let (parts, working) = if meets_on_device { on_device(capture) } else { on_host(capture) };
         let Some(first) = parts.first() else { return Vec::new() };
+        let is_stepless = capture.step_source == StepSource::None;
         let epoch = i128::from(capture.timeline.origin.epoch_offset.unwrap_or(0));
         if self.parts.is_empty() {
             self.origin = epoch + i128::from(first.time.end);
@@ -156,23 +158,27 @@ impl<'a> Participant<'a> {
             .map(|part| part.time)
             .chain(working.iter().copied())
             .fold(first.time, Interval::hull);
-        let counted = if steps.is_empty() {
-            moved(whole).len()
+        let counted = if is_stepless {
+            whole.intersection(capture.core).map_or(0, |time| moved(time).len())
         } else {
             steps.iter().flat_map(|&step| capture.without_breaks(step)).map(|part| moved(part).len()).sum()
         };
         self.wall_ns = self.wall_ns.saturating_add(counted);
-        for (index, part) in parts.iter().enumerate() {
+        let mut own_parts = 0;
+        for part in &parts {
             let next = steps.partition_point(|step| step.end <= part.time.start);
             let in_step = steps.get(next).filter(|step| step.start < part.time.end).map(|_| next);
-            let step = if steps.is_empty() { Some(index) } else { in_step };
+            // Only where it ends can it be matched.
+            let is_own = capture.core.contains(part.time.end);
+            let step = if is_stepless { Some(own_parts) } else { in_step }.filter(|_| is_own);
+            own_parts += usize::from(is_own);
             self.parts.push(Part {
                 time: moved(part.time),
                 step: step.map(|step| self.step_count + step),
                 ..*part
             });
         }
-        self.step_count += if steps.is_empty() { parts.len() } else { steps.len() };
+        self.step_count += if is_stepless { own_parts } else { steps.len() };
         let breaks = capture.breaks.iter().map(|each| moved(each.time));
         self.breaks.extend(breaks.clone());
         working.into_iter().map(moved).chain(breaks).collect()
@@ -201,11 +207,11 @@ impl<'a> Participant<'a> {
     }
 }
 
-fn class(capture: &Capture, name: Name) -> u64 {
+fn class(capture: &RankWindow, name: Name) -> u64 {
     FxBuildHasher.hash_one(capture.timeline.names.text(name))
 }
 
-fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
+fn on_device(capture: &RankWindow) -> (Vec<Part>, Vec<Interval>) {
     let collectives = capture.collectives.iter();
     let parts = collectives.map(|op| Part {
         time: op.time,
@@ -217,14 +223,14 @@ fn on_device(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
     (parts.collect(), if capture.collectives.is_empty() { Vec::new() } else { computing(capture) })
 }
 
-pub(super) fn computing(capture: &Capture) -> Vec<Interval> {
+pub(super) fn computing(capture: &RankWindow) -> Vec<Interval> {
     let kernels =
         capture.ops().iter().copied().filter(|op| capture.host.kinds.of(op).owner() == Owner::Compute);
     kernels.map(|op| op.time).collect()
 }
 
 /// A collective that has a thread of its own shows there from start to end. Otherwise only the wait for it does.
-fn on_host(capture: &Capture) -> (Vec<Part>, Vec<Interval>) {
+fn on_host(capture: &RankWindow) -> (Vec<Part>, Vec<Interval>) {
     let threads = || capture.timeline.threads_of(capture.process).map(|(_, thread)| thread);
     let only_communicates = |thread: &&Thread| {
         thread.spans.iter().all(|span| matches!(span.kind, SpanKind::Collective | SpanKind::Range))

@@ -12,7 +12,7 @@ const HOUR: Ns = 3_600_000 * MS;
 
 fn try_audit(scenes: &[Scene], terms: Terms) -> Result<Audit, String> {
     let terms = Terms { price_per_hour: terms.price_per_hour.or(Some(3.0)), ..terms };
-    Audit::new(scenes.iter().map(Scene::timeline).collect(), &Options::default(), &terms)
+    Audit::new(scenes.iter().map(Scene::timeline), &Options::default(), &terms)
         .map_err(|error| error.to_string())
 }
 

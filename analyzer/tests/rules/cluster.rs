@@ -3,7 +3,7 @@
 use crate::scene::*;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::{Ns, SpanKind, ThreadId, ThreadState::*, Timeline};
 
 const MS: Ns = 1000;
@@ -87,10 +87,11 @@ fn json_of(job: &[Timeline]) -> Value {
 
 /// As text, Markdown and HTML.
 pub fn renderings(job: &[Timeline]) -> [String; 3] {
-    let (analysis, mut out) = (analyze(job, &[], &Options::default()), [const { Vec::new() }; 3]);
+    let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+    let (analysis, mut out) = (survey.analyze().unwrap(), [const { Vec::new() }; 3]);
     analysis.report().write_text(&mut out[0], false).unwrap();
     analysis.report().write_markdown(&mut out[1]).unwrap();
-    analysis.write_html(&analysis.flame_graph(&FlameOptions::default()).unwrap(), &mut out[2]).unwrap();
+    analysis.write_html(&analysis.flame_graph().unwrap(), &mut out[2]).unwrap();
     out.map(|bytes| String::from_utf8(bytes).unwrap().split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
@@ -190,7 +191,8 @@ fn each_attempt_has_its_own_clocks_and_meets_only_itself() {
 
     let mut disjoint = [0, 1].map(|rank| pair().timeline(rank));
     disjoint[1].restart = 1;
-    let report = json!(analyze(&disjoint, &[], &Options::default()).report());
+    let report =
+        json!(Survey::new(disjoint.to_vec(), &Options::default()).unwrap().analyze().unwrap().report());
     assert_eq!((&report["stragglers"], &report["missing_ranks"]), (&json!([]), &json!([])));
     assert!(
         report["warnings"].to_string().contains("40 steps with rank 1 missing; 40 steps with rank 0 missing")
@@ -290,6 +292,6 @@ fn a_gpu_that_idles_for_gloo_communicates() {
     scene.state(MAIN, 0, Running);
     scene.span(MAIN, SpanKind::CollectiveWait, 0, 500..7000);
     assert_eq!(ns(&scene.rank()["summary"]["communication_ns"]), 6000 * US);
-    let folded = scene.folded(&FlameOptions::default());
+    let folded = scene.folded(&Options::default());
     assert_eq!((folded["communication"], folded.values().sum::<Ns>()), (6000 * US, 10_000 * US));
 }

@@ -4,7 +4,7 @@ use crate::scene::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
-use stepscope_analyzer::{Diff, DiffOptions, Error, Options, analyze};
+use stepscope_analyzer::{Diff, DiffOptions, Error, Options, Survey};
 use stepscope_testkit::assert_diff_agrees;
 use stepscope_traces::{Ns, SpanKind, StackId};
 
@@ -38,8 +38,8 @@ fn noisy(seed: u64, extra: [Ns; 3]) -> Scene {
 fn try_compare(before: &Scene, after: &Scene, options: &DiffOptions) -> Result<Diff, Error> {
     let jobs = [[before.timeline()], [after.timeline()]];
     Diff::new(
-        &analyze(&jobs[0], &[], &Options::default()),
-        &analyze(&jobs[1], &[], &Options::default()),
+        &Survey::new(jobs[0].to_vec(), &Options::default()).unwrap().analyze().unwrap(),
+        &Survey::new(jobs[1].to_vec(), &Options::default()).unwrap().analyze().unwrap(),
         options,
     )
 }
@@ -174,8 +174,12 @@ fn twice_the_ranks_at_the_same_pace_halve_the_time_of_a_sample() {
     let (one, two) = ([rank(0)], [rank(0), rank(1)]);
     let options = Options::default();
     let diff = written(
-        &Diff::new(&analyze(&one, &[], &options), &analyze(&two, &[], &options), &DiffOptions::default())
-            .unwrap(),
+        &Diff::new(
+            &Survey::new(one.to_vec(), &options).unwrap().analyze().unwrap(),
+            &Survey::new(two.to_vec(), &options).unwrap().analyze().unwrap(),
+            &DiffOptions::default(),
+        )
+        .unwrap(),
     );
     assert_eq!(diff["mean"]["change"], -0.5);
     assert_eq!(diff["warnings"][0], "The number of ranks differs: 1 before, 2 after.");

@@ -1,12 +1,12 @@
 use crate::scene::*;
 use std::collections::BTreeMap;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Part, Survey};
 use stepscope_traces::{Ns, SpanKind, StackId, ThreadState::*};
 
 fn assert_folds_to(scene: &Scene, expected: &[(&str, Ns)]) {
     let expected: BTreeMap<String, Ns> =
         expected.iter().map(|&(stack, width)| (stack.into(), width * US)).collect();
-    assert_eq!(scene.folded(&FlameOptions::default()), expected);
+    assert_eq!(scene.folded(&Options::default()), expected);
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn a_wait_goes_under_its_cause_the_stalled_stack_and_the_workers() {
     scene.block(worker, 7000..9000, Storage, None);
     scene.sample(worker, 3000, &[("decode", "data.py", 41)], true);
     scene.sample(worker, 8000, &[("read", "data.py", 30)], false);
-    let folded = scene.folded(&FlameOptions::default());
+    let folded = scene.folded(&Options::default());
     let stalled = "waiting;dataloader;main (train.py:4)";
     assert_eq!(folded[&format!("{stalled};[worker_cpu];decode (data.py:41)")], 6000 * US);
     assert_eq!(folded[&format!("{stalled};[storage];read (data.py:30)")], 2000 * US);
@@ -59,15 +59,17 @@ fn ranks_and_steps_can_be_chosen() {
     for (index, time) in [0..900, 900..1000, 1000..1110, 1110..1230].into_iter().enumerate() {
         scene.range(&format!("step {index}"), time);
     }
-    let total = |steps| scene.folded(&FlameOptions { rank: Some(0), steps }).values().sum::<Ns>() / US;
+    let options = |rank, steps: Option<_>| Options {
+        rank,
+        part: steps.map_or(Part::Whole, Part::Steps),
+        counts_warmup: true,
+        ..Options::default()
+    };
+    let total = |steps| scene.folded(&options(Some(0), steps)).values().sum::<Ns>() / US;
     assert_eq!([total(None), total(Some(0..2)), total(Some(3..99))], [330, 1000, 120]);
 
-    let job = [scene.timeline()];
     let refusal = |rank, steps| {
-        analyze(&job, &[], &Options::default())
-            .flame_graph(&FlameOptions { rank, steps })
-            .unwrap_err()
-            .to_string()
+        Survey::new([scene.timeline()], &options(rank, steps)).unwrap().analyze().err().unwrap().to_string()
     };
     assert_eq!(refusal(Some(5), None), "the job has no rank 5");
     assert_eq!(refusal(None, Some(4..6)), "no step is in 4..6: the job has 4, counted from 0");
@@ -110,7 +112,7 @@ fn any_name_stays_one_frame_and_stays_text() {
         scene.0.devices[0].name = Some(name.into());
         scene.0.warnings.push(name.into());
 
-        let folded = Vec::from_iter(scene.folded(&FlameOptions::default()));
+        let folded = Vec::from_iter(scene.folded(&Options::default()));
         let [(stack, 100_000)] = &folded[..] else { panic!("{name:?} folds to {folded:?}") };
         assert_eq!(
             stack.split(';').filter(|frame| !frame.is_empty() && !frame.starts_with(' ')).count(),

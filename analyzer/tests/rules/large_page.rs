@@ -1,12 +1,13 @@
 //! The HTML report stays small, whatever the job has a lot of.
 
 use crate::scene::*;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::{Ns, StackId, Timeline};
 
 fn page(job: &[Timeline]) -> String {
-    let (analysis, mut html) = (analyze(job, &[], &Options::default()), Vec::new());
-    analysis.write_html(&analysis.flame_graph(&FlameOptions::default()).unwrap(), &mut html).unwrap();
+    let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+    let (analysis, mut html) = (survey.analyze().unwrap(), Vec::new());
+    analysis.write_html(&analysis.flame_graph().unwrap(), &mut html).unwrap();
     println!("{} bytes", html.len());
     assert!(html.len() < 5_000_000, "{} bytes", html.len());
     String::from_utf8(html).unwrap()

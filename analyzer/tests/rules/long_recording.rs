@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use std::io::sink;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::Timeline;
 use stepscope_traces::recording::{self, Job, Sink, Writer, event};
 use stepscope_traces::*;
@@ -38,7 +38,8 @@ fn launch_bound() -> Timeline {
 #[test]
 fn it_is_analysed_exactly() {
     let job = [launch_bound()];
-    let analysis = analyze(&job, &[], &Options::default());
+    let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+    let analysis = survey.analyze().unwrap();
     let report: Value = serde_json::to_value(analysis.report()).unwrap();
     let steps = report["ranks"][0]["steps"].as_array().unwrap();
     assert_eq!(steps.len(), STEPS as usize);
@@ -51,7 +52,7 @@ fn it_is_analysed_exactly() {
     assert_eq!(report["findings"][0]["id"], "launch_bound");
     assert!(predicted.abs_diff(LAUNCHES * (KERNEL + 2000)) < 10_000, "{predicted}");
 
-    let (graph, mut folded) = (analysis.flame_graph(&FlameOptions::default()).unwrap(), Vec::new());
+    let (graph, mut folded) = (analysis.flame_graph().unwrap(), Vec::new());
     graph.write_folded(&mut folded).unwrap();
     let last_site = format!("waiting;host_cpu;train step;forward (model.py:{LAUNCHES}) {}\n", STEPS * HOST);
     assert!(String::from_utf8(folded).unwrap().contains(&last_site));

@@ -21,3 +21,4 @@ mod steps;
 mod text;
 mod uneven;
 mod waiting;
+mod windows;

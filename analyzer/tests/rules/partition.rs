@@ -6,7 +6,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use std::ops::Range;
-use stepscope_analyzer::{FlameOptions, Options, analyze};
+use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::*;
 
 const LENGTH: Ns = 300;
@@ -162,7 +162,8 @@ fn every_breakdown_sums_to_its_whole() {
             assert!(steps(rank).is_sorted_by(|a, b| a.end <= b.start), "seed {seed}");
             assert_eq!(sum(&rank["phases"]), LENGTH * US, "seed {seed}");
 
-            let folded = scene.folded(&FlameOptions { rank: Some(ns(&rank["rank"]) as u32), steps: None });
+            let folded =
+                scene.folded(&Options { rank: Some(ns(&rank["rank"]) as u32), ..Options::default() });
             let root = |owner| {
                 folded
                     .iter()
@@ -199,9 +200,10 @@ fn extreme_times_keep_their_sums() {
         let timeline = random_scene(seed, seed % 3 != 0).timeline();
         for timeline in [warped(timeline.clone(), stretch), warped(timeline, press)] {
             let job = [timeline.clone(), timeline];
-            let analysis = analyze(&job, &[], &Options::default());
+            let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+            let analysis = survey.analyze().unwrap();
             analysis.report().write_text(&mut Vec::new(), true).unwrap();
-            if let Ok(graph) = analysis.flame_graph(&FlameOptions::default()) {
+            if let Ok(graph) = analysis.flame_graph() {
                 graph.write_svg(&mut Vec::new()).unwrap();
             }
             let report = serde_json::to_value(analysis.report()).unwrap();

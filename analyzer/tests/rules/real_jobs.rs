@@ -5,18 +5,18 @@ use crate::scene::{checked, list, ns, report};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::{Analysis, Diff, DiffOptions, Options, analyze};
+use stepscope_analyzer::{Analysis, Diff, DiffOptions, Options, Survey};
 use stepscope_testkit::{assert_audit_agrees, assert_diff_agrees, need, real_cases, real_traces};
 use stepscope_traces::Timeline;
 use stepscope_traces::import::read as read_trace;
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut entries: Vec<PathBuf> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     entries.sort();
     entries
 }
 
-fn read(folder: &Path) -> Vec<Timeline> {
+pub fn read(folder: &Path) -> Vec<Timeline> {
     entries(folder).iter().map(|file| read_trace(file, &|_| {}).unwrap()).collect()
 }
 
@@ -61,7 +61,8 @@ fn every_real_job_gets_its_findings_and_one_story_from_report_audit_and_diff() {
     for folder in folders.iter().filter(|folder| folder.is_dir() && !folder.ends_with("xplane-jax")) {
         println!("{}", folder.display());
         let job = read(folder);
-        let analysis = analyze(&job, &[], &Options::default());
+        let survey = Survey::new(job.to_vec(), &Options::default()).unwrap();
+        let analysis = survey.analyze().unwrap();
         let report = checked(&analysis);
         assert_diff_agrees(&diff(&analysis, &analysis), [&report; 2]);
         drop(analysis);
@@ -129,7 +130,10 @@ fn qwen_with_its_elementwise_kernels_is_not_called_healthy() {
 fn graphs_make_tinylm_no_faster() {
     let cases = need!(real_cases());
     let [before, after] = ["tinylm-compile", "tinylm-graphs"].map(|name| read(&cases.join(name)));
-    let diff = diff(&analyze(&before, &[], &Options::default()), &analyze(&after, &[], &Options::default()));
+    let diff = diff(
+        &Survey::new(before.to_vec(), &Options::default()).unwrap().analyze().unwrap(),
+        &Survey::new(after.to_vec(), &Options::default()).unwrap().analyze().unwrap(),
+    );
     assert_eq!(diff["verdict"], "no_change", "{}", diff["summary"]);
     assert!((diff["mean"]["after_ns"].as_f64().unwrap() / 22.9e6 - 1.0).abs() < 0.03, "{}", diff["summary"]);
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use stepscope_analyzer::{Analysis, FlameOptions, Options, analyze};
+use stepscope_analyzer::{Analysis, Options, Survey};
 use stepscope_testkit::assert_consistent;
 use stepscope_traces::*;
 
@@ -165,14 +165,21 @@ impl Scene {
 
     pub fn text(&self, colour: bool) -> String {
         let mut text = Vec::new();
-        analyze(&[self.timeline()], &[], &Options::default()).report().write_text(&mut text, colour).unwrap();
+        Survey::new([self.timeline()], &Options::default())
+            .unwrap()
+            .analyze()
+            .unwrap()
+            .report()
+            .write_text(&mut text, colour)
+            .unwrap();
         String::from_utf8(text).unwrap()
     }
 
     /// Widths in nanoseconds.
-    pub fn folded(&self, options: &FlameOptions) -> BTreeMap<String, Ns> {
+    pub fn folded(&self, options: &Options) -> BTreeMap<String, Ns> {
         let mut text = Vec::new();
-        let graph = analyze(&[self.timeline()], &[], &Options::default()).flame_graph(options).unwrap();
+        let graph =
+            Survey::new([self.timeline()], options).unwrap().analyze().unwrap().flame_graph().unwrap();
         graph.write_folded(&mut text).unwrap();
         let parse =
             |line: &str| line.rsplit_once(' ').map(|(stack, width)| (stack.into(), width.parse().unwrap()));
@@ -182,7 +189,7 @@ impl Scene {
     pub fn svg(&self) -> String {
         let mut svg = Vec::new();
         let graph =
-            analyze(&[self.timeline()], &[], &Options::default()).flame_graph(&FlameOptions::default());
+            Survey::new([self.timeline()], &Options::default()).unwrap().analyze().unwrap().flame_graph();
         graph.unwrap().write_svg(&mut svg).unwrap();
         String::from_utf8(svg).unwrap()
     }
@@ -198,8 +205,11 @@ pub fn idle_for_8_ms(launcher: impl FnOnce(&mut Scene) -> ThreadId) -> Scene {
     scene
 }
 
+/// It must be the same if the job is analysed a few events at a time.
 pub fn report(job: &[Timeline], options: &Options) -> Value {
-    checked(&analyze(job, &[], options))
+    let whole = checked(&Survey::new(job.to_vec(), options).unwrap().analyze().unwrap());
+    crate::windows::assert_same_in_windows(job, options, &whole);
+    whole
 }
 
 /// Its report, which must agree with itself whatever the scene.

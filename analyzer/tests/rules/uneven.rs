@@ -6,7 +6,7 @@ use crate::looping::*;
 use crate::scene::*;
 use serde_json::{Value, json};
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::{Diff, DiffOptions, Options, analyze};
+use stepscope_analyzer::{Diff, DiffOptions, Options, Survey};
 use stepscope_traces::{Ns, ProcessId, SpanKind, ThreadId, ThreadState, Timeline};
 
 const STEP: Ns = 50 * MS;
@@ -42,7 +42,8 @@ fn audit(job: &[Timeline], terms: Terms) -> Value {
 }
 
 fn diff(before: &[Timeline], after: &[Timeline], options: &DiffOptions) -> Value {
-    let [before, after] = [before, after].map(|job| analyze(job, &[], &Options::default()));
+    let surveys = [before, after].map(|job| Survey::new(job.to_vec(), &Options::default()).unwrap());
+    let [before, after] = surveys.each_ref().map(|survey| survey.analyze().unwrap());
     json!(Diff::new(&before, &after, options).unwrap())
 }
 

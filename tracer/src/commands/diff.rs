@@ -1,14 +1,15 @@
 //! `diff`: two runs compared, and a gate for CI.
 
 use crate::load;
-use crate::options::AnalysisOptions;
+use crate::options::{AnalysisOptions, PartOptions};
 use crate::terminal::{self, notice, write_to};
+use anyhow::Context;
 use anyhow::Result;
 use clap::Args;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use stepscope_analyzer::{Diff, analyze};
+use stepscope_analyzer::{Diff, Options, Survey};
 
 const DEFAULT_GRAPH: &str = "stepscope-diff.svg";
 
@@ -43,6 +44,8 @@ pub struct DiffOptions {
     #[arg(long, value_name = "N[,N]", value_parser = amounts, allow_hyphen_values = true)]
     tokens_per_step: Option<[f64; 2]>,
     #[command(flatten)]
+    part: PartOptions,
+    #[command(flatten)]
     analysis: AnalysisOptions,
 }
 
@@ -74,9 +77,16 @@ pub fn diff(options: &DiffOptions) -> Result<ExitCode> {
 }
 
 fn compare(options: &DiffOptions) -> Result<Diff> {
-    let load = |path| load::job(std::slice::from_ref(path));
-    let jobs = [load(&options.before)?, load(&options.after)?];
-    let [before, after] = jobs.each_ref().map(|job| analyze(job, &[], &(&options.analysis).into()));
+    let wanted =
+        Options { wants_flame_graph: true, drops_other_ranks: true, ..options.part.with(&options.analysis) };
+    let survey = |path: &PathBuf| {
+        let job = load::job(std::slice::from_ref(path))?;
+        Ok::<_, anyhow::Error>(Survey::new(job, &wanted)?)
+    };
+    let surveys = [survey(&options.before)?, survey(&options.after)?];
+    let named = |path: &Path| format!("in {}", path.display());
+    let before = surveys[0].analyze().with_context(|| named(&options.before))?;
+    let after = surveys[1].analyze().with_context(|| named(&options.after))?;
     let &DiffOptions { samples_per_step, tokens_per_step, drift, .. } = options;
     Ok(Diff::new(
         &before,

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use stepscope_analyzer::{Export, Table, analyze};
+use stepscope_analyzer::{Export, Survey, Table};
 
 #[derive(Args)]
 pub struct ExportOptions {
@@ -64,8 +64,8 @@ pub fn export(options: &ExportOptions) -> Result<()> {
     let is_readable = options.format == Format::Csv || file.is_some() || !io::stdout().is_terminal();
     ensure!(is_readable, "this format is not for a terminal: name a file with -o");
 
-    let job = load::job(&options.input.traces)?;
-    let analysis = analyze(&job, &[], &(&options.input.analysis).into());
+    let survey = Survey::new(load::job(&options.input.traces)?, &options.input.options())?;
+    let analysis = survey.analyze()?;
     if analysis.is_empty() {
         terminal::notice("no work was recorded, so the export is empty");
     }

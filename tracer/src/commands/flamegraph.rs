@@ -6,9 +6,8 @@ use crate::terminal::{self, write_to};
 use anyhow::Result;
 use clap::Args;
 use std::io::{self, IsTerminal};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
-use stepscope_analyzer::{FlameOptions, analyze};
+use stepscope_analyzer::{Options, Survey};
 
 #[derive(Args)]
 pub struct FlamegraphOptions {
@@ -18,29 +17,11 @@ pub struct FlamegraphOptions {
     /// Write folded stacks, in nanoseconds, instead of an SVG
     #[arg(long)]
     pub folded: bool,
-    /// Only this rank
-    #[arg(long, value_name = "N")]
-    pub rank: Option<u32>,
-    /// Only the steps from index A up to, but without, B; either may be left out
-    #[arg(long, value_name = "A..B", value_parser = step_range)]
-    pub steps: Option<Range<usize>>,
-}
-
-fn step_range(text: &str) -> Result<Range<usize>, String> {
-    let bound = |bound: &str, default| if bound.is_empty() { Some(default) } else { bound.parse().ok() };
-    let range =
-        text.split_once("..").and_then(|(start, end)| Some(bound(start, 0)?..bound(end, usize::MAX)?));
-    match range {
-        Some(range) if range.is_empty() => Err("it holds no step: B is not included".into()),
-        Some(range) => Ok(range),
-        None => Err("write it as A..B, such as 10..20".into()),
-    }
 }
 
 pub fn flamegraph(input: &Input, options: &FlamegraphOptions) -> Result<()> {
-    let job = load::job(&input.traces)?;
-    let analysis = analyze(&job, &[], &(&input.analysis).into());
-    let graph = analysis.flame_graph(&FlameOptions { rank: options.rank, steps: options.steps.clone() })?;
+    let wanted = Options { wants_flame_graph: true, counts_warmup: true, ..input.options() };
+    let graph = Survey::new(load::job(&input.traces)?, &wanted)?.analyze()?.flame_graph()?;
     let mut file = options.output.as_deref();
     if file.is_none() && !options.folded && io::stdout().is_terminal() {
         terminal::notice("writing flamegraph.svg");

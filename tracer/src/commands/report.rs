@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use std::io;
 use std::path::PathBuf;
-use stepscope_analyzer::{FlameOptions, analyze};
+use stepscope_analyzer::{Options, Survey};
 
 #[derive(Args)]
 pub struct ReportFormats {
@@ -25,10 +25,15 @@ pub struct ReportFormats {
 pub fn report(input: &Input, beside: &[PathBuf], formats: &ReportFormats) -> Result<()> {
     let job = load::job(&input.traces)?;
     let neighbours = if beside.is_empty() { Vec::new() } else { load::jobs(beside)? };
-    let analysis = analyze(&job, &neighbours, &(&input.analysis).into());
+    let survey = Survey::beside(
+        job,
+        neighbours,
+        &Options { wants_flame_graph: formats.html.is_some(), ..input.options() },
+    )?;
+    let analysis = survey.analyze()?;
     let colour = terminal::wants_colour(&io::stdout());
     if let Some(file) = &formats.html {
-        let graph = analysis.flame_graph(&FlameOptions::default())?;
+        let graph = analysis.flame_graph()?;
         let file = Some(file.as_path()).filter(|&file| file != "-");
         write_to(file, |out| analysis.write_html(&graph, out))?;
         if file.is_none() {

@@ -1,6 +1,7 @@
 //! `stepscope share`.
 
-use super::showback::{price, span};
+use super::showback::price;
+use crate::options::span;
 use crate::record::open_nvml;
 use crate::supervise::Embedded;
 use crate::terminal::{notice, write_to};

@@ -1,7 +1,7 @@
 //! `stepscope demo --shared`: three jobs that time-slice one simulated GPU.
 
 use super::demo::demo_job;
-use super::showback::add_timelines;
+use super::showback::add_traces;
 use crate::load;
 use crate::output_dir::{self, layout};
 use crate::terminal::{notice, printable, write_to};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use stepscope_analyzer::analyze;
+use stepscope_analyzer::Survey;
 use stepscope_analyzer::sharing::{Billing, Tally};
 
 /// Each tenant's kernel in µs, kernels in a step, and pause between steps in µs.
@@ -37,10 +37,10 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
 
     let mut timelines = load::jobs(&recordings)?;
     let mut tally = Tally::new(Billing::default());
-    add_timelines(&timelines, Billing::default().period(), &mut tally);
-    timelines.rotate_right(1);
-    let (training, neighbours) = timelines.split_at(1);
-    let analysis = analyze(training, neighbours, &Default::default());
+    add_traces(&timelines, Billing::default().period(), &mut tally);
+    let training = timelines.pop().into_iter().collect();
+    let survey = Survey::beside(training, timelines, &Default::default())?;
+    let analysis = survey.analyze()?;
     let folder = printable(&folder.display().to_string());
     write_to(None, |out| {
         writeln!(out, "$ stepscope showback {folder}/{{inference,notebook,training}}")?;

@@ -1,6 +1,7 @@
 //! `stepscope showback`.
 
 use crate::load;
+use crate::options::span;
 use crate::terminal::write_to;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -9,9 +10,11 @@ use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use std::path::PathBuf;
 use std::time::Duration;
-use stepscope_analyzer::sharing::{Billing, Tally, records_of};
+use stepscope_analyzer::Options;
+use stepscope_analyzer::sharing::{Billing, Tally, each_record};
 use stepscope_share::{ledger_files, read_ledgers, wall_clock};
 use stepscope_traces::Timeline;
+use stepscope_traces::Trace;
 use stepscope_traces::ledger::Record;
 use stepscope_traces::{Interval, Ns};
 
@@ -72,7 +75,7 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     }
     read_ledgers(&ledgers, &mut tally)?;
     if !traces.is_empty() {
-        add_timelines(&load::jobs(&traces)?, period, &mut tally);
+        add_traces(&load::jobs(&traces)?, period, &mut tally);
     }
     let showback = tally.showback();
     if let Some(file) = &options.html {
@@ -85,24 +88,15 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     })
 }
 
-pub(super) fn add_timelines(timelines: &[Timeline], period: Interval, tally: &mut Tally) {
-    records_of(timelines, period).iter().for_each(|record| tally.add(record));
-    for Timeline { origin, devices, .. } in timelines {
+pub(super) fn add_traces(traces: &[Trace], period: Interval, tally: &mut Tally) {
+    each_record(traces, period, Options::default().room, |record| tally.add(&record));
+    for Timeline { origin, devices, .. } in traces.iter().map(|trace| &trace.timeline) {
         if origin.epoch_offset.is_none() || devices.iter().all(|device| device.uuid.is_none()) {
             tally.warn(format!("{} is left out: it lacks a GPU's UUID or the wall clock", origin.label));
         } else if origin.incomplete {
             tally.warn(format!("{} is incomplete", origin.label));
         }
     }
-}
-
-/// Such as `90`, `500ms`, `1h30m` or `7d`.
-pub(super) fn span(text: &str) -> Result<Duration, String> {
-    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
-    let length = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    length
-        .and_then(Duration::try_from)
-        .map_err(|_| "write a length of time, such as 500ms, 60s, 1h30m or 7d".into())
 }
 
 pub(super) fn price(text: &str) -> Result<f64, String> {

@@ -4,10 +4,11 @@ use serde_json::Value;
 use std::io::{self, Write};
 use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::sharing::{Billing, Tally, records_of};
-use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, FlameOptions, Options, Table, analyze};
+use stepscope_analyzer::sharing::{Billing, Tally, each_record};
+use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, Options, Survey, Table};
 use stepscope_traces::Interval;
 use stepscope_traces::Timeline;
+use stepscope_traces::Trace;
 
 const OWNERS: [&str; 5] = ["compute_ns", "communication_ns", "copy_ns", "waiting_ns", "unknown_ns"];
 
@@ -19,25 +20,34 @@ pub fn check_timeline(timeline: Timeline) {
     check_order(&timeline);
     // Taken from the input, so that a finding replays.
     let choice = timeline.threads.iter().map(|thread| thread.spans.len() + thread.calls.len()).sum::<usize>();
-    let (options, job) = (Options::default(), [timeline.clone(), peer(timeline, choice / 8)]);
-    let alone = analyze(&job[..1], &[], &options);
+    // Half are cut into windows of a few events.
+    let events: u64 = Trace::from(timeline.clone()).blocks().iter().map(|&(_, count)| count).sum();
+    let room = if choice / 8 % 2 == 0 { Options::default().room } else { events / 2 + 16 };
+    let options = Options { room, ..Options::default() };
+    let job = [timeline.clone(), peer(timeline, choice / 8)];
+    let traces = job.clone().map(Trace::from);
+    let survey = |own: &[Trace], others: &[Trace], options| {
+        Survey::beside(own.to_vec(), others.to_vec(), options).unwrap()
+    };
+    let first = survey(&traces[..1], &[], &options);
+    let alone = first.analyze().unwrap();
     check_report(&alone);
     // Each takes ten times as long as the analysis.
     match (choice + job[0].warnings.len()) % 8 {
         0 => check_pictures(&alone),
         1 => check_exports(&alone),
-        2 => check_diff(
-            &alone,
-            &analyze(&job, &[], &Options { step_on: Some("step".into()), ..Options::default() }),
-        ),
-        3 => check_report(&analyze(&job, &[], &options)),
-        4 => check_report(&analyze(&job[..1], &job[1..], &options)),
+        2 => {
+            let named = Options { step_on: Some("step".into()), ..options.clone() };
+            check_diff(&alone, &survey(&traces, &[], &named).analyze().unwrap());
+        }
+        3 => check_report(&survey(&traces, &[], &options).analyze().unwrap()),
+        4 => check_report(&survey(&traces[..1], &traces[1..], &options).analyze().unwrap()),
         5 => {
             let mut tally = Tally::new(Billing { price_per_hour: Some(2.5), ..Billing::default() });
-            records_of(&job, Interval::new(0, Interval::LIMIT)).iter().for_each(|record| tally.add(record));
+            each_record(&traces, Interval::new(0, Interval::LIMIT), room, |record| tally.add(&record));
             check_tally(&tally);
         }
-        6 => check_pictures(&analyze(&job, &[], &options)),
+        6 => check_pictures(&survey(&traces, &[], &options).analyze().unwrap()),
         _ => check_audit(job.to_vec()),
     }
 }
@@ -137,7 +147,7 @@ fn check_report(analysis: &Analysis) {
 }
 
 fn check_pictures(analysis: &Analysis) {
-    let Ok(graph) = analysis.flame_graph(&FlameOptions::default()) else { return };
+    let Ok(graph) = analysis.flame_graph() else { return };
     let folded = text(|out| graph.write_folded(out));
     let widths = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u128>().unwrap());
     let report = json(|out| analysis.report().write_json(out));

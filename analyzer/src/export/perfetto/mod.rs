@@ -2,7 +2,7 @@
 
 mod messages;
 
-use super::{Member, Place, by_timeline, each_lane, extent};
+use super::{Member, Place, each_lane, extents, members};
 use crate::Analysis;
 use crate::lanes::{Lane, Slice};
 use crate::stragglers::CommonClock;
@@ -10,9 +10,9 @@ use crate::text::printable;
 use messages::{Annotation, Counter, Event, Interned, InternedData, Packet, Trace, Track};
 use prost::Message;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use stepscope_traces::Timeline;
-use stepscope_traces::{DeviceSample, Ns};
+use stepscope_traces::{DeviceSample, Interval, Ns};
 
 /// A counter's name, its unit, and its value in a sample.
 type Gauge = (&'static str, &'static str, fn(&DeviceSample) -> Option<f64>);
@@ -25,29 +25,39 @@ const GAUGES: [Gauge; 5] = [
     ("temperature", "°C", |sample| sample.temperature_celsius.map(f64::from)),
 ];
 
+/// Each with the ends of its open slices.
+type Tracks = Vec<(u64, Vec<Ns>)>;
+
 struct Writer<'o> {
     out: &'o mut dyn Write,
-    clock: CommonClock,
-    /// The job's first instant on that clock, which becomes zero.
-    zero: i128,
+    /// By the place of a trace: what makes its times count from the job's first instant.
+    offsets: FxHashMap<usize, i128>,
     tracks: u64,
     /// By parent and name.
     groups: FxHashMap<(Option<u64>, String), u64>,
+    /// By trace, parent and name. A lane goes on from one window to the next.
+    lanes: BTreeMap<(usize, u64, String), Tracks>,
     categories: FxHashMap<String, u64>,
     names: FxHashMap<String, u64>,
 }
 
 pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> {
-    let timelines = by_timeline(&analysis.ranks);
-    let clock = CommonClock::new(&analysis.report.clocks);
-    let starts =
-        timelines.iter().map(|members| clock.time(members[0].capture.timeline, extent(members).start));
-    let (groups, categories, names) = Default::default();
-    let zero = starts.min().unwrap_or(0);
-    let mut writer = Writer { out, clock, zero, tracks: 0, groups, categories, names };
+    let (clock, extents) = (CommonClock::new(&analysis.report.clocks), extents(analysis));
+    let offsets = members(analysis).map(|member| (member.capture.source, clock.offset(member.capture)));
+    let mut offsets: FxHashMap<usize, i128> = offsets.collect();
+    let zero =
+        offsets.iter().map(|(source, offset)| offset + i128::from(extents[source].start)).min().unwrap_or(0);
+    offsets.values_mut().for_each(|offset| *offset -= zero);
+    let (groups, lanes, categories, names) = Default::default();
+    let mut writer = Writer { out, offsets, tracks: 0, groups, lanes, categories, names };
     writer.packet(Packet { sequence_flags: messages::INCREMENTAL_STATE_CLEARED, ..Packet::default() })?;
-    each_lane(&analysis.ranks, |place, lane| writer.lane(place, &lane))?;
-    timelines.iter().flatten().try_for_each(|&member| writer.gauges(member))
+    each_lane(analysis, |place, lane| writer.lane(place, &lane))?;
+    for ((source, ..), tracks) in std::mem::take(&mut writer.lanes) {
+        tracks
+            .into_iter()
+            .try_for_each(|(track, mut open)| writer.end_slices(source, track, &mut open, Ns::MAX))?;
+    }
+    members(analysis).try_for_each(|member| writer.gauges(member, extents[&member.capture.source]))
 }
 
 fn device_title(Member { number, capture, .. }: Member) -> String {
@@ -73,13 +83,13 @@ impl Writer<'_> {
 
     fn event(
         &mut self,
-        timeline: &Timeline,
+        source: usize,
         at: Ns,
         event: Event,
         interned_data: Option<InternedData>,
     ) -> io::Result<()> {
         self.packet(Packet {
-            timestamp: Some(u64::try_from(self.clock.time(timeline, at) - self.zero).unwrap_or(0)),
+            timestamp: Some(u64::try_from(self.offsets[&source] + i128::from(at)).unwrap_or(0)),
             track_event: Some(event),
             interned_data,
             sequence_flags: messages::NEEDS_INCREMENTAL_STATE,
@@ -127,12 +137,11 @@ impl Writer<'_> {
 
     /// Slices on a track must nest. Those that overlap otherwise go on namesakes, which Perfetto draws as one.
     fn lane(&mut self, place: Place, lane: &Lane) -> io::Result<()> {
-        let parent = Some(self.parent(place)?);
-        // Each track, with the ends of its open slices.
-        let mut tracks = Vec::<(u64, Vec<Ns>)>::new();
+        let key = (place.source, self.parent(place)?, lane.name());
+        let (parent, mut tracks) = (Some(key.1), self.lanes.remove(&key).unwrap_or_default());
         for slice in &lane.slices {
             for (track, open) in &mut tracks {
-                self.end_slices(place, *track, open, slice.time.start)?;
+                self.end_slices(place.source, *track, open, slice.time.start)?;
             }
             // Work that happens to run within other work is no part of it.
             let encloses = |&end: &Ns| lane.stream.is_none() && slice.time.end <= end;
@@ -144,7 +153,8 @@ impl Writer<'_> {
             self.begin(place, tracks[index].0, slice)?;
             tracks[index].1.push(slice.time.end);
         }
-        tracks.iter_mut().try_for_each(|(track, open)| self.end_slices(place, *track, open, Ns::MAX))
+        self.lanes.insert(key, tracks);
+        Ok(())
     }
 
     fn begin(&mut self, place: Place, track_uuid: u64, slice: &Slice) -> io::Result<()> {
@@ -162,17 +172,23 @@ impl Writer<'_> {
         };
         let is_new = !(event_categories.is_empty() && event_names.is_empty());
         self.event(
-            place.timeline,
+            place.source,
             slice.time.start,
             event,
             is_new.then_some(InternedData { event_categories, event_names }),
         )
     }
 
-    fn end_slices(&mut self, place: Place, track_uuid: u64, open: &mut Vec<Ns>, until: Ns) -> io::Result<()> {
+    fn end_slices(
+        &mut self,
+        source: usize,
+        track_uuid: u64,
+        open: &mut Vec<Ns>,
+        until: Ns,
+    ) -> io::Result<()> {
         while let Some(end) = open.pop_if(|&mut end| end <= until) {
             self.event(
-                place.timeline,
+                source,
                 end,
                 Event { kind: messages::SLICE_END, track_uuid, ..Event::default() },
                 None,
@@ -181,11 +197,14 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn gauges(&mut self, member: Member) -> io::Result<()> {
+    fn gauges(&mut self, member: Member, time: Interval) -> io::Result<()> {
         let timeline = member.capture.timeline;
         let uuid = member.capture.device.and_then(|device| timeline.names.find(device.uuid.as_ref()?));
         for (name, unit, read) in GAUGES {
-            let samples = timeline.telemetry.iter().filter(|sample| Some(sample.uuid) == uuid);
+            let samples = timeline
+                .telemetry
+                .iter()
+                .filter(|sample| Some(sample.uuid) == uuid && (time.start..=time.end).contains(&sample.at));
             let mut values = samples.filter_map(|sample| Some((sample.at, read(sample)?))).peekable();
             if values.peek().is_none() {
                 continue;
@@ -199,7 +218,7 @@ impl Writer<'_> {
                     double_counter_value: Some(value),
                     ..Event::default()
                 };
-                self.event(timeline, at, event, None)?;
+                self.event(member.capture.source, at, event, None)?;
             }
         }
         Ok(())

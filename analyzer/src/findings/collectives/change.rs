@@ -4,7 +4,7 @@ use super::transfers::{self, Transfer};
 use super::usage::Usage;
 use crate::findings::job::Job;
 use crate::kernels::KernelKind;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::replay::{Effect, Fix};
 use rustc_hash::FxHashSet;
 use stepscope_traces::{DeviceOp, Interval};
@@ -34,7 +34,7 @@ impl Change {
 struct Overlap;
 
 impl Fix for Overlap {
-    fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
+    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
         if capture.host.kinds.of(op) == KernelKind::Collective { Effect::Behind } else { Effect::Same }
     }
 }
@@ -45,13 +45,13 @@ struct Shrink {
     factor: f64,
 }
 
-fn key(capture: &Capture, time: Interval) -> (usize, Interval) {
+fn key(capture: &RankWindow, time: Interval) -> (usize, Interval) {
     (std::ptr::from_ref(capture).addr(), time)
 }
 
 impl Shrink {
     fn new<'j, 'a>(
-        job: &Job<'j, 'a>,
+        job: &Job<'j, '_, 'a>,
         factor: f64,
         choose: fn(Usage<'j, 'a>) -> Vec<Transfer<'j, 'a>>,
     ) -> Self {
@@ -63,7 +63,7 @@ impl Shrink {
 }
 
 impl Fix for Shrink {
-    fn effect(&self, capture: &Capture, op: &DeviceOp) -> Effect {
+    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
         if self.chosen.contains(&key(capture, op.time)) { Effect::Scaled(self.factor) } else { Effect::Same }
     }
 }

@@ -29,7 +29,7 @@ fn exposed(member: &Member) -> Ns {
 pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, exposed) = job.worst(WORTHWHILE, exposed)?;
     // Collectives on the host are not replayed.
-    let is_replayed = !member.first().collectives.is_empty();
+    let is_replayed = member.windows().any(|window| !window.collectives.is_empty());
     // No remedy gains more than if nothing waited for them.
     let best_case = job.notable(if is_replayed {
         job.predicted(ID, exposed, &*Change::Overlap.as_fix(job))
@@ -66,7 +66,7 @@ fn evidence(member: &Member, transfers: &[Transfer], pace: impl Iterator<Item = 
     if !transfers.is_empty() {
         let size =
             remedy::median_bytes(transfers).map(|size| format!(", with a median of {}", bytes(size as u64)));
-        let count = counted(member.per_step(transfers.len()), "collective");
+        let count = counted(member.per_step(transfers::count(transfers)), "collective");
         sentences.push(format!("It runs {count}{}{}.", member.each(), size.unwrap_or_default()));
     }
     sentences.extend(pace);

@@ -40,7 +40,7 @@ impl Remedy {
     pub fn choose(member: &Member, transfers: &[Transfer], exposed: Ns) -> Self {
         let usage = Usage::of(transfers);
         let share = |part: &[Transfer]| time(part) / time(transfers).max(1.0);
-        let count = member.per_step(transfers.len());
+        let count = member.per_step(super::transfers::count(transfers));
         let are_small =
             median_bytes(transfers).map_or(count >= TOO_MANY, |size| size < SMALL_BYTES && count >= MANY);
         let overlaps = member.report.summary.overlap_ns >= exposed / 5;
@@ -95,7 +95,7 @@ pub(super) fn median_bytes(transfers: &[Transfer]) -> Option<Ns> {
 }
 
 fn time(transfers: &[Transfer]) -> f64 {
-    transfers.iter().map(|transfer| transfer.transfer_ns() as f64).sum()
+    transfers.iter().map(|transfer| transfer.transfer_ns() as f64 * transfer.capture.weight).sum()
 }
 
 fn is_sharded(gradients: &[Transfer]) -> bool {

@@ -2,7 +2,7 @@
 
 use crate::findings::job::Job;
 use crate::findings::member::Member;
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::stragglers::Attendance;
 use crate::track::Track;
 use rustc_hash::FxHashMap;
@@ -45,7 +45,7 @@ impl Kind {
 
 #[derive(Clone, Copy)]
 pub(super) struct Transfer<'j, 'a> {
-    pub capture: &'j Capture<'a>,
+    pub capture: &'j RankWindow<'a>,
     pub time: Interval,
     /// The part of `time` before the last rank arrived, if the other ranks were seen.
     pub waiting: Option<Ns>,
@@ -84,13 +84,25 @@ impl Transfer<'_, '_> {
 /// For each rank's place, its parts in the matched collectives, by start.
 pub(super) fn attendance(job: &Job) -> Vec<Vec<Attendance>> {
     let mut by_rank = vec![Vec::new(); job.report.ranks.len()];
-    job.collectives.iter().flatten().for_each(|&attendance| by_rank[attendance.rank].push(attendance));
+    job.sample
+        .iter()
+        .flat_map(|it| &it.collectives)
+        .flatten()
+        .for_each(|&attendance| by_rank[attendance.rank].push(attendance));
     by_rank.iter_mut().for_each(|parts| parts.sort_by_key(|attendance| attendance.time.start));
     by_rank
 }
 
+/// How many they stand for in the whole run.
+pub(super) fn count(transfers: &[Transfer]) -> f64 {
+    transfers.iter().map(|transfer| transfer.capture.weight).sum()
+}
+
 /// Those that start in its measured time.
-pub(super) fn of<'j, 'a>(member: &Member<'j, 'a>, attendance: &[Vec<Attendance>]) -> Vec<Transfer<'j, 'a>> {
+pub(super) fn of<'j, 'a>(
+    member: &Member<'j, '_, 'a>,
+    attendance: &[Vec<Attendance>],
+) -> Vec<Transfer<'j, 'a>> {
     let attended = &attendance[member.place];
     // On the host, what was matched is the wait inside the call.
     let waiting_in = |time: Interval| {
@@ -100,7 +112,7 @@ pub(super) fn of<'j, 'a>(member: &Member<'j, 'a>, attendance: &[Vec<Attendance>]
         inside.max_by_key(|attendance| attendance.time.len()).map(|attendance| attendance.waiting)
     };
     let mut all = Vec::new();
-    for (capture, steps) in member.rank.measured(None) {
+    for (capture, steps) in member.measured() {
         let steps = Track::union(steps);
         let own = if capture.collectives.is_empty() { on_host(capture) } else { on_device(capture) };
         let measured = own.into_iter().filter(|transfer| steps.at(transfer.time.start).is_some());
@@ -109,12 +121,12 @@ pub(super) fn of<'j, 'a>(member: &Member<'j, 'a>, attendance: &[Vec<Attendance>]
     all
 }
 
-fn spans_of<'a>(capture: &Capture<'a>, thread: ThreadId, kind: SpanKind) -> Vec<&'a Span> {
+fn spans_of<'a>(capture: &RankWindow<'a>, thread: ThreadId, kind: SpanKind) -> Vec<&'a Span> {
     capture.timeline.thread(thread).spans.iter().filter(|span| span.kind == kind).collect()
 }
 
 /// A kernel has the size of the call inside which it was launched.
-fn on_device<'j, 'a>(capture: &'j Capture<'a>) -> Vec<Transfer<'j, 'a>> {
+fn on_device<'j, 'a>(capture: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
     let (mut calls, mut kernels) = (FxHashMap::default(), FxHashMap::default());
     let mut describer = Describer::new(capture);
     let transfer = |op: &DeviceOp| {
@@ -136,7 +148,7 @@ fn on_device<'j, 'a>(capture: &'j Capture<'a>) -> Vec<Transfer<'j, 'a>> {
 }
 
 /// The calls that last as long as their collective: those that a wait lies in, and those on a backend's thread.
-fn on_host<'j, 'a>(capture: &'j Capture<'a>) -> Vec<Transfer<'j, 'a>> {
+fn on_host<'j, 'a>(capture: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
     let (mut all, mut describer) = (Vec::new(), Describer::new(capture));
     for (thread, _) in capture.host.threads(capture.process) {
         let waits =
@@ -153,12 +165,12 @@ fn on_host<'j, 'a>(capture: &'j Capture<'a>) -> Vec<Transfer<'j, 'a>> {
 
 /// Reads each name once.
 struct Describer<'j, 'a> {
-    capture: &'j Capture<'a>,
+    capture: &'j RankWindow<'a>,
     names: FxHashMap<stepscope_traces::Name, (Kind, bool)>,
 }
 
 impl<'j, 'a> Describer<'j, 'a> {
-    fn new(capture: &'j Capture<'a>) -> Self {
+    fn new(capture: &'j RankWindow<'a>) -> Self {
         Self { capture, names: FxHashMap::default() }
     }
 

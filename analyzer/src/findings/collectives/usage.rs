@@ -5,7 +5,7 @@
 //! tensor parallelism. Several backward passes for one update are gradient accumulation.
 
 use super::transfers::{Kind, Transfer};
-use crate::rank::Capture;
+use crate::rank_window::RankWindow;
 use crate::track::Track;
 use stepscope_traces::{Interval, Ns, SpanKind};
 
@@ -51,11 +51,11 @@ impl<'j, 'a> Usage<'j, 'a> {
             }
         }
         // Between two passes of one step, a reduction could also be of the first one's gradients.
-        if after_updates >= cycle.updates.len() {
+        if after_updates >= cycle.own_updates {
             self.activations.extend(forward);
         }
         let accumulating = (1..by_pass.len()).filter(|&next| cycle.accumulates_into(next));
-        self.accumulates |= accumulating.clone().count() >= cycle.updates.len().div_ceil(2).max(1);
+        self.accumulates |= accumulating.clone().count() >= cycle.own_updates.div_ceil(2).max(1);
         for next in accumulating {
             let size = |transfer: &Transfer| transfer.bytes;
             if by_pass[next - 1].iter().map(size).eq(by_pass[next].iter().map(size)) {
@@ -84,22 +84,33 @@ struct Cycle {
     /// One for each batch that is trained on.
     passes: Vec<Ns>,
     updates: Vec<Ns>,
+    /// How many of those are not in a window's margins.
+    own_updates: usize,
 }
 
 impl Cycle {
-    fn of(capture: &Capture) -> Self {
+    fn of(capture: &RankWindow) -> Self {
         let times = |kind, name: Option<&str>| -> Vec<Interval> {
             let spans = capture.host.spans(capture.process).filter(|span| span.kind == kind);
             let named =
                 spans.filter(|span| name.is_none_or(|name| capture.timeline.names.text(span.name) == name));
-            named.map(|span| span.time).collect()
+            // A window also has a few marks from far outside it.
+            let is_near = |time: &Interval| capture.earlier_step_end.is_none_or(|since| time.end > since);
+            named.map(|span| span.time).filter(is_near).collect()
         };
         let backward = times(SpanKind::Backward, None);
         // A trace without Python's stacks does not show the calls of backward().
         let forward = || times(SpanKind::Range, Some("DistributedDataParallel.forward"));
+        let updates = starts(&times(SpanKind::Optimizer, None));
+        let is_cut = capture.weight != 1.0 || capture.earlier_step_end.is_some();
         Self {
+            own_updates: if is_cut {
+                (capture.steady_steps as usize).min(updates.len())
+            } else {
+                updates.len()
+            },
             passes: if backward.is_empty() { starts(&forward()) } else { starts(&backward) },
-            updates: starts(&times(SpanKind::Optimizer, None)),
+            updates,
             backward: Track::union(backward),
         }
     }

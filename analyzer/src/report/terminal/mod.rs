@@ -56,13 +56,13 @@ fn verdict(page: &mut Page, report: &Report) {
 
 /// The worst straggler, or else the first rank that has a real share of the work.
 pub(crate) fn featured(report: &Report) -> Option<&RankReport> {
-    let straggler =
-        report.stragglers.first().and_then(|worst| report.ranks.iter().find(|rank| rank.rank == worst.rank));
+    let named = report.chosen_rank.or(report.stragglers.first().map(|worst| worst.rank));
+    let named = named.and_then(|number| report.ranks.iter().find(|rank| rank.rank == number));
     let takes_the_steps =
         |&(place, _): &(usize, _)| report.step_time.steps == 0 || report.step_time.includes(place);
     let mut ranks = report.ranks.iter().enumerate().filter(takes_the_steps).map(|(_, rank)| rank);
     let most = ranks.clone().map(|rank| rank.owned(Owner::Compute)).max()?;
-    straggler.or_else(|| ranks.find(|rank| rank.owned(Owner::Compute) >= most / 2))
+    named.or_else(|| ranks.find(|rank| rank.owned(Owner::Compute) >= most / 2))
 }
 
 pub(crate) fn headline(report: &Report, rank: &RankReport) -> String {
@@ -210,6 +210,12 @@ pub(crate) fn notes(report: &Report) -> Vec<(Cell, &str)> {
         notes.push((cell(Style::Warning, "incomplete:"), INCOMPLETE));
     }
     notes.extend(report.warnings.iter().map(|warning| (cell(Style::Warning, "warning:"), warning.as_str())));
+    if report.sampled_fraction.is_some() && !report.findings.is_empty() {
+        notes.push((
+            cell(Style::Dim, "sampled:"),
+            "times are of every step, and predictions from a weighted sample of them",
+        ));
+    }
     let has_gpu = report.ranks.iter().any(|rank| !rank.is_on_cpu());
     for (_, key, name) in SOURCES.iter().filter(|(_, key, _)| has_gpu || !matches!(*key, "gpu" | "nvml")) {
         let source = &report.sources[key];

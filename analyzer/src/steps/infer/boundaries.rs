@@ -6,13 +6,12 @@ use std::ops::Range;
 use stepscope_traces::{Interval, Ns};
 
 /// A step runs from the end of the one before to its own last launch, so it owns the wait for its input.
-/// `breaks_off` says that the capture ends at no particular point of a step.
-pub(super) fn steps(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec<Interval> {
+pub(super) fn steps(launches: &Launches, cycle: &Cycle, opener: usize) -> Vec<Interval> {
     let mut steps = Vec::new();
     let (mut passed, mut end) = (0, Ns::MIN);
     let end_of = |index| if launches.by_call { launches.at(index) + 1 } else { launches.ran(index).end };
     let latest_end = |range: Range<usize>, end: Ns| range.map(end_of).fold(end, Ns::max);
-    for turn in turns(launches, cycle, breaks_off) {
+    for turn in turns(launches, cycle, opener) {
         let follows_a_step = passed == turn.start && !steps.is_empty();
         end = latest_end(passed..turn.start, end);
         let start = if follows_a_step { end } else { end.max(launches.at(turn.start)) };
@@ -23,9 +22,8 @@ pub(super) fn steps(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec
 }
 
 /// The launches of each whole step.
-fn turns(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec<Range<usize>> {
+fn turns(launches: &Launches, cycle: &Cycle, opener: usize) -> Vec<Range<usize>> {
     let (tokens, length) = (&launches.tokens, cycle.length());
-    let opener = opener(launches, cycle, breaks_off);
     let lead = cycle.typical.end - opener;
     // Launches that vary move the opener a little against the anchor.
     let start_for = |anchor: usize| {
@@ -58,8 +56,9 @@ fn turns(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> Vec<Range<usiz
     turns
 }
 
-/// The index of the launch that opens a step: in the typical turn, or just after it.
-fn opener(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> usize {
+/// The index of the launch that opens a step: in the typical turn, or just after it. `breaks_off` says that
+/// the capture ends at no particular point of a step.
+pub(super) fn opener(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> usize {
     let (typical, total) = (&cycle.typical, launches.tokens.len());
     let (head, tail) = (cycle.anchors[0] as usize, total - cycle.last_anchor());
     let after_pause = launches.after_long_pause(typical.start + 1..typical.end + 1);

@@ -43,6 +43,8 @@ pub(super) struct Launches<'a> {
     finger: Finger,
     pub all: Vec<Launch>,
     pub tokens: Vec<Token>,
+    /// For each token, a number that the same work has in any window.
+    contents: Vec<u64>,
     /// For each token, whether it belongs to an optimizer.
     pub optimizes: Vec<bool>,
     /// For each token, whether it is a kernel of a neural network's layer, or any of PyTorch's own.
@@ -84,6 +86,7 @@ impl<'a> Launches<'a> {
             finger: Finger::default(),
             all: Vec::new(),
             tokens: Vec::new(),
+            contents: Vec::new(),
             optimizes: Vec::new(),
             is_from_a_network: Vec::new(),
             computes: Vec::new(),
@@ -106,6 +109,7 @@ impl<'a> Launches<'a> {
             // A graph's kernels may start in any order.
             let content = work.clone().fold(0_u64, |sum, op| sum.wrapping_add(scramble(op.name)));
             self.tokens.push(*known.entry(content).or_insert_with(|| {
+                self.contents.push(content);
                 self.is_from_a_network.push(is_from_a_network(kinds.of(&opener), names.text(opener.name)));
                 self.optimizes.push(work.clone().any(|op| is_optimizer(names.text(op.name))));
                 self.computes.push(
@@ -146,6 +150,10 @@ impl<'a> Launches<'a> {
         }
         self.after_sync.sort_unstable();
         self.after_sync.dedup();
+    }
+
+    pub fn content(&self, index: usize) -> u64 {
+        self.contents[self.tokens[index] as usize]
     }
 
     /// When the host asked for it, or else when it ran.
@@ -204,7 +212,7 @@ fn scramble(name: Name) -> u64 {
     hash.wrapping_mul(hash.rotate_left(32) | 1)
 }
 
-pub(in crate::steps) fn is_optimizer(kernel: &str) -> bool {
+pub(crate) fn is_optimizer(kernel: &str) -> bool {
     let kernel = kernel.to_ascii_lowercase();
     OPTIMIZER_WORDS.iter().any(|word| kernel.contains(word))
 }

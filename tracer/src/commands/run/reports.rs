@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
-use stepscope_analyzer::{Analysis, FlameOptions, analyze};
-use stepscope_traces::Timeline;
+use stepscope_analyzer::{Analysis, Options, Survey};
+use stepscope_traces::Trace;
 
 /// Larger job steps are not merged inside the job, whose memory limit and time that would count against.
 const MOST_MERGED_BYTES: u64 = 16 << 20;
@@ -23,8 +23,8 @@ struct Summary {
 
 pub fn write(output: &OutputDir, options: &AnalysisOptions, command: &[String], tracer: u32) {
     let own = load::read_recording(&output.recording(), &|_| {})
-        .inspect_err(|error| notice(format_args!("{error:#}")));
-    let summary = own.ok().map(|timeline| write_own(output, timeline, options, command, tracer));
+        .and_then(|trace| write_own(output, trace, options, command, tracer));
+    let summary = own.inspect_err(|error| notice(format_args!("{error:#}"))).ok();
     if let Some(task) = &output.task
         && let Err(error) = write_merged(output, task, summary, options)
     {
@@ -35,13 +35,13 @@ pub fn write(output: &OutputDir, options: &AnalysisOptions, command: &[String], 
 /// Gives the summary, which one of several tasks holds back.
 fn write_own(
     output: &OutputDir,
-    timeline: Timeline,
+    trace: impl Into<Trace>,
     options: &AnalysisOptions,
     command: &[String],
     tracer: u32,
-) -> Summary {
-    let job = [timeline];
-    let mut analysis = analyze(&job, &[], &options.into());
+) -> Result<Summary> {
+    let survey = Survey::new([trace], &Options { wants_flame_graph: true, ..options.into() })?;
+    let mut analysis = survey.analyze()?;
     let whole = if output.task.is_some() { output.job_step() } else { &output.root };
     analysis.expect_ranks_elsewhere(&how_to_merge(whole));
     let summary = write_files(&analysis, &output.folder, &output.folder);
@@ -51,11 +51,11 @@ fn write_own(
     if let Some(client) = analysis.handed_to().filter(|_| output.task.as_ref().is_none_or(|it| it.index == 0))
     {
         notice(handoff::advice(client, command));
-    } else if let Some(advice) = handoff::advice_for_a_driver(&job[0]) {
+    } else if let Some(advice) = survey.timelines().find_map(handoff::advice_for_a_driver) {
         notice(format_args!("this is only the driver. {advice}"));
     }
-    survivors::tell_of(&job[0], tracer);
-    summary
+    survey.timelines().for_each(|timeline| survivors::tell_of(timeline, tracer));
+    Ok(summary)
 }
 
 /// The last task to end reports on them all. It may see only some: the folder may be its own, or its node's.
@@ -84,8 +84,9 @@ fn write_merged(
         }
         return Ok(());
     }
-    let job = load::job_steps(&attempts)?;
-    let mut analysis = analyze(&job, &[], &options.into());
+    let survey =
+        Survey::new(load::job_steps(&attempts)?, &Options { wants_flame_graph: true, ..options.into() })?;
+    let mut analysis = survey.analyze()?;
     if task.count.is_none_or(|count| ended < count as usize) {
         analysis.expect_ranks_elsewhere(&how_to_merge(job_step));
     }
@@ -125,7 +126,7 @@ fn write_files(analysis: &Analysis, drafts: &Path, folder: &Path) -> Summary {
         Ok(()) => written.push(name),
         Err(error) => notice(format_args!("{error:#}")),
     };
-    if let Ok(graph) = analysis.flame_graph(&FlameOptions::default()) {
+    if let Ok(graph) = analysis.flame_graph() {
         write_file(layout::HTML_REPORT, &|out| analysis.write_html(&graph, out));
         write_file(layout::FLAME_GRAPH, &|out| graph.write_svg(out));
     }
