@@ -41,8 +41,8 @@ fn spin_until(what: &str, is_so: impl Fn() -> bool) {
 
 fn wait_for(sign: Sign, sandbox: &Sandbox) {
     let recording = sandbox.path("out/recording.stepscope");
-    let has_kernels = |bytes: Vec<u8>| {
-        let timeline = stepscope_traces::recording::read(&bytes, &|_| {}).unwrap();
+    let has_kernels = || {
+        let timeline = stepscope_traces::Trace::open(&recording, &|_| {}).unwrap().into_timeline();
         timeline.devices.iter().any(|device| !device.ops.is_empty())
     };
     match sign {
@@ -50,7 +50,7 @@ fn wait_for(sign: Sign, sandbox: &Sandbox) {
         Sign::Recording => spin_until("the recording exists", || recording.exists()),
         Sign::Job => wait_until("the job runs", || sandbox.read("pid").ends_with('\n')),
         Sign::End => spin_until("the job ends", || sandbox.path("ended").exists()),
-        Sign::Work => wait_until("kernels are recorded", || std::fs::read(&recording).is_ok_and(has_kernels)),
+        Sign::Work => wait_until("kernels are recorded", || recording.exists() && has_kernels()),
     }
 }
 

@@ -36,7 +36,7 @@ fn secrets_on_the_command_line_and_in_the_environment_are_not_recorded() {
     let mut run = sandbox.run(&[]);
     let output = succeed(run.args(command_with_secrets()).env("HF_TOKEN", SECRET).env("SLURM_JOB_ID", "7"));
     let timeline =
-        recording::read(&fs::read(sandbox.path("out/recording.stepscope")).unwrap(), &|_| {}).unwrap();
+        stepscope_traces::Trace::open(&sandbox.path("out/recording.stepscope"), &|_| {}).unwrap().timeline;
     assert_eq!(
         timeline.origin.command.join(" "),
         "true --lr=0.125 --db postgres://***@db.example/*** -H *** https://blob.example/*** --api-keys *** *** \

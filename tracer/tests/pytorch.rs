@@ -47,8 +47,8 @@ impl Run {
     fn with_flags(flags: &[&str], python: &Path, name: &str, arguments: &[&str]) -> Self {
         let sandbox = sandbox();
         let output = succeed(sandbox.run(flags).arg(python).arg(job(name)).args(arguments));
-        let recording = std::fs::read(sandbox.path("out").join(recording::FILE_NAME)).unwrap();
-        let timeline = recording::read(&recording, &|_| {}).unwrap();
+        let recording = sandbox.path("out").join(recording::FILE_NAME);
+        let timeline = stepscope_traces::Trace::open(&recording, &|_| {}).unwrap().into_timeline();
         let failures: Vec<_> = timeline.warnings.iter().filter(|line| line.contains("Python hook")).collect();
         assert!(failures.is_empty(), "{failures:?}");
         Self { sandbox, output, timeline }

@@ -30,8 +30,8 @@ fn steps(sandbox: &Sandbox) -> Vec<Value> {
 
 /// Counted from zero, by the job's own marks.
 fn last_recorded_step(sandbox: &Sandbox) -> u64 {
-    let file = std::fs::read(sandbox.path("out").join(recording::FILE_NAME)).unwrap();
-    let timeline = recording::read(&file, &|_| {}).unwrap();
+    let file = sandbox.path("out").join(recording::FILE_NAME);
+    let timeline = stepscope_traces::Trace::open(&file, &|_| {}).unwrap().into_timeline();
     let calls = timeline.threads.iter().flat_map(|thread| &thread.calls);
     calls.filter(|call| call.kind == CallKind::Memset).map(|call| call.bytes / 1000 - 1).max().unwrap()
 }

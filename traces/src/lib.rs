@@ -1,5 +1,7 @@
 //! The one timeline model, and every way to fill it: recordings and other tools' traces.
 
+mod build;
+mod events;
 pub mod import;
 pub mod ledger;
 mod limit;

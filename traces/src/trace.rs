@@ -1,22 +1,44 @@
 //! A capture whose events can be read a window at a time.
 
-use crate::{
-    Call, CallRef, Device, DeviceOp, Interval, Ns, Span, StateChange, Thread, ThreadState, Timeline,
-};
-use std::ops::Range;
+use crate::timeline::lists::{Listed, each_list};
+use crate::timeline::window;
+use crate::{Call, Interval, Name, Ns, Span, ThreadId, Timeline};
+use rustc_hash::FxHashSet;
+use std::fmt::Debug;
+use std::io;
+use std::sync::Arc;
 
-/// How many events of one list make a block of [`Trace::blocks`].
+/// How many events of a list in memory make a block of [`Trace::blocks`].
 const BLOCK: usize = 256;
+
+pub(crate) type SpanFilter<'a> = &'a (dyn Fn(&Span) -> bool + Sync);
 
 #[derive(Debug, Default, Clone)]
 pub struct Trace {
     /// Its origin, tables, gaps and NVML's readings. It has the events too if the trace [`is_whole`](Self::is_whole).
     pub timeline: Timeline,
+    body: Option<Arc<dyn Body>>,
+    /// What is done to the spans that `body` gives.
+    edit: SpanEdit,
+}
+
+/// Events in a file. Each `add_` fills a timeline that has the trace's tables and no events.
+pub(crate) trait Body: Debug + Send + Sync {
+    fn blocks(&self) -> Vec<(Interval, u64)>;
+    fn has_ops(&self, device: usize) -> bool;
+    fn add_spans(&self, timeline: &mut Timeline, keep: SpanFilter);
+    /// At least those of a window on `time`, sorted and linked.
+    fn add_events(&self, timeline: &mut Timeline, time: Interval);
+    fn failure(&self) -> Option<&io::Error>;
+
+    fn damage(&self) -> Option<String> {
+        None
+    }
 }
 
 impl From<Timeline> for Trace {
     fn from(timeline: Timeline) -> Self {
-        Self { timeline }
+        Self { timeline, ..Self::default() }
     }
 }
 
@@ -24,34 +46,50 @@ impl Trace {
     /// A thread's state is known at the start of a window if it began no longer than this before.
     pub const LOOK_BACK: Ns = 500_000_000;
 
+    pub(crate) fn with_body(timeline: Timeline, body: impl Body + 'static) -> Self {
+        Self { body: Some(Arc::new(body)), ..timeline.into() }
+    }
+
     pub fn is_whole(&self) -> bool {
-        true
+        self.body.is_none()
     }
 
     /// Where its events are: so many start in each of these intervals, which may overlap.
     pub fn blocks(&self) -> Vec<(Interval, u64)> {
-        fn of<T>(list: &[T], start: impl Fn(&T) -> Ns) -> impl Iterator<Item = (Interval, u64)> {
-            let time = move |block: &[T]| Interval::new(start(&block[0]), start(&block[block.len() - 1]));
-            list.chunks(BLOCK).map(move |block| (time(block), block.len() as u64))
+        fn of<T: Listed>(timeline: &Timeline) -> impl Iterator<Item = (Interval, u64)> {
+            let time =
+                |block: &[T]| Interval::new(block[0].time().start, block[block.len() - 1].time().start);
+            let blocks = T::lists(timeline).flat_map(|list| list.chunks(BLOCK));
+            blocks.map(move |block| (time(block), block.len() as u64))
         }
-        let mut blocks = Vec::new();
-        for thread in &self.timeline.threads {
-            blocks.extend(of(&thread.calls, |call| call.time.start));
-            blocks.extend(of(&thread.spans, |span| span.time.start));
-            blocks.extend(of(&thread.states, |change| change.at));
-            blocks.extend(of(&thread.stacks, |change| change.at));
+        if let Some(body) = &self.body {
+            return body.blocks();
         }
-        for device in &self.timeline.devices {
-            blocks.extend(of(&device.ops, |op| op.time.start));
-        }
+        let mut blocks: Vec<_> = of::<Call>(&self.timeline).collect();
+        each_list!(T => blocks.extend(of::<T>(&self.timeline)));
         blocks
+    }
+
+    /// How many events it has.
+    pub fn events(&self) -> u64 {
+        self.blocks().iter().map(|&(_, count)| count).sum()
+    }
+
+    /// Whether any work of the device with this index was timed.
+    pub fn has_ops(&self, device: usize) -> bool {
+        self.body.as_ref().map_or(!self.timeline.devices[device].ops.is_empty(), |body| body.has_ops(device))
     }
 
     /// The timeline with the spans that `keep` accepts, and no other events.
     pub fn spans(&self, keep: &(dyn Fn(&Span) -> bool + Sync)) -> Timeline {
         let mut timeline = self.timeline.without_events();
-        for (thread, whole) in timeline.threads.iter_mut().zip(&self.timeline.threads) {
-            thread.spans = whole.spans.iter().copied().filter(keep).collect();
+        if let Some(body) = &self.body {
+            body.add_spans(&mut timeline, keep);
+            self.edit.apply(&mut timeline, keep);
+        } else {
+            for (thread, whole) in timeline.threads.iter_mut().zip(&self.timeline.threads) {
+                thread.spans = whole.spans.iter().copied().filter(keep).collect();
+            }
         }
         (timeline.telemetry, timeline.gpu_users) =
             (self.timeline.telemetry.clone(), self.timeline.gpu_users.clone());
@@ -63,52 +101,66 @@ impl Trace {
     /// - A thread's calls go back, without a hole, to the first that queued one of these operations.
     /// - A thread's states begin with the one that holds at the start. If that is older than [`Self::LOOK_BACK`] it
     ///   may be `Unknown`, but it has its waker.
+    /// - A state that lasts longer than [`Self::LOOK_BACK`] beyond the end may lack its waker.
     /// - Exact stacks begin with the one that holds at the start.
+    /// - Where it meets [`damage`](Self::damage), it has more gaps than the trace's own timeline.
     pub fn read(&self, time: Interval) -> Timeline {
-        let meets = |other: Interval| other.start < time.end && other.end >= time.start;
         let (whole, mut window) = (&self.timeline, self.timeline.without_events());
-        let mut calls: Vec<Range<usize>> = (whole.threads.iter())
-            .map(|Thread { calls, .. }| {
-                let end = calls.partition_point(|call| call.time.start < time.end);
-                calls[..end].iter().position(|call: &Call| meets(call.time)).unwrap_or(end)..end
-            })
-            .collect();
-        for (device, Device { ops, resident, .. }) in window.devices.iter_mut().zip(&whole.devices) {
-            device.ops = ops.iter().copied().filter(|op: &DeviceOp| meets(op.time)).collect();
-            device.resident = resident.iter().copied().filter(|&turn| meets(turn)).collect();
-            for CallRef { thread, index } in device.ops.iter().filter_map(|op| op.launch) {
-                let range = &mut calls[thread.index()];
-                *range = range.start.min(index as usize)..range.end.max(index as usize + 1);
-            }
+        match &self.body {
+            Some(body) => body.add_events(&mut window, time),
+            None => window::gather(whole, &mut window, time),
         }
-        for launch in
-            window.devices.iter_mut().flat_map(|device| &mut device.ops).flat_map(|op| &mut op.launch)
-        {
-            launch.index -= calls[launch.thread.index()].start as u32;
-        }
-        for ((thread, whole), calls) in window.threads.iter_mut().zip(&whole.threads).zip(calls) {
-            thread.calls = whole.calls[calls].to_vec();
-            thread.spans = whole.spans.iter().copied().filter(|span| meets(span.time)).collect();
-            thread.states = holding(&whole.states, |change| change.at, time).to_vec();
-            if let Some(first) = thread.states.first_mut().filter(|it| it.at < time.start - Self::LOOK_BACK) {
-                let unknown = StateChange { state: ThreadState::Unknown, ..StateChange::default() };
-                *first = StateChange { at: time.start, waker: first.waker, ..unknown };
-            }
-            thread.stacks = holding(&whole.stacks, |change| change.at, time).to_vec();
-        }
-        window.telemetry =
-            whole.telemetry.iter().copied().filter(|sample| time.contains(sample.at)).collect();
-        window.gpu_users = whole.gpu_users.iter().copied().filter(|sample| meets(sample.time)).collect();
+        self.edit.apply(&mut window, &|_| true);
+        window::cut(&mut window, time);
+        window.telemetry = whole.telemetry.iter().copied().filter(|it| time.contains(it.at)).collect();
+        window.gpu_users = whole.gpu_users.iter().copied().filter(|it| time.meets(it.time)).collect();
         window
     }
 
+    /// All of it in memory, with a warning of what could not be read.
+    pub fn into_timeline(self) -> Timeline {
+        if self.is_whole() {
+            return self.timeline;
+        }
+        let mut timeline = self.read(Interval::ALL);
+        let failure = self.failure().map(|error| format!("some events could not be read: {error}"));
+        timeline.warnings.extend(self.damage().into_iter().chain(failure));
+        timeline
+    }
+
+    /// Takes the spans with these names out of every read, and puts `added` before all others of their threads.
+    pub fn replace_spans(&mut self, removed: impl IntoIterator<Item = Name>, added: Vec<(ThreadId, Span)>) {
+        self.edit.removed.extend(removed);
+        self.edit.added.extend(added);
+        if self.is_whole() {
+            std::mem::take(&mut self.edit).apply(&mut self.timeline, &|_| true);
+        }
+    }
+
     /// Why a read since the trace was opened lacked events, if one did.
-    pub fn failure(&self) -> Option<&std::io::Error> {
-        None
+    pub fn failure(&self) -> Option<&io::Error> {
+        self.body.as_ref()?.failure()
+    }
+
+    /// A warning of the damage that reads have found since the trace was opened. It makes a report incomplete.
+    pub fn damage(&self) -> Option<String> {
+        self.body.as_ref()?.damage()
     }
 }
 
-fn holding<T>(changes: &[T], at: impl Fn(&T) -> Ns, time: Interval) -> &[T] {
-    let end = changes.partition_point(|change| at(change) < time.end);
-    &changes[changes[..end].partition_point(|change| at(change) < time.start).saturating_sub(1)..end]
+#[derive(Debug, Default, Clone)]
+struct SpanEdit {
+    removed: FxHashSet<Name>,
+    added: Vec<(ThreadId, Span)>,
+}
+
+impl SpanEdit {
+    fn apply(&self, timeline: &mut Timeline, keep: SpanFilter) {
+        for thread in timeline.threads.iter_mut().filter(|_| !self.removed.is_empty()) {
+            thread.spans.retain(|span| !self.removed.contains(&span.name));
+        }
+        for &(thread, span) in self.added.iter().filter(|(_, span)| keep(span)) {
+            timeline.threads[thread.index()].spans.insert(0, span);
+        }
+    }
 }

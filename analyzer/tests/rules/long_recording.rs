@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use std::io::sink;
 use stepscope_analyzer::{FlameOptions, Options, analyze};
 use stepscope_traces::Timeline;
-use stepscope_traces::recording::{self, Job, Sink, Writer, event};
+use stepscope_traces::recording::{Job, Sink, Writer, event};
 use stepscope_traces::*;
 
 const STEPS: Ns = 10;
@@ -16,7 +16,7 @@ const KERNEL: Ns = 2000;
 const STEP: Ns = LAUNCHES * (HOST + GAP + KERNEL);
 
 fn launch_bound() -> Timeline {
-    let mut writer = Writer::new(Vec::new(), Job::default());
+    let mut writer = Writer::new(tempfile::NamedTempFile::new().unwrap(), Job::default());
     let (name, step) = (writer.text("gemm"), writer.text("train step"));
     let stacks: Vec<u32> = (1..=LAUNCHES as u32)
         .map(|line| writer.frame(0, FrameKind::Python, "forward", "model.py", line))
@@ -32,7 +32,8 @@ fn launch_bound() -> Timeline {
     for start in (0..STEPS).map(|index| index * STEP) {
         writer.event(event::Span { start, duration: STEP as u64, name: step, ..Default::default() }.into());
     }
-    recording::read(&writer.finish(event::End { at: STEPS * STEP, killed: false }).unwrap(), &|_| {}).unwrap()
+    let file = writer.finish(event::End { at: STEPS * STEP, killed: false }).unwrap();
+    Trace::open(file.path(), &|_| {}).unwrap().into_timeline()
 }
 
 #[test]

@@ -81,7 +81,14 @@ pub fn audit(options: &AuditOptions) -> Result<()> {
         runs_per_month: options.runs_per_month,
         kind: options.kind,
     };
-    let audit = Audit::new(load::job(&options.input.traces)?, &(&options.input.analysis).into(), &terms)?;
+    let audit = Audit::new(
+        load::job(&options.input.traces)?
+            .into_iter()
+            .map(stepscope_traces::Trace::into_timeline)
+            .collect::<Vec<_>>(),
+        &(&options.input.analysis).into(),
+        &terms,
+    )?;
     let colour = terminal::wants_colour(&io::stdout());
     write_to(None, |out| if options.json { audit.write_json(out) } else { audit.write_text(out, colour) })
 }

@@ -74,7 +74,10 @@ pub fn diff(options: &DiffOptions) -> Result<ExitCode> {
 }
 
 fn compare(options: &DiffOptions) -> Result<Diff> {
-    let load = |path| load::job(std::slice::from_ref(path));
+    let load = |path| {
+        load::job(std::slice::from_ref(path))
+            .map(|job| job.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>())
+    };
     let jobs = [load(&options.before)?, load(&options.after)?];
     let [before, after] = jobs.each_ref().map(|job| analyze(job, &[], &(&options.analysis).into()));
     let &DiffOptions { samples_per_step, tokens_per_step, drift, .. } = options;

@@ -90,7 +90,7 @@ fn trial(flags: &[&str], job: Vec<OsString>) -> Result<Timeline> {
         let cause = errors.lines().find(|line| line.contains("Error") || line.starts_with("stepscope:"));
         bail!("{} ended with {}: {}", job[0].display(), ended.status, cause.unwrap_or("it gave no reason"));
     }
-    load::read_recording(&layout::recording(folder.path()), &|_| {})
+    load::read_recording(&layout::recording(folder.path()), &|_| {}).map(|trace| trace.into_timeline())
 }
 
 fn why_not(timeline: &Timeline, source: SourceKind) -> String {

@@ -64,7 +64,10 @@ pub fn export(options: &ExportOptions) -> Result<()> {
     let is_readable = options.format == Format::Csv || file.is_some() || !io::stdout().is_terminal();
     ensure!(is_readable, "this format is not for a terminal: name a file with -o");
 
-    let job = load::job(&options.input.traces)?;
+    let job = load::job(&options.input.traces)?
+        .into_iter()
+        .map(stepscope_traces::Trace::into_timeline)
+        .collect::<Vec<_>>();
     let analysis = analyze(&job, &[], &(&options.input.analysis).into());
     if analysis.is_empty() {
         terminal::notice("no work was recorded, so the export is empty");

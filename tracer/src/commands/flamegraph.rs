@@ -38,7 +38,8 @@ fn step_range(text: &str) -> Result<Range<usize>, String> {
 }
 
 pub fn flamegraph(input: &Input, options: &FlamegraphOptions) -> Result<()> {
-    let job = load::job(&input.traces)?;
+    let job =
+        load::job(&input.traces)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>();
     let analysis = analyze(&job, &[], &(&input.analysis).into());
     let graph = analysis.flame_graph(&FlameOptions { rank: options.rank, steps: options.steps.clone() })?;
     let mut file = options.output.as_deref();

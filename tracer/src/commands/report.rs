@@ -23,8 +23,13 @@ pub struct ReportFormats {
 }
 
 pub fn report(input: &Input, beside: &[PathBuf], formats: &ReportFormats) -> Result<()> {
-    let job = load::job(&input.traces)?;
-    let neighbours = if beside.is_empty() { Vec::new() } else { load::jobs(beside)? };
+    let job =
+        load::job(&input.traces)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>();
+    let neighbours = if beside.is_empty() {
+        Vec::new()
+    } else {
+        load::jobs(beside)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>()
+    };
     let analysis = analyze(&job, &neighbours, &(&input.analysis).into());
     let colour = terminal::wants_colour(&io::stdout());
     if let Some(file) = &formats.html {

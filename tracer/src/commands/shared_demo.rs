@@ -35,7 +35,8 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
         );
     }
 
-    let mut timelines = load::jobs(&recordings)?;
+    let mut timelines =
+        load::jobs(&recordings)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>();
     let mut tally = Tally::new(Billing::default());
     add_timelines(&timelines, Billing::default().period(), &mut tally);
     timelines.rotate_right(1);

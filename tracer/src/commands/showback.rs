@@ -72,7 +72,11 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     }
     read_ledgers(&ledgers, &mut tally)?;
     if !traces.is_empty() {
-        add_timelines(&load::jobs(&traces)?, period, &mut tally);
+        add_timelines(
+            &load::jobs(&traces)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>(),
+            period,
+            &mut tally,
+        );
     }
     let showback = tally.showback();
     if let Some(file) = &options.html {

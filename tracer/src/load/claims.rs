@@ -1,14 +1,14 @@
 //! A script may export one `RANK` to all its tasks. Their own numbers then say more.
 
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::Timeline;
+use stepscope_traces::{Timeline, Trace};
 use stepscope_wire::launcher::Place;
 
 /// Gives tasks their own numbers as ranks, in each attempt where several claim the same. `places` go with `job`.
-pub fn settle(job: &mut [Timeline], places: &[Option<Place>]) {
+pub fn settle(job: &mut [Trace], places: &[Option<Place>]) {
     let mut claimants = BTreeMap::<_, BTreeSet<u32>>::new();
     let mut tasks = Vec::new();
-    for (timeline, place) in job.iter_mut().zip(places) {
+    for (Trace { timeline, .. }, place) in job.iter_mut().zip(places) {
         if let Some(((index, count), rank)) = place.zip(only_rank(timeline)) {
             claimants.entry((timeline.restart, rank)).or_default().insert(index);
             tasks.push((timeline, index, count));

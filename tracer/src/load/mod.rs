@@ -1,4 +1,4 @@
-//! Turns the paths that the user names into the timelines of one job.
+//! Turns the paths that the user names into the traces of one job.
 
 mod claims;
 mod nodes;
@@ -11,82 +11,81 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use one_job::Capture;
 use search::{Role, Search, TraceFile};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use stepscope_traces::Timeline;
-use stepscope_traces::{import, recording};
+use stepscope_traces::{Trace, import, recording};
 
 enum Loaded {
-    Trace(Box<Timeline>),
+    Trace(Box<Trace>),
     SomethingElse(anyhow::Error),
 }
 
 /// The one job that the paths stand for. Any other that they hold is named in a warning.
-pub fn job(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
+pub fn job(paths: &[PathBuf]) -> Result<Vec<Trace>> {
     load(paths, one_job::choose)
 }
 
 /// Every job that the paths stand for, as the tenants of a GPU are several.
-pub fn jobs(paths: &[PathBuf]) -> Result<Vec<Timeline>> {
-    load(paths, |captures| (all_timelines(captures), Vec::new()))
+pub fn jobs(paths: &[PathBuf]) -> Result<Vec<Trace>> {
+    load(paths, |captures| (all_traces(captures), Vec::new()))
 }
 
 fn load(
     paths: &[PathBuf],
-    choose: impl FnOnce(Vec<Capture>) -> (Vec<Timeline>, Vec<String>),
-) -> Result<Vec<Timeline>> {
+    choose: impl FnOnce(Vec<Capture>) -> (Vec<Trace>, Vec<String>),
+) -> Result<Vec<Trace>> {
     let mut search = Search::default();
     paths.iter().try_for_each(|path| search.add(path, Role::Named, 0))?;
     let (captures, mut warnings) = read_all(&search.files, paths)?;
-    let (mut timelines, left_out) = choose(one_job::without_copies(captures));
+    let (mut traces, left_out) = choose(one_job::without_copies(captures));
     left_out.iter().for_each(notice);
     warnings.extend(left_out);
     for mut rest in search.passed_over() {
-        if !timelines.iter().any(|timeline| Path::new(&timeline.origin.label).starts_with(&rest.chosen)) {
+        if !traces.iter().any(|trace| Path::new(&trace.timeline.origin.label).starts_with(&rest.chosen)) {
             continue;
         }
-        nodes::adopt(&mut timelines, &mut rest);
+        nodes::adopt(&mut traces, &mut rest);
         let Some(message) = rest.message() else { continue };
         notice(&message);
         warnings.extend(rest.is_from_a_cluster.then_some(message));
     }
-    Ok(warned(timelines, &warnings))
+    Ok(warned(traces, &warnings))
 }
 
-pub fn job_steps(attempts: &[JobStep]) -> Result<Vec<Timeline>> {
+pub fn job_steps(attempts: &[JobStep]) -> Result<Vec<Trace>> {
     let mut search = Search::default();
     attempts.iter().try_for_each(|step| search.add_job_step(step))?;
     let folders: Vec<_> = attempts.iter().map(|step| step.folder.clone()).collect();
-    read_all(&search.files, &folders).map(|(captures, warnings)| warned(all_timelines(captures), &warnings))
+    read_all(&search.files, &folders).map(|(captures, warnings)| warned(all_traces(captures), &warnings))
 }
 
-fn all_timelines(captures: Vec<Capture>) -> Vec<Timeline> {
-    captures.into_iter().flat_map(|capture| capture.timelines).collect()
+fn all_traces(captures: Vec<Capture>) -> Vec<Trace> {
+    captures.into_iter().flat_map(|capture| capture.traces).collect()
 }
 
-/// Every timeline carries what concerns the whole job, so that a report puts it down to no rank.
-fn warned(mut timelines: Vec<Timeline>, warnings: &[String]) -> Vec<Timeline> {
-    timelines.iter_mut().for_each(|timeline| timeline.warnings.extend_from_slice(warnings));
-    timelines
+/// Every trace carries what concerns the whole job, so that a report puts it down to no rank.
+fn warned(mut traces: Vec<Trace>, warnings: &[String]) -> Vec<Trace> {
+    traces.iter_mut().for_each(|trace| trace.timeline.warnings.extend_from_slice(warnings));
+    traces
 }
 
 /// Gives at least one capture, and warnings of what was left out. `paths` are where the files were found.
 fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Capture>, Vec<String>)> {
-    let (mut timelines, mut read, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut traces, mut read, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
     for (file, loaded) in files.iter().zip(read_in_parallel(files)) {
         match loaded? {
-            Loaded::Trace(timeline) => {
-                timelines.push(*timeline);
+            Loaded::Trace(trace) => {
+                traces.push(*trace);
                 read.push(file);
             }
             Loaded::SomethingElse(error) if file.role == Role::Named => return Err(error),
             Loaded::SomethingElse(error) => skipped.push((file.role, error)),
         }
     }
-    claims::settle(&mut timelines, &read.iter().map(|file| file.place).collect::<Vec<_>>());
-    let Some(first) = timelines.first_mut() else {
+    claims::settle(&mut traces, &read.iter().map(|file| file.place).collect::<Vec<_>>());
+    let Some(first) = traces.first_mut() else {
         let folders: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         let example = skipped.first().map(|(_, error)| format!(" ({error:#})")).unwrap_or_default();
         bail!("{} holds no recording or trace{example}", folders.join(", "));
@@ -94,40 +93,41 @@ fn read_all(files: &[TraceFile], paths: &[PathBuf]) -> Result<(Vec<Capture>, Vec
     let mut warnings = Vec::new();
     for (role, error) in skipped {
         if role == Role::Task {
-            first.origin.incomplete = true;
+            first.timeline.origin.incomplete = true;
             warnings.push(format!("a task is left out: {error:#}"));
         } else {
             notice(format_args!("skipped {error:#}"));
         }
     }
-    Ok((captures(timelines, &read), warnings))
+    Ok((captures(traces, &read), warnings))
 }
 
 /// The recordings of one output folder stay together. So do all with ranks that the user named, which may be a
-/// job's nodes and attempts. `files` go with `timelines`.
-fn captures(timelines: Vec<Timeline>, files: &[&TraceFile]) -> Vec<Capture> {
-    let mut groups: Vec<(Vec<Timeline>, &TraceFile)> = Vec::new();
+/// job's nodes and attempts. `files` go with `traces`.
+fn captures(traces: Vec<Trace>, files: &[&TraceFile]) -> Vec<Capture> {
+    let mut groups: Vec<(Vec<Trace>, &TraceFile)> = Vec::new();
     let folder_of = |file: &TraceFile| file.output.map(|output| output.id);
-    for (timeline, &file) in timelines.into_iter().zip(files) {
+    for (trace, &file) in traces.into_iter().zip(files) {
         match groups
             .last_mut()
             .filter(|(_, first)| file.output.is_some() && folder_of(first) == folder_of(file))
         {
-            Some((group, _)) => group.push(timeline),
-            None => groups.push((vec![timeline], file)),
+            Some((group, _)) => group.push(trace),
+            None => groups.push((vec![trace], file)),
         }
     }
     let is_named = |file: &TraceFile| file.output.map_or(file.role != Role::Found, |output| output.is_named);
-    let is_recorded_with_ranks = |timeline: &Timeline| {
-        !timeline.origin.producer.is_window && timeline.processes.iter().any(|it| it.rank.is_some())
+    let is_recorded_with_ranks = |trace: &Trace| {
+        !trace.timeline.origin.producer.is_window
+            && trace.timeline.processes.iter().any(|it| it.rank.is_some())
     };
     let (ranked, others): (Vec<_>, Vec<_>) = groups
         .into_iter()
         .partition(|(group, file)| is_named(file) && group.iter().any(is_recorded_with_ranks));
-    let ranked: Vec<Timeline> = ranked.into_iter().flat_map(|(group, _)| group).collect();
+    let ranked: Vec<Trace> = ranked.into_iter().flat_map(|(group, _)| group).collect();
     let others = others.into_iter().map(|(group, file)| (group, is_named(file)));
     let all = (!ranked.is_empty()).then_some((ranked, true)).into_iter().chain(others);
-    all.enumerate().map(|(place, (timelines, is_named))| Capture::new(timelines, place, is_named)).collect()
+    all.enumerate().map(|(place, (traces, is_named))| Capture::new(traces, place, is_named)).collect()
 }
 
 fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {
@@ -157,9 +157,9 @@ fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {
 impl TraceFile {
     fn read(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
         match read(&self.path, progress) {
-            Ok(Loaded::Trace(mut timeline)) => {
-                timeline.restart = self.restart;
-                Ok(Loaded::Trace(timeline))
+            Ok(Loaded::Trace(mut trace)) => {
+                trace.timeline.restart = self.restart;
+                Ok(Loaded::Trace(trace))
             }
             Err(error) if self.role == Role::Task => Ok(Loaded::SomethingElse(error)),
             loaded => loaded,
@@ -169,10 +169,10 @@ impl TraceFile {
 
 fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
     if is_recording(path) {
-        return read_recording(path, progress).map(|timeline| Loaded::Trace(timeline.into()));
+        return read_recording(path, progress).map(|trace| Loaded::Trace(trace.into()));
     }
     match import::read(path, progress) {
-        Ok(timeline) => Ok(Loaded::Trace(timeline.into())),
+        Ok(timeline) => Ok(Loaded::Trace(Box::new(timeline.into()))),
         Err(error) if error.is_not_a_trace() || error.is_without_events() => {
             Ok(Loaded::SomethingElse(anyhow!("{error}")))
         }
@@ -188,14 +188,15 @@ fn is_recording(path: &Path) -> bool {
     path.ends_with(recording::FILE_NAME) || peeked && recording::is_recording(&start)
 }
 
-pub fn read_recording(path: &Path, progress: &dyn Fn(u64)) -> Result<Timeline> {
+pub fn read_recording(path: &Path, progress: &dyn Fn(u64)) -> Result<Trace> {
     stepscope_process::return_large_blocks_when_freed();
     let cannot_read = || format!("cannot read {}", path.display());
-    let bytes = fs::read(path).with_context(cannot_read)?;
-    ensure!(!bytes.is_empty(), "{} is empty: nothing of the job was recorded", path.display());
-    let mut timeline = recording::read(&bytes, progress).with_context(cannot_read)?;
-    timeline.origin.label = path.display().to_string();
+    let metadata = path.metadata().with_context(cannot_read)?;
+    let is_empty = metadata.is_file() && metadata.len() == 0;
+    ensure!(!is_empty, "{} is empty: nothing of the job was recorded", path.display());
+    let mut trace = Trace::open(path, progress).with_context(cannot_read)?;
+    trace.timeline.origin.label = path.display().to_string();
     // The release that recorded it may have masked less.
-    timeline.origin.command = crate::secrets::masked(&timeline.origin.command);
-    Ok(timeline)
+    trace.timeline.origin.command = crate::secrets::masked(&trace.timeline.origin.command);
+    Ok(trace)
 }

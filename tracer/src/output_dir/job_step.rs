@@ -131,12 +131,8 @@ fn attempts_of(lead: usize, all: &[JobStep]) -> Vec<usize> {
         .unwrap_or_else(|| vec![lead])
 }
 
-/// Since the Unix epoch. A recording opens wherever it is cut, and a megabyte leaves room for a long command.
+/// Since the Unix epoch.
 fn began_ns(path: &Path) -> Option<i64> {
-    let mut start = Vec::new();
     // Looking into a pipe would take its first bytes from the reader.
-    path.is_file().then_some(())?;
-    File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start)).ok()?;
-    let origin = recording::read(&start, &|_| {}).ok()?.origin;
-    origin.recorded.start.checked_add(origin.epoch_offset?)
+    path.is_file().then(|| recording::began(path))?
 }

@@ -6,13 +6,20 @@ use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_analyzer::sharing::{Billing, Tally, records_of};
 use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, FlameOptions, Options, Table, analyze};
-use stepscope_traces::Interval;
-use stepscope_traces::Timeline;
+use stepscope_traces::{Interval, Timeline, Trace};
 
 const OWNERS: [&str; 5] = ["compute_ns", "communication_ns", "copy_ns", "waiting_ns", "unknown_ns"];
 
 pub fn check_import(file: &Path) -> bool {
     stepscope_traces::import::read(file, &|_| {}).map(check_timeline).is_ok()
+}
+
+pub fn check_trace(trace: Trace) {
+    for (time, _) in trace.blocks().into_iter().take(3) {
+        check_order(&trace.read(Interval::new(time.start.midpoint(time.end), time.end)));
+    }
+    check_order(&trace.spans(&|_| true));
+    check_timeline(trace.into_timeline());
 }
 
 pub fn check_timeline(timeline: Timeline) {

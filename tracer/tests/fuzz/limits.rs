@@ -96,7 +96,7 @@ fn zstd_bombs_are_refused_by_their_limit() {
 
     let spans = recording(|writer| (0..1 << 16).for_each(|_| writer.event(event::Span::default().into())));
     assert_ends(
-        [&spans[..HEADER_BYTES], &spans[HEADER_BYTES..].repeat(400)].concat(),
+        [&spans[..HEADER_BYTES], &spans[HEADER_BYTES..].repeat(1000)].concat(),
         2,
         "8 events for each byte",
     );
@@ -163,7 +163,7 @@ fn files_larger_than_memory_are_streamed_or_refused_by_name() {
         ("a.ledger", &b"stepscope-ledger 1\n"[..], "showback", 0),
         ("a.journal", b"stepscope-ledger 1\n", "showback", 2),
         ("a.json", EVENTS.as_bytes(), "report", 2),
-        ("recording.stepscope", &recording(|_| {}), "report", 2),
+        ("recording.stepscope", &recording(|_| {}), "report", 0),
     ] {
         let sparse = std::fs::File::options().write(true).open(sandbox.write(file, start)).unwrap();
         sparse.set_len(1100 << 20).unwrap();

@@ -4,14 +4,14 @@ use crate::dice::Dice;
 use crate::job::{FIRST_PID, Item, Job, What};
 use std::path::Path;
 use stepscope_traces::recording::{self, Event, Sink, Writer, event};
-use stepscope_traces::{FrameKind, Ns, SourceKind, SourceStatus};
+use stepscope_traces::{FrameKind, Ns, SourceKind, SourceStatus, Trace};
 
 /// Of the file, and of each chunk.
 pub const HEADER_BYTES: usize = 16;
 pub const MARKER: &[u8] = b"\xf5CH\x9e";
 
 pub fn check(file: &Path) -> bool {
-    recording::read(&std::fs::read(file).unwrap(), &|_| {}).map(crate::invariants::check_timeline).is_ok()
+    Trace::open(file, &|_| {}).map(crate::invariants::check_trace).is_ok()
 }
 
 pub fn generate(dice: &mut Dice) -> Vec<u8> {
@@ -40,7 +40,8 @@ fn write(job: &Job, dice: &mut Dice) -> Vec<u8> {
         describe_rank(rank, job, &mut writer, dice);
     }
     let extra_odds = dice.pick(&[4, 40, 1000]);
-    let favourite = dice.below(8);
+    // Events get dense chunks only if many come between two flushes.
+    let (favourite, flush_odds) = (dice.below(8), dice.pick(&[100, 10_000]));
     for item in &job.items {
         let event = event_of(item, &mut writer);
         writer.event(event);
@@ -49,7 +50,7 @@ fn write(job: &Job, dice: &mut Dice) -> Vec<u8> {
                 extra(if dice.one_in(4) { dice.below(8) } else { favourite }, item, &mut writer, dice);
             writer.event(event);
         }
-        if dice.one_in(100) {
+        if dice.one_in(flush_odds) {
             writer.flush(item.start);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 use stepscope_testkit::{ORDINARY_USER, Sandbox, root, succeed, tool};
-use stepscope_traces::recording::{self, FILE_NAME};
+use stepscope_traces::recording::FILE_NAME;
 use stepscope_traces::{Thread, ThreadState, Timeline};
 
 pub const COLLECTOR: &str = "/usr/local/libexec/stepscope-collector";
@@ -80,7 +80,9 @@ impl Machine {
     }
 
     pub fn timeline(&self, folder: &str) -> Timeline {
-        recording::read(&std::fs::read(self.sandbox.path(folder).join(FILE_NAME)).unwrap(), &|_| {}).unwrap()
+        stepscope_traces::Trace::open(&self.sandbox.path(folder).join(FILE_NAME), &|_| {})
+            .unwrap()
+            .into_timeline()
     }
 }
 

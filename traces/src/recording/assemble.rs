@@ -1,166 +1,136 @@
-//! Sorts a recording's events into the processes, threads and devices of a timeline.
+//! Fills a timeline's tables from the events that describe a job, and from the notes on all the others.
 
-use super::blocks::Block;
 use super::coverage::Coverage;
 use super::definitions::Definitions;
 use super::event::{self, Event};
-use super::links::Links;
-use super::op_names::OpNames;
+use super::rows::Handles;
 use super::sources::Statuses;
-use crate::ordered::{Finger, sort_nearly_sorted};
+use super::survey::{NewOpName, Note, interval};
+use super::switches::Edges;
+use super::{TextId, op_names};
+use crate::build::Tables;
 use crate::*;
-use crate::{Device, Thread, Timeline};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+#[derive(Default)]
 pub struct Assembler {
-    pub timeline: Timeline,
-    definitions: Definitions,
-    processes: FxHashMap<u32, ProcessId>,
-    threads: FxHashMap<(u32, u32), ThreadId>,
-    /// By pid and ordinal.
-    devices: FxHashMap<(u32, u32), usize>,
-    /// Those of the last event, which are mostly the next one's too.
-    recent_thread: Option<((u32, u32), ThreadId)>,
-    recent_device: Option<((u32, u32), usize)>,
+    pub tables: Tables,
+    pub definitions: Definitions,
+    pub assembled: Assembled,
+    pub switches: Edges,
     /// When a process was seen to have a parent, and that one's pid.
     parents: Vec<(Ns, ProcessId, u32)>,
-    switches: Vec<event::ContextSwitch>,
-    links: Links,
-    op_names: OpNames,
+    op_names: FxHashMap<u64, Option<Name>>,
+    first_states: FxHashMap<ThreadId, Ns>,
     statuses: Statuses,
     warned: FxHashSet<Name>,
-    coverage: Coverage,
 }
 
-fn interval(start: Ns, duration: u64) -> Interval {
-    Interval::new(start, start.saturating_add_unsigned(duration).min(Interval::LIMIT))
+/// What it takes to find the devices' gaps.
+#[derive(Default)]
+pub struct Assembled {
+    pub coverage: Coverage,
+    /// The start of each device's last operation.
+    pub last_ops: FxHashMap<usize, Ns>,
+    /// By process and, where the call knew it, ordinal.
+    pub last_launches: FxHashMap<(ProcessId, Option<u32>), Ns>,
+    /// Whether the name of some operation is not defined.
+    pub lacks_op_names: bool,
 }
 
 impl Assembler {
-    pub fn new(timeline: Timeline, definitions: Definitions) -> Self {
-        Self {
-            timeline,
-            definitions,
-            processes: FxHashMap::default(),
-            threads: FxHashMap::default(),
-            devices: FxHashMap::default(),
-            recent_thread: None,
-            recent_device: None,
-            parents: Vec::new(),
-            switches: Vec::new(),
-            links: Links::default(),
-            op_names: OpNames::default(),
-            statuses: Statuses::default(),
-            warned: FxHashSet::default(),
-            coverage: Coverage::default(),
-        }
-    }
-
-    pub fn take_block(&mut self, block: &Block) {
-        // Inlined into the loop over each kind, an event never takes shape in memory.
-        block.for_each_event(
-            #[inline(always)]
-            |event| self.take(event),
-        );
-    }
-
-    #[inline(always)]
+    /// Ignores the kinds that are read a window at a time.
     pub fn take(&mut self, event: Event) {
         match event {
-            Event::Frame(_) => {}
             Event::Process(process) => self.take_process(process),
             Event::ThreadName(event) => {
-                self.thread(event.pid, event.tid).name = self.definitions.name(event.name)
+                self.thread(event.pid, event.tid).name = self.definitions.exact(event.name)
             }
-            Event::State(state) => self.take_state(state),
-            Event::StackSample(event::StackSample { pid, tid, at, stack, holds_gil }) => {
-                let stack = self.definitions.stack(stack);
-                self.thread(pid, tid).stacks.push(StackChange { at, stack, holds_gil });
-            }
-            Event::Call(call) => self.take_call(call),
-            Event::Correlation(event) => {
-                let thread = self.thread_id(event.pid, event.tid);
-                self.links.add_api_record(thread, interval(event.start, event.duration), event.correlation);
-            }
-            Event::DeviceOp(op) => self.take_op(op),
             Event::DeviceGap(gap) => {
                 let process = self.count_lost(gap.pid, gap.lost);
                 let time = interval(gap.start, gap.duration.unwrap_or(u64::MAX));
-                self.coverage.add_device_gap(process, gap.device, time);
+                self.assembled.coverage.add_device_gap(process, gap.device, time);
             }
             Event::ThreadGap(gap) => {
                 self.count_lost(gap.pid, gap.lost);
                 self.thread(gap.pid, gap.tid).gaps.push(interval(gap.start, gap.duration));
             }
-            Event::Span(span) => self.take_span(span),
             Event::Device(device) => self.take_device(device),
             Event::DeviceSample(sample) => self.take_device_sample(sample),
-            Event::ContextSwitch(switch) => self.switches.push(switch),
             Event::UserSample(sample) => self.take_user_sample(sample),
             Event::Status(event::Status { pid, source, on, method, reason }) => {
-                self.statuses.add(
-                    pid,
-                    source,
-                    SourceStatus { on, method: self.text(method), reason: self.text(reason) },
-                );
+                let status = SourceStatus { on, method: self.text(method), reason: self.text(reason) };
+                self.statuses.add(pid, source, status);
             }
-            Event::Warning(warning) => {
-                // Every rank and worker says the same thing.
-                if self.warned.insert(self.definitions.name(warning.message)) {
-                    self.timeline.warnings.extend(self.text(warning.message));
+            // Every rank and worker says the same thing.
+            Event::Warning(warning) if self.warned.insert(self.definitions.exact(warning.message)) => {
+                let message = self.text(warning.message);
+                self.tables.timeline.warnings.extend(message);
+            }
+            Event::Window(window) => self.assembled.coverage.add_window(window),
+            Event::Progress(progress) => self.assembled.coverage.reach(progress.at),
+            Event::End(end) => self.assembled.coverage.end(end),
+            _ => {}
+        }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        let raise = |known: &mut Ns, at: Ns| *known = at.max(*known);
+        match note {
+            Note::NewThread(new) => {
+                let thread = self.tables.thread(new.pid.into(), new.tid.into());
+                if let Some(at) = new.first_state {
+                    self.first_states.entry(thread).and_modify(|first| *first = at.min(*first)).or_insert(at);
                 }
             }
-            Event::Window(window) => self.coverage.add_window(window),
-            Event::Progress(progress) => self.coverage.reach(progress.at),
-            Event::End(end) => self.coverage.end(end),
+            Note::NewOpName(new) if !self.op_names.contains_key(&new.key()) => self.name_op(new),
+            Note::LastLaunch(last) => {
+                let process = self.tables.process(last.pid.into());
+                raise(self.assembled.last_launches.entry((process, last.device)).or_default(), last.at);
+            }
+            Note::LastOp(last) => {
+                let device = self.device(last.pid, last.device);
+                raise(self.assembled.last_ops.entry(device).or_default(), last.at);
+            }
+            Note::NewOpName(_) | Note::Indexed(_) => {}
         }
     }
 
-    /// Notes that this many bytes could not be read at this point of the file.
-    pub fn damage(&mut self, bytes: usize) {
-        self.coverage.damage(bytes);
-    }
-
-    pub fn finish(mut self) -> Timeline {
-        for thread in &mut self.timeline.threads {
-            thread.spans.sort_by_key(|span| (span.time.start, -span.time.end));
-            sort_nearly_sorted(&mut thread.states, |change| change.at);
-            thread.stacks.sort_by_key(|sample| sample.at);
-            thread.stacks_sampled = true;
-        }
-        self.name_wakers();
+    /// The timeline has no events yet, and its devices have no gaps.
+    pub fn finish(mut self) -> (Timeline, Handles, Assembled) {
         self.name_parents();
-        self.pair_switches();
-        let mut timeline = self.timeline;
+        let (mut timeline, ids) = self.tables.finish();
+        timeline.threads.iter_mut().for_each(|thread| thread.stacks_sampled = true);
         timeline.telemetry.sort_by_key(|sample| sample.at);
         timeline.sources = self.statuses.merge();
-        self.links.apply(&mut timeline);
-        self.coverage.apply(&mut timeline);
-        timeline
+        let has_margins = self.assembled.coverage.describe(&mut timeline);
+        let handles = Handles {
+            ids,
+            definitions: self.definitions,
+            op_names: self.op_names,
+            by_tid: (0..).map(ThreadId).zip(&timeline.threads).map(|(id, it)| (it.tid as u32, id)).collect(),
+            first_states: self.first_states,
+            switches: self.switches.sorted(),
+            damaged: self.assembled.coverage.damaged().to_vec(),
+            without_margins: has_margins.then_some(timeline.origin.recorded),
+        };
+        (timeline, handles, self.assembled)
     }
 
-    fn name_wakers(&mut self) {
-        let by_tid: FxHashMap<u32, ThreadId> =
-            self.threads.iter().map(|(&(_, tid), &id)| (tid, id)).collect();
-        for Thread { states, .. } in &mut self.timeline.threads {
-            let finger = Finger::default();
-            for index in 0..states.len() {
-                let Some(ThreadId(tid)) = states[index].waker.take() else { continue };
-                if let Some(block) =
-                    finger.search(states, |change| change.at < states[index].at).checked_sub(1)
-                {
-                    states[block].waker = by_tid.get(&tid).copied();
-                }
-            }
-        }
+    fn name_op(&mut self, new: NewOpName) {
+        let (recorded, names) = (self.definitions.exact(new.name), &mut self.tables.timeline.names);
+        let is_defined = new.name == 0 || recorded != Name::NONE;
+        let readable = is_defined.then(|| op_names::readable(new.kind, names.text(recorded), new.pageable));
+        self.op_names.insert(new.key(), readable.map(|text| names.intern(&text)));
+        self.assembled.lacks_op_names |= !is_defined;
     }
 
     /// The first parent counts, since an orphan gets another. Reused pids could make a cycle, which is left open.
     fn name_parents(&mut self) {
         self.parents.sort_unstable();
-        let processes = &mut self.timeline.processes;
+        let processes = &mut self.tables.timeline.processes;
         for &(_, child, parent) in &self.parents {
-            let parent = self.processes.get(&parent).copied();
+            let parent = self.tables.ids.process(parent.into());
             let mut ancestors = std::iter::successors(parent, |ancestor| processes[ancestor.index()].parent);
             if processes[child.index()].parent.is_none() && !ancestors.any(|ancestor| ancestor == child) {
                 processes[child.index()].parent = parent;
@@ -168,34 +138,19 @@ impl Assembler {
         }
     }
 
-    /// A switch does not name its device, so only a process with one device gets its turns.
-    fn pair_switches(&mut self) {
-        self.switches.sort_by_key(|switch| (switch.pid, switch.context, switch.at, switch.resident));
-        for switches in self.switches.chunk_by(|a, b| (a.pid, a.context) == (b.pid, b.context)) {
-            let process = self.processes.get(&switches[0].pid).copied();
-            let mut own = self.timeline.devices.iter_mut().filter(|device| Some(device.process) == process);
-            let (Some(device), None) = (own.next(), own.next()) else { continue };
-            let ends = switches[1..].iter().map(|next| (!next.resident).then_some(next.at));
-            let turns = switches.iter().zip(ends.chain([Some(Interval::LIMIT)]));
-            let turns = turns.filter(|(switch, _)| switch.resident);
-            device.resident.extend(turns.filter_map(|(switch, end)| Some(Interval::new(switch.at, end?))));
-            device.resident.sort_unstable();
-        }
-    }
-
     fn take_user_sample(&mut self, sample: event::UserSample) {
         let event::UserSample { start, duration, uuid, pid, busy_percent, memory_bytes, mps } = sample;
-        let (time, uuid) = (interval(start, duration), self.definitions.name(uuid));
-        self.timeline.gpu_users.push(UserSample { time, uuid, pid, busy_percent, memory_bytes, mps });
+        let (time, uuid) = (interval(start, duration), self.definitions.exact(uuid));
+        self.tables.timeline.gpu_users.push(UserSample { time, uuid, pid, busy_percent, memory_bytes, mps });
     }
 
     fn take_process(&mut self, event: event::Process) {
-        let id = self.process_id(event.pid);
+        let id = self.tables.process(event.pid.into());
         if event.parent != 0 {
             self.parents.push((event.at, id, event.parent));
         }
-        let name = self.definitions.name(event.name);
-        let process = &mut self.timeline.processes[id.index()];
+        let name = self.definitions.exact(event.name);
+        let process = &mut self.tables.timeline.processes[id.index()];
         process.rank = event.rank.or(process.rank);
         process.world_size = event.world_size.or(process.world_size);
         if name != Name::NONE {
@@ -203,77 +158,19 @@ impl Assembler {
         }
     }
 
-    #[inline(always)]
-    fn take_state(&mut self, event: event::State) {
-        let event::State { pid, tid, at, state, waker, resource, mount, bytes } = event;
-        let (resource, mount) = (self.definitions.name(resource), self.definitions.name(mount));
-        let thread = self.thread_id(pid, tid);
-        // Until `name_wakers`, it is a tid, and is on the change that ends the block.
-        let waker = (waker != 0).then_some(ThreadId(waker));
-        let change = StateChange { at, state, waker, resource, mount, bytes };
-        self.timeline.threads[thread.index()].states.push(change);
-    }
-
-    #[inline(always)]
-    fn take_call(&mut self, event: event::Call) {
-        let thread = self.thread_id(event.pid, event.tid);
-        let call = Call {
-            time: interval(event.start, event.duration),
-            kind: event.kind,
-            name: self.definitions.name(event.name),
-            stack: self.definitions.stack(event.stack),
-            device: event.device.and_then(|ordinal| ordinal.try_into().ok()),
-            bytes: event.bytes,
-        };
-        self.links.add_call(thread, call);
-        if event.correlation != 0 {
-            self.links.add_api_record(thread, interval(event.start, event.duration), event.correlation);
-        }
-    }
-
-    #[inline(always)]
-    fn take_op(&mut self, event: event::DeviceOp) {
-        let event::DeviceOp { kind, stream, count, blocks, bytes, pageable, .. } = event;
-        let time = interval(event.start, event.duration);
-        let device = self.device_index(event.pid, event.device);
-        let recorded_name = self.definitions.name(event.name);
-        if event.name != 0 && recorded_name == Name::NONE {
-            // Without its name, a kernel may be compute or communication.
-            self.timeline.devices[device].gaps.push(time);
-            self.count_lost(event.pid, 1);
-            return;
-        }
-        let name = self.op_names.of(kind, recorded_name, pageable, &mut self.timeline.names);
-        let op = DeviceOp { time, kind, name, stream, launch: None, count, blocks, bytes, pageable };
-        self.links.add_op(device, op, event.correlation);
-    }
-
-    fn take_span(&mut self, event: event::Span) {
-        let event::Span { pid, tid, start, duration, kind, name, stack, id, amount } = event;
-        let (name, stack) = (self.definitions.name(name), self.definitions.stack(stack));
-        self.thread(pid, tid).spans.push(Span {
-            time: interval(start, duration),
-            kind,
-            name,
-            stack,
-            id,
-            amount,
-        });
-    }
-
     fn take_device(&mut self, event: event::Device) {
         let (name, uuid) = (self.text(event.name), self.text(event.uuid));
-        let index = self.device_index(event.pid, event.ordinal);
-        let device = &mut self.timeline.devices[index];
+        let index = self.device(event.pid, event.ordinal);
+        let device = &mut self.tables.timeline.devices[index];
         (device.name, device.uuid) = (name, uuid);
         (device.multiprocessors, device.memory_bytes) = (event.multiprocessors, event.memory_bytes);
         device.compute_capability = crate::ComputeCapability::new(event.compute_major, event.compute_minor);
     }
 
     fn take_device_sample(&mut self, sample: event::DeviceSample) {
-        self.timeline.telemetry.push(DeviceSample {
+        self.tables.timeline.telemetry.push(DeviceSample {
             at: sample.at,
-            uuid: self.definitions.name(sample.uuid),
+            uuid: self.definitions.exact(sample.uuid),
             utilisation_percent: sample.utilisation_percent,
             memory_used_bytes: sample.memory_used_bytes,
             power_milliwatts: sample.power_milliwatts,
@@ -290,67 +187,25 @@ impl Assembler {
     }
 
     fn count_lost(&mut self, pid: u32, records: u64) -> ProcessId {
-        let id = self.process_id(pid);
-        let lost = &mut self.timeline.processes[id.index()].lost;
+        let id = self.tables.process(pid.into());
+        let lost = &mut self.tables.timeline.processes[id.index()].lost;
         *lost = lost.saturating_add(records);
         id
     }
 
     /// Cut short, since any number of events can each ask for a copy.
-    fn text(&self, id: super::TextId) -> Option<String> {
-        let text = self.timeline.names.text(self.definitions.name(id));
+    fn text(&mut self, id: TextId) -> Option<String> {
+        let text = self.tables.timeline.names.text(self.definitions.exact(id));
         (!text.is_empty()).then(|| text[..text.floor_char_boundary(4096)].to_owned())
     }
 
-    fn process_id(&mut self, pid: u32) -> ProcessId {
-        let new = || self.timeline.add_process(Process { pid: pid.into(), ..Process::default() });
-        *self.processes.entry(pid).or_insert_with(new)
-    }
-
-    #[inline]
-    fn thread_id(&mut self, pid: u32, tid: u32) -> ThreadId {
-        match self.recent_thread {
-            Some((recent, id)) if recent == (pid, tid) => id,
-            _ => {
-                let id = self.threads.get(&(pid, tid)).copied().unwrap_or_else(|| self.add_thread(pid, tid));
-                self.recent_thread.insert(((pid, tid), id)).1
-            }
-        }
-    }
-
-    #[cold]
-    fn add_thread(&mut self, pid: u32, tid: u32) -> ThreadId {
-        let process = self.process_id(pid);
-        let id = self.timeline.add_thread(Thread { process, tid: tid.into(), ..Thread::default() });
-        self.threads.insert((pid, tid), id);
-        id
-    }
-
     fn thread(&mut self, pid: u32, tid: u32) -> &mut Thread {
-        let id = self.thread_id(pid, tid);
-        &mut self.timeline.threads[id.index()]
+        let id = self.tables.thread(pid.into(), tid.into());
+        &mut self.tables.timeline.threads[id.index()]
     }
 
-    #[inline]
-    fn device_index(&mut self, pid: u32, ordinal: u32) -> usize {
-        match self.recent_device {
-            Some((recent, index)) if recent == (pid, ordinal) => index,
-            _ => {
-                let index = self
-                    .devices
-                    .get(&(pid, ordinal))
-                    .copied()
-                    .unwrap_or_else(|| self.add_device(pid, ordinal));
-                self.recent_device.insert(((pid, ordinal), index)).1
-            }
-        }
-    }
-
-    #[cold]
-    fn add_device(&mut self, pid: u32, ordinal: u32) -> usize {
-        let (process, index) = (self.process_id(pid), self.timeline.devices.len());
-        self.timeline.devices.push(Device { process, ordinal, ..Device::default() });
-        self.devices.insert((pid, ordinal), index);
-        index
+    fn device(&mut self, pid: u32, ordinal: u32) -> usize {
+        let process = self.tables.process(pid.into());
+        self.tables.device(process, ordinal)
     }
 }

@@ -2,8 +2,7 @@
 
 use super::event::{End, Window};
 use crate::timeline::disjoint;
-use crate::{Device, Timeline};
-use crate::{Interval, Ns, ProcessId, StateChange, ThreadState};
+use crate::{Interval, Ns, ProcessId, Timeline};
 
 #[derive(Default)]
 pub struct Coverage {
@@ -12,7 +11,7 @@ pub struct Coverage {
     end: Option<End>,
     windows: Vec<Window>,
     device_gaps: Vec<(ProcessId, Option<u32>, Interval)>,
-    damaged_bytes: usize,
+    damaged_bytes: u64,
     /// The times that damaged chunks were written in. The last is open until the recording reaches further.
     damaged: Vec<Interval>,
 }
@@ -40,7 +39,7 @@ impl Coverage {
         self.end = Some(end);
     }
 
-    pub fn damage(&mut self, bytes: usize) {
+    pub fn damage(&mut self, bytes: u64) {
         self.damaged_bytes += bytes;
         if self.damaged.last().is_some_and(|damaged| damaged.end == OPEN) {
             return;
@@ -48,36 +47,44 @@ impl Coverage {
         self.damaged.push(Interval::new(self.reached, OPEN));
     }
 
-    /// Call once calls and operations are sorted and linked.
-    pub fn apply(self, timeline: &mut Timeline) {
+    /// The times that damaged chunks were written in, in order.
+    pub fn damaged(&self) -> &[Interval] {
+        &self.damaged
+    }
+
+    /// Whether the recording goes on after some damage, as one that was only cut does not.
+    pub fn is_damaged_inside(&self) -> bool {
+        self.damaged.iter().any(|damaged| damaged.end != OPEN)
+    }
+
+    /// Gives the timeline its extent, its warnings and its threads' gaps, and says whether it has margins.
+    pub fn describe(&self, timeline: &mut Timeline) -> bool {
         self.set_recorded(timeline);
         self.warn(timeline);
-        for damaged in &self.damaged {
-            forget_threads_during(*damaged, timeline);
+        for thread in &mut timeline.threads {
+            thread.gaps.extend(&self.damaged);
+            thread.gaps = disjoint(std::mem::take(&mut thread.gaps));
         }
+        !self.windows.is_empty()
+    }
+
+    /// Adds what the recording states to each device's gaps. `untimed` has the first launch of each after which
+    /// nothing was timed.
+    pub fn add_device_gaps(&self, timeline: &mut Timeline, untimed: &[Option<Ns>]) {
         let recorded = timeline.origin.recorded;
-        if !self.windows.is_empty() {
-            super::margins::trim(timeline, recorded);
-        }
         // The work of a window's last step may end after the window.
         let watched = Interval::new(recorded.start, self.reached.max(recorded.end));
-        for index in 0..timeline.devices.len() {
-            let device = &timeline.devices[index];
+        for (device, untimed) in timeline.devices.iter_mut().zip(untimed) {
             let stated = (self.device_gaps.iter())
                 .filter(|(process, ordinal, _)| {
                     *process == device.process && ordinal.is_none_or(|it| it == device.ordinal)
                 })
                 .map(|&(_, _, time)| time);
-            let timing_stopped = stated.clone().filter(|gap| gap.end == OPEN).map(|gap| gap.start).min();
-            let damaged = self.damaged.iter().map(|damaged| widened_to_ops(*damaged, device));
-            let gaps = (device.gaps.iter().copied().chain(stated).chain(damaged))
-                .chain(untimed_tail(device, timeline))
+            device.timing_stopped = stated.clone().filter(|gap| gap.end == OPEN).map(|gap| gap.start).min();
+            let gaps = (device.gaps.iter().copied().chain(stated))
+                .chain(untimed.map(|start| Interval::new(start, OPEN)))
                 .filter_map(|gap| gap.intersection(watched));
-            timeline.devices[index].gaps = disjoint(gaps.collect());
-            timeline.devices[index].timing_stopped = timing_stopped;
-        }
-        for thread in &mut timeline.threads {
-            thread.gaps = disjoint(std::mem::take(&mut thread.gaps));
+            device.gaps = disjoint(gaps.collect());
         }
     }
 
@@ -96,8 +103,7 @@ impl Coverage {
 
     fn warn(&self, timeline: &mut Timeline) {
         let cut_off = self.end.is_none();
-        let inside = self.damaged.iter().filter(|damaged| damaged.end != OPEN).count();
-        if inside > 0 {
+        if self.is_damaged_inside() {
             timeline.warnings.push(format!(
                 "{} bytes of the recording are damaged; the time that they covered is unknown, and names that \
                  they defined are missing",
@@ -114,42 +120,4 @@ impl Coverage {
             timeline.warnings.push("the job was killed: what it had not yet handed over is missing".into());
         }
     }
-}
-
-/// Device records reach the file late, so a chunk can hold work from before it was begun.
-fn widened_to_ops(damaged: Interval, device: &Device) -> Interval {
-    let before = device.ops.partition_point(|op| op.time.start < damaged.start);
-    let last_known = before.checked_sub(1).map_or(0, |index| device.ops[index].time.start);
-    Interval::new(last_known, damaged.end)
-}
-
-fn forget_threads_during(damaged: Interval, timeline: &mut Timeline) {
-    for thread in &mut timeline.threads {
-        thread.gaps.push(damaged);
-        let next = thread.states.partition_point(|change| change.at <= damaged.start);
-        if next > 0 {
-            let unknown =
-                StateChange { at: damaged.start, state: ThreadState::Unknown, ..StateChange::default() };
-            thread.states.insert(next, unknown);
-        }
-    }
-}
-
-/// A process that ends abruptly takes the timings of its last launches with it.
-fn untimed_tail(device: &Device, timeline: &Timeline) -> Option<Interval> {
-    // An operation that stands for several is linked to only one of their launches.
-    let timed_until = (device.ops.iter().copied())
-        .map(|op| {
-            op.launch.filter(|_| op.count <= 1).map_or(op.time.end, |call| timeline.call(call).time.start)
-        })
-        .max()
-        .unwrap_or(0);
-    let untimed = timeline.threads_of(device.process).filter_map(|(_, thread)| {
-        let mut later = thread.calls[thread.calls.partition_point(|call| call.time.start <= timed_until)..]
-            .iter()
-            .copied();
-        let here = |ordinal: u8| u32::from(ordinal) == device.ordinal;
-        later.find(|call| call.kind.is_launch() && call.device.is_none_or(here))
-    });
-    untimed.map(|call| Interval::new(call.time.start, OPEN)).min()
 }

@@ -1,16 +1,18 @@
 //! A recording's ids of strings and stacks, as a timeline's handles.
 
-use super::TextId;
-use super::event::{self, Event};
-use crate::Timeline;
-use crate::{Frame, Limit, Name, StackId};
-use rustc_hash::FxHashMap;
+use super::{TextId, event};
+use crate::build::Tables;
+use crate::{Frame, FrameKind, Limit, Name, StackId, Timeline};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Definitions {
-    names: FxHashMap<TextId, Name>,
-    stacks: FxHashMap<u32, StackId>,
-    frames: Vec<event::Frame>,
+    names: IdMap<Name>,
+    stacks: IdMap<StackId>,
+    /// The names that stand for several strings.
+    patterns: FxHashSet<Name>,
+    /// The strings that must not be folded into a pattern, once any was.
+    asked_exactly: FxHashSet<TextId>,
 }
 
 impl Definitions {
@@ -18,31 +20,33 @@ impl Definitions {
         self.names.insert(id, name);
     }
 
-    pub fn has_text(&self, id: TextId) -> bool {
-        self.names.contains_key(&id)
+    pub fn lacks(&self, id: TextId) -> bool {
+        id != 0 && self.name(id) == Name::NONE
     }
 
-    pub fn add_frame(&mut self, event: Event) {
-        if let Event::Frame(frame) = event {
-            self.frames.push(frame);
-        }
+    /// Unless it is among `exact`, the string may be folded into a pattern.
+    pub fn define(&mut self, id: TextId, text: &str, exact: &FxHashSet<TextId>, tables: &mut Tables) {
+        let pattern = if exact.contains(&id) { None } else { tables.pattern_for(text) };
+        self.patterns.extend(pattern);
+        self.add_text(id, pattern.unwrap_or_else(|| tables.timeline.names.intern(text)));
     }
 
-    /// Call once every definition has been added.
-    pub fn resolve_stacks(&mut self, timeline: &mut Timeline) {
-        let mut frames = std::mem::take(&mut self.frames);
+    /// Call once every string is defined.
+    pub fn define_stacks(&mut self, mut frames: Vec<event::Frame>, timeline: &mut Timeline) {
         // A caller's id is always the smaller.
         frames.sort_unstable_by_key(|frame| frame.id);
-        let (mut depths, mut cut) = (FxHashMap::<u32, usize>::default(), false);
+        let (mut depths, mut cut) = (IdMap::<u32>::default(), false);
         for event::Frame { id, caller, kind, function, file, line } in frames {
-            let depth = depths.get(&caller).map_or(1, |above| above + 1);
+            let depth = depths.get(caller) + 1;
             depths.insert(id, depth);
-            if depth > Limit::STACK_DEPTH {
+            if depth as usize > Limit::STACK_DEPTH {
                 cut = true;
                 self.stacks.insert(id, self.stack(caller));
                 continue;
             }
-            let frame = Frame { kind, function: self.name(function), file: self.name(file), line };
+            let function =
+                if kind == FrameKind::Annotation { self.name(function) } else { self.exact(function) };
+            let frame = Frame { kind, function, file: self.exact(file), line };
             self.stacks.insert(id, timeline.stacks.push(self.stack(caller), frame));
         }
         timeline.warnings.extend(cut.then(|| format!("stacks are cut at a depth of {}", Limit::STACK_DEPTH)));
@@ -51,11 +55,53 @@ impl Definitions {
     /// Empty if its definition was lost.
     #[inline]
     pub fn name(&self, id: TextId) -> Name {
-        self.names.get(&id).copied().unwrap_or_default()
+        self.names.get(id)
+    }
+
+    /// For a use in which a pattern would not do.
+    pub fn exact(&mut self, id: TextId) -> Name {
+        self.asked_exactly.extend((!self.patterns.is_empty()).then_some(id));
+        self.name(id)
+    }
+
+    /// All the strings that were asked for [exactly](Self::exact), if one of them had been folded.
+    pub fn wrongly_folded(&mut self) -> Option<FxHashSet<TextId>> {
+        let asked = std::mem::take(&mut self.asked_exactly);
+        asked.iter().any(|&id| self.patterns.contains(&self.name(id))).then_some(asked)
     }
 
     #[inline]
     pub fn stack(&self, id: u32) -> StackId {
-        self.stacks.get(&id).copied().unwrap_or_default()
+        self.stacks.get(id)
+    }
+}
+
+/// Writers count their ids up from one, but a file may hold any.
+#[derive(Debug, Default)]
+struct IdMap<T> {
+    dense: Vec<T>,
+    sparse: FxHashMap<u32, T>,
+    count: usize,
+}
+
+impl<T: Copy + Default + PartialEq> IdMap<T> {
+    fn insert(&mut self, id: u32, value: T) {
+        self.count += 1;
+        let index = id as usize;
+        if index > 8 * self.count + 1024 {
+            self.sparse.insert(id, value);
+            return;
+        }
+        self.dense.resize(self.dense.len().max(index + 1), T::default());
+        self.dense[index] = value;
+    }
+
+    /// The default if it has none.
+    #[inline]
+    fn get(&self, id: u32) -> T {
+        match self.dense.get(id as usize) {
+            Some(&value) if value != T::default() || self.sparse.is_empty() => value,
+            _ => self.sparse.get(&id).copied().unwrap_or_default(),
+        }
     }
 }

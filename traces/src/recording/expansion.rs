@@ -1,32 +1,34 @@
-//! Refuses a recording that is small but would unpack to something huge, before it takes the memory.
+//! Refuses a recording that is small but would unpack to something huge, before it takes the time or the memory.
 
-use super::framing::{self, EVENTS_IN_A_CHUNK, Piece};
+use super::Refusal;
+use super::chunks::{ChunkFile, Piece};
+use super::framing::{self, Content, Place};
 use crate::Limit;
 
-pub fn check(pieces: &[Piece], file_bytes: u64) -> Result<(), Limit> {
+pub fn check(pieces: &[Piece], file: &mut ChunkFile) -> Result<(), Refusal> {
     let chunks = pieces.iter().filter_map(|piece| match *piece {
-        Piece::Chunk(_, compressed) => Some(compressed),
+        Piece::Chunk { place, unpacked } => Some((place, u64::from(unpacked))),
         Piece::Damage(_) => None,
     });
-    let unpacked: u64 = chunks.clone().filter_map(framing::unpacked_size).map(|size| size as u64).sum();
-    if unpacked > Limit::FREE_UNPACKED_BYTES + Limit::UNPACKED_BYTES_A_BYTE * file_bytes {
-        return Err(Limit::Unpacked);
+    let unpacked: u64 = chunks.clone().map(|(_, unpacked)| unpacked).sum();
+    if unpacked > Limit::FREE_UNPACKED_BYTES + Limit::UNPACKED_BYTES_A_BYTE * file.length() {
+        return Err(Refusal::Limit(Limit::Unpacked));
     }
 
     // Every chunk is taken to be full. Only while that is too much are they opened, the smallest first.
-    let allowed = Limit::FREE_RECORDED_EVENTS + Limit::RECORDED_EVENTS_A_BYTE * file_bytes;
-    let mut chunks: Vec<&[u8]> = chunks.collect();
-    let (mut counted, mut at_most) = (0, (chunks.len() * EVENTS_IN_A_CHUNK) as u64);
-    chunks.sort_unstable_by_key(|compressed| compressed.len());
-    for compressed in chunks {
+    let allowed = Limit::FREE_RECORDED_EVENTS + Limit::RECORDED_EVENTS_A_BYTE * file.length();
+    let mut chunks: Vec<Place> = chunks.map(|(place, _)| place).collect();
+    let room = |place: &Place| place.content.most_events() as u64;
+    let (mut counted, mut at_most, mut payload) = (0, chunks.iter().map(room).sum::<u64>(), Vec::new());
+    chunks.sort_unstable_by_key(|place| (place.content == Content::Dense, place.bytes));
+    for place in chunks {
         if at_most <= allowed {
             break;
         }
-        let payload = framing::decompress(compressed).unwrap_or_default();
-        let events = framing::verify(&payload).map_or(0, framing::events_in);
-        (counted, at_most) = (counted + events, at_most + events - EVENTS_IN_A_CHUNK as u64);
+        let events = file.load(place, &mut payload)?.map_or(0, framing::events_in);
+        (counted, at_most) = (counted + events, at_most + events - room(&place));
         if counted > allowed {
-            return Err(Limit::RecordedEvents);
+            return Err(Refusal::Limit(Limit::RecordedEvents));
         }
     }
     Ok(())

@@ -2,34 +2,68 @@
 
 use super::recording_generated::stepscope as schema;
 use crate::Limit;
+use crate::events::Kinds;
+use crate::events::columns::Unpacker;
 use flatbuffers::VerifierOptions;
 use std::io;
 
-const MAGIC: &[u8; 12] = b"STEPSCOPE\r\n\0";
-pub const VERSION: u32 = 1;
+pub const MAGIC: &[u8; 12] = b"STEPSCOPE\r\n\0";
+pub const VERSION: u32 = 2;
 
 /// Lets a reader find the next chunk after a damaged one.
-const MARKER: &[u8; 4] = b"\xf5CH\x9e";
-const CHUNK_HEADER_BYTES: usize = 16;
+pub const MARKER: &[u8; 4] = b"\xf5CH\x9e";
+pub const CHUNK_HEADER_BYTES: usize = 16;
+/// The marker and the checksum itself.
+pub const UNCHECKED_BYTES: usize = 8;
 
 /// Writers stay below a tenth of this.
-const LARGEST_CHUNK: usize = 128 << 20;
+pub const LARGEST_CHUNK: usize = 128 << 20;
 
 pub const EVENTS_IN_A_CHUNK: usize = 1 << 16;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error("it is not a stepscope recording")]
-    NotARecording,
-    #[error("it has format version {found}, and this stepscope reads version {VERSION}: upgrade stepscope")]
-    Version { found: u32 },
-}
+pub const EVENTS_IN_A_DENSE_CHUNK: usize = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     /// Strings and stacks. They have chunks of their own so that a reader can take them first.
     Definitions = 0,
     Events = 1,
+    /// Events of one kind, which the next chunk of `Events` describes.
+    Dense = 2,
+}
+
+impl Content {
+    pub fn most_events(self) -> usize {
+        if self == Self::Dense { EVENTS_IN_A_DENSE_CHUNK } else { EVENTS_IN_A_CHUNK }
+    }
+}
+
+/// Where a chunk is, and what its header says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    pub offset: u64,
+    pub checksum: u32,
+    /// Of the compressed payload.
+    pub bytes: u32,
+    pub content: Content,
+}
+
+impl Place {
+    /// Of the chunk that `header` starts, by its own account.
+    pub fn parse(header: &[u8], offset: u64) -> Option<Self> {
+        let content =
+            *[Content::Definitions, Content::Events, Content::Dense].get(word(header, 12)? as usize)?;
+        let place = Self { offset, checksum: word(header, 4)?, bytes: word(header, 8)?, content };
+        header.starts_with(MARKER).then_some(place)
+    }
+
+    /// With the header.
+    pub fn length(self) -> u64 {
+        CHUNK_HEADER_BYTES as u64 + u64::from(self.bytes)
+    }
+
+    pub fn end(self) -> u64 {
+        self.offset + self.length()
+    }
 }
 
 /// What a recording starts with. Alone, it is a recording of nothing.
@@ -42,81 +76,19 @@ pub fn is_recording(start: &[u8]) -> bool {
     start.starts_with(MAGIC) || start.get(file_header().len()..).is_some_and(|rest| rest.starts_with(MARKER))
 }
 
-pub fn frame(content: Content, payload: &[u8]) -> io::Result<Vec<u8>> {
+/// The chunk, and its place in a file that had nothing else.
+pub fn frame(content: Content, payload: &[u8]) -> io::Result<(Vec<u8>, Place)> {
     let compressed = zstd::bulk::compress(payload, 1)?;
-    let (size, content) = ((compressed.len() as u32).to_le_bytes(), (content as u32).to_le_bytes());
-    let mut chunk = [MARKER, &[0; 4], &size, &content, &compressed[..]].concat();
-    let checksum = crc32fast::hash(&chunk[8..]);
-    chunk[4..8].copy_from_slice(&checksum.to_le_bytes());
-    Ok(chunk)
+    let bytes = compressed.len() as u32;
+    let mut chunk =
+        [MARKER, &[0; 4], &bytes.to_le_bytes(), &(content as u32).to_le_bytes(), &compressed[..]].concat();
+    let checksum = crc32fast::hash(&chunk[UNCHECKED_BYTES..]);
+    chunk[MARKER.len()..UNCHECKED_BYTES].copy_from_slice(&checksum.to_le_bytes());
+    Ok((chunk, Place { offset: 0, checksum, bytes, content }))
 }
 
-#[derive(Debug, Clone, Copy)]
-pub enum Piece<'a> {
-    Chunk(Content, &'a [u8]),
-    /// This many bytes that are no intact chunk.
-    Damage(usize),
-}
-
-/// Cuts a file into its chunks, still compressed.
-pub fn split(file: &[u8]) -> Result<Vec<Piece<'_>>, ReadError> {
-    let header = file_header();
-    if header.starts_with(file) {
-        return Ok(Vec::new());
-    }
-    let version = word(file, MAGIC.len()).filter(|&version| version > VERSION);
-    if let Some(found) = version.filter(|_| file.starts_with(MAGIC)) {
-        return Err(ReadError::Version { found });
-    }
-    let pieces = pieces(file.strip_prefix(&header[..]).unwrap_or(file));
-    if !file.starts_with(MAGIC) {
-        // Its header is damaged, if anything after it is intact.
-        if !pieces.iter().any(|piece| matches!(piece, Piece::Chunk(..))) {
-            return Err(ReadError::NotARecording);
-        }
-        // A small number there is no noise.
-        if let Some(found) = version.filter(|&found| found <= u8::MAX.into()) {
-            return Err(ReadError::Version { found });
-        }
-    }
-    Ok(pieces)
-}
-
-fn pieces(mut rest: &[u8]) -> Vec<Piece<'_>> {
-    // A file of false markers would have most of it checksummed again for each.
-    let mut patience = 16 * (rest.len() + LARGEST_CHUNK);
-    let mut pieces = Vec::new();
-    while !rest.is_empty() {
-        let claimed = claimed_chunk(rest).filter(|(_, chunk)| chunk.len() <= patience);
-        let length = match claimed {
-            Some((content, chunk)) if word(chunk, 4) == Some(crc32fast::hash(&chunk[8..])) => {
-                pieces.push(Piece::Chunk(content, &chunk[CHUNK_HEADER_BYTES..]));
-                chunk.len()
-            }
-            _ => {
-                patience -= claimed.map_or(0, |(_, chunk)| chunk.len());
-                let length = memchr::memmem::find(&rest[1..], MARKER).map_or(rest.len(), |at| at + 1);
-                match pieces.last_mut() {
-                    Some(Piece::Damage(bytes)) => *bytes += length,
-                    _ => pieces.push(Piece::Damage(length)),
-                }
-                length
-            }
-        };
-        rest = &rest[length..];
-    }
-    pieces
-}
-
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
+pub fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
-}
-
-/// The chunk that `bytes` start with by their own account, header included.
-fn claimed_chunk(bytes: &[u8]) -> Option<(Content, &[u8])> {
-    let content = [Content::Definitions, Content::Events].get(word(bytes, 12)? as usize).copied()?;
-    let chunk = bytes.get(..CHUNK_HEADER_BYTES + word(bytes, 8)? as usize)?;
-    chunk.starts_with(MARKER).then_some((content, chunk))
 }
 
 /// `None` for a chunk that is not to be unpacked.
@@ -125,20 +97,45 @@ pub fn unpacked_size(compressed: &[u8]) -> Option<usize> {
     (size <= LARGEST_CHUNK).then_some(size)
 }
 
-pub fn decompress(compressed: &[u8]) -> Option<Vec<u8>> {
-    zstd::bulk::decompress(compressed, unpacked_size(compressed)?).ok()
-}
-
 /// The chunk in a payload, unless it is none or is beyond what a writer makes.
-pub fn verify(payload: &[u8]) -> Option<schema::Chunk<'_>> {
+pub fn verify(payload: &[u8], content: Content) -> Option<schema::Chunk<'_>> {
     // Tables may share a string, and so seem far larger than the payload. Ours share only their layouts.
     let options = VerifierOptions { max_apparent_size: 8 * payload.len(), ..VerifierOptions::default() };
     let chunk = schema::root_as_chunk_with_opts(&options, payload).ok()?;
     let mut texts = chunk.texts().unwrap_or_default().iter().filter_map(|text| text.text());
-    (events_in(chunk) <= EVENTS_IN_A_CHUNK as u64 && texts.all(|text| text.len() <= Limit::NAME_BYTES))
+    (events_in(chunk) <= content.most_events() as u64 && texts.all(|text| text.len() <= Limit::NAME_BYTES))
         .then_some(chunk)
 }
 
 pub fn events_in(chunk: schema::Chunk) -> u64 {
-    chunk.batches().unwrap_or_default().iter().map(|batch| u64::from(batch.count())).sum()
+    batches(chunk).map(|batch| u64::from(batch.count())).sum()
+}
+
+pub fn batches(chunk: schema::Chunk<'_>) -> impl Iterator<Item = schema::Batch<'_>> {
+    chunk.batches().unwrap_or_default().iter().filter(|batch| batch.count() > 0)
+}
+
+/// Gives `take` the events of a batch, if they are of one of these kinds.
+///
+/// Where `take` is inlined into the loop over each kind, an event never takes shape in memory.
+#[inline]
+pub fn for_each<E: Kinds>(batch: schema::Batch, mut take: impl FnMut(E)) {
+    /// So many events of any kind fit the processor's nearest cache.
+    const ROWS: usize = 200;
+    let Some(width) = E::width(batch.kind()) else { return };
+    let mut columns: Vec<Unpacker> = (batch.columns().unwrap_or_default().iter().take(width))
+        .map(|column| Unpacker::new(column.values().unwrap_or_default().bytes(), column.delta()))
+        .collect();
+    let (total, mut block) = (batch.count() as usize, vec![[0; ROWS]; width]);
+    for first in (0..total).step_by(ROWS) {
+        let count = ROWS.min(total - first);
+        columns.iter_mut().zip(&mut block).for_each(|(column, values)| column.fill(&mut values[..count]));
+        E::decode(
+            batch.kind(),
+            count,
+            &block,
+            #[inline(always)]
+            |event| take(event),
+        );
+    }
 }

@@ -1,7 +1,6 @@
 //! Sources run for a while before and after a recorded window. Their work from then is not the window's.
 
-use crate::Timeline;
-use crate::{CallRef, Interval, Ns};
+use crate::{CallRef, Interval, Ns, Timeline};
 
 /// Keeps the work that was launched in `window` or ran in it. Call once calls and operations are linked.
 pub fn trim(timeline: &mut Timeline, window: Interval) {

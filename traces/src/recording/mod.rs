@@ -1,32 +1,35 @@
-//! The append-only recording: events in, a timeline out.
+//! The append-only recording: events in, windows of a timeline out.
 
 mod assemble;
-mod blocks;
-mod columns;
+mod chunks;
 mod coverage;
 mod definitions;
-pub mod event;
 mod expansion;
 mod file;
 mod framing;
-mod links;
+mod launches;
+mod lost_work;
 mod margins;
 mod op_names;
-mod reader;
+mod open;
+mod read;
 mod recent;
 #[rustfmt::skip]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, warnings, reason = "flatc writes it")]
 mod recording_generated;
-mod sink;
+mod rows;
 mod sources;
+mod survey;
+mod switches;
+mod tail;
 mod writer;
 
-pub use event::{Event, TextId};
+pub use crate::events::kinds as event;
+pub use crate::events::{Event, Sink, TextId};
 pub use file::create_new;
-pub use framing::{ReadError, is_recording};
-pub use reader::{Refusal, read};
+pub use framing::is_recording;
+pub use open::{Refusal, began};
 pub use recent::Recent;
-pub use sink::Sink;
 pub use writer::{Job, Writer};
 
 /// The name of the recording inside its folder.

@@ -1,29 +1,13 @@
 //! Readable names for what the driver names tersely or not at all.
 
-use crate::{CopyDirection, Name, Names, OpKind};
-use rustc_hash::FxHashMap;
+use crate::{CopyDirection, OpKind};
 
-#[derive(Default)]
-pub struct OpNames(FxHashMap<(OpKind, Name, bool), Name>);
-
-impl OpNames {
-    #[inline]
-    pub fn of(&mut self, kind: OpKind, recorded: Name, pageable: bool, names: &mut Names) -> Name {
-        let known = self.0.get(&(kind, recorded, pageable)).copied();
-        known.unwrap_or_else(|| self.add(kind, recorded, pageable, names))
-    }
-
-    #[cold]
-    fn add(&mut self, kind: OpKind, recorded: Name, pageable: bool, names: &mut Names) -> Name {
-        let readable = match (kind, names.text(recorded)) {
-            (OpKind::Kernel, "") => "unnamed kernel".to_owned(),
-            (OpKind::Memset, "") => "Memset".to_owned(),
-            (OpKind::Copy(direction), "") => copy_name(direction, pageable),
-            (_, symbol) => demangle(symbol).unwrap_or_else(|| symbol.to_owned()),
-        };
-        let name = names.intern(&readable);
-        self.0.insert((kind, recorded, pageable), name);
-        name
+pub fn readable(kind: OpKind, recorded: &str, pageable: bool) -> String {
+    match (kind, recorded) {
+        (OpKind::Kernel, "") => "unnamed kernel".to_owned(),
+        (OpKind::Memset, "") => "Memset".to_owned(),
+        (OpKind::Copy(direction), "") => copy_name(direction, pageable),
+        (_, symbol) => demangle(symbol).unwrap_or_else(|| symbol.to_owned()),
     }
 }
 

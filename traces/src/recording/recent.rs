@@ -1,10 +1,10 @@
 //! The latest events of a running job, which can be read as a timeline at any time.
 
 use super::assemble::Assembler;
-use super::definitions::Definitions;
-use super::{Event, TextId};
-use crate::Timeline;
-use crate::{Interval, Ns, SpanKind};
+use super::rows::Rows;
+use super::survey::Survey;
+use super::{Event, TextId, tail};
+use crate::{Interval, Ns, SpanKind, Timeline};
 use rustc_hash::FxHashMap;
 
 /// Beyond this many, the older half is forgotten.
@@ -47,17 +47,29 @@ impl Recent {
 
     /// It breaks off, as the recording of a running job does.
     pub fn timeline(&self) -> Timeline {
-        let (mut timeline, mut definitions) = (Timeline::default(), Definitions::default());
+        let (mut assembler, mut survey) = (Assembler::default(), Survey::default());
+        let (definitions, timeline) = (&mut assembler.definitions, &mut assembler.tables.timeline);
         (timeline.origin.recorded, timeline.origin.epoch_offset) =
             (Interval::new(self.start, self.start), Some(0));
-        for (_, _, name) in self.events.iter().filter_map(place) {
-            if let Some(text) = self.texts.get(&name).filter(|_| !definitions.has_text(name)) {
+        for &event in &self.events {
+            survey.add(event);
+            if let Some((_, _, name)) = place(&event).filter(|&(_, _, name)| definitions.lacks(name))
+                && let Some(text) = self.texts.get(&name)
+            {
                 definitions.add_text(name, timeline.names.intern(text));
             }
         }
-        let mut assembler = Assembler::new(timeline, definitions);
-        self.events.iter().for_each(|&event| assembler.take(event));
-        assembler.finish()
+        survey.end_batch(|note| assembler.note(note));
+
+        let (mut timeline, handles, assembled) = assembler.finish();
+        let mut rows = Rows::new(&handles, &mut timeline, Interval::ALL);
+        self.events.iter().for_each(|&event| rows.take(event));
+        rows.finish();
+        let untimed: Vec<Option<Ns>> = (timeline.devices.iter())
+            .map(|device| tail::first_launch_after(tail::timed_until(device, &timeline), device, &timeline))
+            .collect();
+        assembled.coverage.add_device_gaps(&mut timeline, &untimed);
+        timeline
     }
 }
 

@@ -1,15 +1,24 @@
 //! Gathers events and appends them to a recording, a chunk at a time.
+//!
+//! A kind of event that comes in numbers gets dense chunks of its own. What opening the recording needs to know of
+//! them follows in the next chunk of mixed events, so that a reader can pass over the dense ones.
 
 use super::event::{self, Event};
-use super::framing::{self, Content, EVENTS_IN_A_CHUNK};
+use super::framing::{self, Content, EVENTS_IN_A_CHUNK, EVENTS_IN_A_DENSE_CHUNK, Place};
 use super::recording_generated::stepscope as schema;
-use super::{Sink, TextId, columns};
+use super::survey::{self, Indexed, Note, Survey};
+use super::{Sink, TextId};
+use crate::events::{Kinds, columns};
 use crate::{FrameKind, Ns};
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
 const TEXT_BYTES_IN_A_CHUNK: usize = 4 << 20;
+/// Moving an event to a dense chunk can leave two notes in its place, and they must still fit one chunk.
+const MOST_PENDING: usize = EVENTS_IN_A_CHUNK / 2 - 100;
+/// Fewer events of a kind are not worth the bytes of a chunk and of its place in the index.
+const FEWEST_IN_A_DENSE_CHUNK: usize = 256;
 
 /// Past this the writer forgets which strings and stacks it has defined, so that a job that reads millions
 /// of files costs no more memory than one that reads few.
@@ -39,6 +48,9 @@ pub struct Writer<W> {
     failure: Option<io::Error>,
     definitions: Pending,
     events: Pending,
+    survey: Survey,
+    /// It grows with the recording, since a job of many small ones is read in short windows.
+    dense_chunk_size: usize,
     last_id: u32,
     text_ids: FxHashMap<Box<str>, TextId>,
     stack_ids: FxHashMap<(u32, FrameKind, TextId, TextId, u32), u32>,
@@ -67,6 +79,8 @@ impl<W: Write> Writer<W> {
             job,
             definitions: Pending { with_job: true, ..Pending::default() },
             events: Pending::default(),
+            survey: Survey::default(),
+            dense_chunk_size: 4 * FEWEST_IN_A_DENSE_CHUNK,
             last_id: 1,
             text_ids: FxHashMap::default(),
             stack_ids: FxHashMap::default(),
@@ -104,15 +118,48 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_pending(&mut self) {
-        for (content, pending) in
-            [(Content::Definitions, &mut self.definitions), (Content::Events, &mut self.events)]
-        {
-            if self.failure.is_none() && (pending.with_job || pending.count + pending.texts.len() > 0) {
-                let chunk = framing::frame(content, pending.build(&self.job).finished_data());
-                self.failure = chunk.and_then(|chunk| self.out.write_all(&chunk)).err();
+        for kind in survey::DENSE_KINDS {
+            if self.events.count_of(kind) >= FEWEST_IN_A_DENSE_CHUNK {
+                self.write_dense(kind);
             }
-            pending.clear();
         }
+        self.write_definitions();
+        let chunk = self.events.take(&self.job);
+        self.write(Content::Events, chunk);
+    }
+
+    fn write_definitions(&mut self) {
+        let chunk = self.definitions.take(&self.job);
+        self.write(Content::Definitions, chunk);
+    }
+
+    fn write_dense(&mut self, kind: u16) {
+        self.write_definitions();
+        let batch = &mut self.events.batches[usize::from(kind)];
+        let (count, chunk) =
+            (batch.count(), build_chunk(&self.job, false, &[], [(kind, &*batch)].into_iter()));
+        Event::decode(
+            kind,
+            count,
+            &batch.columns,
+            #[inline(always)]
+            |event| _ = self.survey.add(event),
+        );
+        batch.clear();
+        self.events.count -= count;
+        self.dense_chunk_size = (self.dense_chunk_size + count / 64).min(EVENTS_IN_A_DENSE_CHUNK);
+
+        let extent = self.survey.end_batch(|note| _ = self.events.push(note));
+        if let Some((place, extent)) = self.write(Content::Dense, Some(chunk)).zip(extent) {
+            self.events.push(Note::from(Indexed::new(place, kind, extent)));
+        }
+    }
+
+    fn write(&mut self, content: Content, chunk: Option<FlatBufferBuilder>) -> Option<Place> {
+        let chunk = chunk.filter(|_| self.failure.is_none())?;
+        let written = framing::frame(content, chunk.finished_data())
+            .and_then(|(bytes, place)| self.out.write_all(&bytes).map(|()| place));
+        written.map_err(|error| self.failure = Some(error)).ok()
     }
 
     fn next_id(&mut self) -> u32 {
@@ -127,9 +174,15 @@ impl<W: Write> Writer<W> {
 
 impl<W: Write> Sink for Writer<W> {
     fn event(&mut self, event: Event) {
-        let pending = if matches!(event, Event::Frame(_)) { &mut self.definitions } else { &mut self.events };
-        pending.push(event);
-        if pending.count >= EVENTS_IN_A_CHUNK {
+        if matches!(event, Event::Frame(_)) {
+            self.definitions.push(event);
+        } else {
+            let kind = self.events.push(event);
+            if self.events.count_of(kind) >= self.dense_chunk_size && survey::DENSE_KINDS.contains(&kind) {
+                self.write_dense(kind);
+            }
+        }
+        if self.events.count.max(self.definitions.count) >= MOST_PENDING {
             self.write_pending();
         }
     }
@@ -161,53 +214,69 @@ impl<W: Write> Sink for Writer<W> {
 }
 
 impl Pending {
-    fn push(&mut self, event: Event) {
+    /// Gives the number of its kind.
+    fn push(&mut self, event: impl Kinds) -> u16 {
         self.count += 1;
         event.encode(|kind, fields| {
-            let kind = usize::from(kind);
-            if self.batches.len() <= kind {
-                self.batches.resize(kind + 1, Batch::default());
+            let index = usize::from(kind);
+            if self.batches.len() <= index {
+                self.batches.resize(index + 1, Batch::default());
             }
-            let columns = &mut self.batches[kind].columns;
+            let columns = &mut self.batches[index].columns;
             columns.resize_with(fields.len(), Vec::new);
             columns.iter_mut().zip(fields).for_each(|(column, &field)| column.push(field));
-        });
+            kind
+        })
     }
 
-    fn clear(&mut self) {
+    fn count_of(&self, kind: u16) -> usize {
+        self.batches.get(usize::from(kind)).map_or(0, Batch::count)
+    }
+
+    /// Empties it into a chunk, if it holds anything.
+    fn take(&mut self, job: &Job) -> Option<FlatBufferBuilder<'static>> {
+        (self.with_job || self.count + self.texts.len() > 0).then_some(())?;
+        let batches = (0..).zip(&self.batches).filter(|(_, batch)| batch.count() > 0);
+        let chunk = build_chunk(job, self.with_job, &self.texts, batches);
         (self.with_job, self.text_bytes, self.count) = (false, 0, 0);
         self.texts.clear();
-        self.batches.iter_mut().flat_map(|batch| &mut batch.columns).for_each(Vec::clear);
-    }
-
-    fn build(&self, job: &Job) -> FlatBufferBuilder<'static> {
-        let mut builder = FlatBufferBuilder::new();
-        let texts: Vec<_> = (self.texts.iter())
-            .map(|(id, text)| {
-                let text = Some(builder.create_string(text));
-                schema::Text::create(&mut builder, &schema::TextArgs { id: *id, text })
-            })
-            .collect();
-        let batches: Vec<_> = (0..)
-            .zip(&self.batches)
-            .filter(|(_, batch)| batch.count() > 0)
-            .map(|(kind, batch)| batch.build(kind, &mut builder))
-            .collect();
-        let chunk = schema::ChunkArgs {
-            job: self.with_job.then(|| job.build(&mut builder)),
-            texts: Some(builder.create_vector(&texts)),
-            batches: Some(builder.create_vector(&batches)),
-            simulated: job.simulated,
-        };
-        let chunk = schema::Chunk::create(&mut builder, &chunk);
-        builder.finish(chunk, None);
-        builder
+        self.batches.iter_mut().for_each(Batch::clear);
+        Some(chunk)
     }
 }
 
+fn build_chunk<'a>(
+    job: &Job,
+    with_job: bool,
+    texts: &[(TextId, Box<str>)],
+    batches: impl Iterator<Item = (u16, &'a Batch)>,
+) -> FlatBufferBuilder<'static> {
+    let mut builder = FlatBufferBuilder::new();
+    let texts: Vec<_> = (texts.iter())
+        .map(|(id, text)| {
+            let text = Some(builder.create_string(text));
+            schema::Text::create(&mut builder, &schema::TextArgs { id: *id, text })
+        })
+        .collect();
+    let batches: Vec<_> = batches.map(|(kind, batch)| batch.build(kind, &mut builder)).collect();
+    let chunk = schema::ChunkArgs {
+        job: with_job.then(|| job.build(&mut builder)),
+        texts: (!texts.is_empty()).then(|| builder.create_vector(&texts)),
+        batches: Some(builder.create_vector(&batches)),
+        simulated: job.simulated,
+    };
+    let chunk = schema::Chunk::create(&mut builder, &chunk);
+    builder.finish(chunk, None);
+    builder
+}
+
 impl Batch {
-    fn count(&self) -> u32 {
-        self.columns.first().map_or(0, Vec::len) as u32
+    fn count(&self) -> usize {
+        self.columns.first().map_or(0, Vec::len)
+    }
+
+    fn clear(&mut self) {
+        self.columns.iter_mut().for_each(Vec::clear);
     }
 
     fn build<'a>(&self, kind: u16, builder: &mut FlatBufferBuilder<'a>) -> WIPOffset<schema::Batch<'a>> {
@@ -215,12 +284,12 @@ impl Batch {
         let columns: Vec<_> = (self.columns.iter())
             .map(|column| {
                 let delta = columns::pack(column, &mut packed);
-                let values = Some(builder.create_vector(&packed));
+                let values = (!packed.is_empty()).then(|| builder.create_vector(&packed));
                 schema::Column::create(builder, &schema::ColumnArgs { values, delta })
             })
             .collect();
         let columns = Some(builder.create_vector(&columns));
-        schema::Batch::create(builder, &schema::BatchArgs { kind, count: self.count(), columns })
+        schema::Batch::create(builder, &schema::BatchArgs { kind, count: self.count() as u32, columns })
     }
 }
 

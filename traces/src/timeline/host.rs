@@ -111,7 +111,7 @@ pub struct Call {
     pub bytes: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CallRef {
     pub thread: ThreadId,
     /// An index into the thread's `calls`.

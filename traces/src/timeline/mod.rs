@@ -2,9 +2,11 @@
 
 mod device;
 mod host;
+pub(crate) mod lists;
 mod names;
 mod origin;
 mod time;
+pub(crate) mod window;
 
 pub use device::{ComputeCapability, Device, DeviceOp, DeviceSample, OpKind, UserSample};
 pub use host::{

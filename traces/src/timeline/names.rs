@@ -11,6 +11,10 @@ pub struct Name(u32);
 impl Name {
     pub const NONE: Self = Self(0);
 
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// Dense from zero, for tables with one entry a name.
     pub fn index(self) -> usize {
         self.0 as usize

@@ -12,6 +12,8 @@ impl Interval {
     /// Readers keep every time within this distance of zero, so that a difference of two never overflows.
     pub const LIMIT: Ns = Ns::MAX / 2;
 
+    pub const ALL: Self = Self { start: -Self::LIMIT, end: Self::LIMIT };
+
     /// An interval that ends before it starts becomes empty.
     #[inline]
     pub fn new(start: Ns, end: Ns) -> Self {
@@ -32,6 +34,12 @@ impl Interval {
 
     pub fn encloses(self, other: Self) -> bool {
         self.start <= other.start && other.end <= self.end
+    }
+
+    /// Whether an event at `time` belongs to this window. One that ends at its start does, as an instant must.
+    #[inline]
+    pub(crate) fn meets(self, time: Self) -> bool {
+        time.start < self.end && time.end >= self.start
     }
 
     /// The time in both, if there is any.

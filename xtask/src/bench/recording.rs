@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 use stepscope_testkit::{Sandbox, succeed, text};
-use stepscope_traces::recording;
+use stepscope_traces::{Trace, recording};
 
 const ROUNDS: usize = 9;
 
@@ -42,13 +42,9 @@ impl Bench {
 
     fn size(&self) -> Result<()> {
         succeed(self.profiled(&["--simulate-gpu"]).arg(&self.job).args(LAUNCH_BOUND));
-        let bytes = std::fs::read(self.sandbox.path("out").join(recording::FILE_NAME))?;
-        let timeline = recording::read(&bytes, &|_| {})?;
-        let on_host: usize = (timeline.threads.iter())
-            .map(|thread| thread.calls.len() + thread.spans.len() + thread.states.len() + thread.stacks.len())
-            .sum();
-        let events = on_host + timeline.devices.iter().map(|device| device.ops.len()).sum::<usize>();
-        let each = bytes.len() as f64 / events as f64;
+        let file = self.sandbox.path("out").join(recording::FILE_NAME);
+        let events = Trace::open(&file, &|_| {})?.events();
+        let each = file.metadata()?.len() as f64 / events as f64;
         println!("On disk (simulated GPU): {each:.1} bytes an event over {events} events. Target: 12.");
         Ok(())
     }

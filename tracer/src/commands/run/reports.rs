@@ -24,7 +24,8 @@ struct Summary {
 pub fn write(output: &OutputDir, options: &AnalysisOptions, command: &[String], tracer: u32) {
     let own = load::read_recording(&output.recording(), &|_| {})
         .inspect_err(|error| notice(format_args!("{error:#}")));
-    let summary = own.ok().map(|timeline| write_own(output, timeline, options, command, tracer));
+    let summary =
+        own.ok().map(|timeline| write_own(output, timeline.into_timeline(), options, command, tracer));
     if let Some(task) = &output.task
         && let Err(error) = write_merged(output, task, summary, options)
     {
@@ -84,7 +85,10 @@ fn write_merged(
         }
         return Ok(());
     }
-    let job = load::job_steps(&attempts)?;
+    let job = load::job_steps(&attempts)?
+        .into_iter()
+        .map(stepscope_traces::Trace::into_timeline)
+        .collect::<Vec<_>>();
     let mut analysis = analyze(&job, &[], &options.into());
     if task.count.is_none_or(|count| ended < count as usize) {
         analysis.expect_ranks_elsewhere(&how_to_merge(job_step));

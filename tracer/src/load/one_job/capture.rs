@@ -1,15 +1,16 @@
 //! What tells which job a file is of.
 
+use super::first_window::FirstWindow;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::Timeline;
-use stepscope_traces::{CallKind, Interval, Ns, ProcessId, Producer, SourceKind, Span, SpanKind};
+use stepscope_traces::{Interval, Ns, ProcessId, Producer, SourceKind, Span, SpanKind, Timeline, Trace};
 
 const STEP_MARKER: &str = "ProfilerStep#";
 
 /// An imported file, or the recordings that their output folder shows to be one job.
 pub struct Capture {
-    pub(in crate::load) timelines: Vec<Timeline>,
+    pub(in crate::load) traces: Vec<Trace>,
     /// Among all that were read.
     pub(super) place: usize,
     /// Whether the user named it, and not just a folder above it.
@@ -19,28 +20,38 @@ pub struct Capture {
     pub(super) world_size: Option<u32>,
     /// On the wall clock.
     pub(super) time: Interval,
+    /// Events are looked at only where there is a choice to make. These go with `traces`.
+    first_windows: Vec<OnceCell<FirstWindow>>,
+    trains: OnceCell<bool>,
 }
 
 pub(super) struct Participant {
     pub pid: i64,
     pub rank: Option<u32>,
-    /// A checksum of the times of its device operations, if it has any.
-    pub work: Option<Ns>,
+    /// In its own trace.
+    id: ProcessId,
 }
 
 impl Capture {
-    /// `timelines` is not empty.
-    pub fn new(timelines: Vec<Timeline>, place: usize, is_named: bool) -> Self {
-        let sizes = timelines.iter().flat_map(|timeline| &timeline.processes).map(|it| it.world_size);
-        let world_size = sizes.max().flatten();
-        let mut processes: Vec<_> = timelines.iter().flat_map(|it| participants(it, world_size)).collect();
+    /// `traces` is not empty.
+    pub fn new(traces: Vec<Trace>, place: usize, is_named: bool) -> Self {
+        let timelines = traces.iter().map(|trace| &trace.timeline);
+        let world_size =
+            timelines.clone().flat_map(|it| &it.processes).map(|it| it.world_size).max().flatten();
+        let mut processes: Vec<_> = traces.iter().flat_map(|it| participants(it, world_size)).collect();
         processes.sort_by_key(|process| (process.pid, process.rank));
-        let time = timelines.iter().map(on_wall_clock).reduce(Interval::hull).unwrap_or_default();
-        Self { timelines, place, is_named, processes, world_size, time }
+        let time = timelines.map(on_wall_clock).reduce(Interval::hull).unwrap_or_default();
+        let first_windows = traces.iter().map(|_| OnceCell::new()).collect();
+        Self { traces, place, is_named, processes, world_size, time, first_windows, trains: OnceCell::new() }
     }
 
+    /// Without its events.
     pub(super) fn first(&self) -> &Timeline {
-        &self.timelines[0]
+        &self.traces[0].timeline
+    }
+
+    fn first_window(&self, trace: usize) -> &FirstWindow {
+        self.first_windows[trace].get_or_init(|| FirstWindow::of(&self.traces[trace]))
     }
 
     pub(super) fn producer(&self) -> Producer {
@@ -71,25 +82,26 @@ impl Capture {
     }
 
     pub(super) fn is_damaged(&self) -> bool {
-        self.timelines.iter().any(|timeline| timeline.origin.incomplete)
+        self.traces.iter().any(|trace| trace.timeline.origin.incomplete)
     }
 
     pub(super) fn on_gpu(&self) -> bool {
-        self.timelines.iter().any(|it| !it.devices.is_empty()) || self.has_call(CallKind::queues_work)
+        self.traces.iter().any(|trace| !trace.timeline.devices.is_empty())
+            || (0..self.traces.len()).any(|trace| self.first_window(trace).queues_work)
     }
 
-    fn has_call(&self, is_wanted: impl Fn(CallKind) -> bool) -> bool {
-        let threads = self.timelines.iter().flat_map(|timeline| &timeline.threads);
-        threads.flat_map(|thread| thread.calls.iter().copied()).any(|call| is_wanted(call.kind))
+    pub(super) fn events(&self) -> u64 {
+        self.traces[0].events()
     }
 
-    pub(super) fn events(&self) -> usize {
-        let threads = self.first().threads.iter().map(|thread| thread.calls.len() + thread.stacks.len());
-        threads.chain(self.first().devices.iter().map(|device| device.ops.len())).sum()
+    /// A checksum of the times of a process's first device operations, in a capture of one file.
+    pub(super) fn work_of(&self, process: &Participant) -> Option<Ns> {
+        self.first_window(0).work.get(&process.id).copied()
     }
 
-    fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.first().threads.iter().flat_map(|thread| &thread.spans)
+    /// When its first collectives ended.
+    pub(super) fn collective_ends(&self) -> &[Ns] {
+        &self.first_window(0).collective_ends
     }
 
     /// The lowest and the highest `N` of its `ProfilerStep#N`.
@@ -101,15 +113,18 @@ impl Capture {
     }
 
     pub(super) fn trains(&self) -> bool {
-        self.spans().any(|span| matches!(span.kind, SpanKind::Backward | SpanKind::Optimizer))
-            || self.first().names.iter().any(|(_, name)| name.starts_with("autograd::engine::"))
+        *self.trains.get_or_init(|| {
+            let is_training = |span: &Span| matches!(span.kind, SpanKind::Backward | SpanKind::Optimizer);
+            self.first().names.iter().any(|(_, name)| name.starts_with("autograd::engine::"))
+                || self.traces[0].spans(&is_training).threads.iter().any(|thread| !thread.spans.is_empty())
+        })
     }
 
     /// Whether a backward pass would show if there were one. It would not inside a graph's replay.
     pub(super) fn shows_all_operators(&self) -> bool {
         self.first().sources.contains_key(&SourceKind::Python)
             && !self.is_damaged()
-            && !self.has_call(|kind| kind == CallKind::GraphLaunch)
+            && !(0..self.traces.len()).any(|trace| self.first_window(trace).replays_graphs)
     }
 
     /// Lightning puts the name of the hook that it profiled into the file's.
@@ -123,13 +138,15 @@ impl Capture {
 
     /// Replaces the steps of each thread that has any, or that launches, by one evaluation.
     pub(super) fn mark_as_evaluation(&mut self) {
-        for Timeline { threads, names, origin, .. } in &mut self.timelines {
+        for index in 0..self.traces.len() {
+            let threads = self.first_window(index).busy_threads.clone();
+            let Timeline { names, origin, .. } = &mut self.traces[index].timeline;
             let name = names.intern("evaluation");
-            for thread in threads.iter_mut().filter(|it| !it.spans.is_empty() || !it.calls.is_empty()) {
-                thread.spans.retain(|span| !names.text(span.name).starts_with(STEP_MARKER));
-                let span = Span { time: origin.recorded, kind: SpanKind::Eval, name, ..Span::default() };
-                thread.spans.insert(0, span);
-            }
+            let span = Span { time: origin.recorded, kind: SpanKind::Eval, name, ..Span::default() };
+            let markers = names.iter().filter(|(_, text)| text.starts_with(STEP_MARKER));
+            let markers: Vec<_> = markers.map(|(name, _)| name).collect();
+            self.traces[index]
+                .replace_spans(markers, threads.into_iter().map(|thread| (thread, span)).collect());
         }
     }
 }
@@ -141,11 +158,12 @@ fn on_wall_clock(timeline: &Timeline) -> Interval {
 }
 
 /// Those with a GPU, or else all of the world: a launcher that has a number counts nodes, in a smaller one.
-fn participants(timeline: &Timeline, world_size: Option<u32>) -> impl Iterator<Item = Participant> {
-    (0..).map(ProcessId).zip(&timeline.processes).filter_map(move |(id, process)| {
-        let ops = timeline.devices.iter().filter(|it| it.process == id).flat_map(|it| it.ops.iter().copied());
-        let work = ops.map(|op| op.time.start.wrapping_add(op.time.end)).reduce(Ns::wrapping_add);
-        let takes_part = work.is_some() || (timeline.devices.is_empty() && process.world_size == world_size);
-        takes_part.then_some(Participant { pid: process.pid, rank: process.rank, work })
+fn participants(trace: &Trace, world_size: Option<u32>) -> impl Iterator<Item = Participant> {
+    let Timeline { processes, devices, .. } = &trace.timeline;
+    let working = devices.iter().enumerate().filter(|&(index, _)| trace.has_ops(index));
+    let working: BTreeSet<ProcessId> = working.map(|(_, device)| device.process).collect();
+    (0..).map(ProcessId).zip(processes).filter_map(move |(id, process)| {
+        let takes_part = working.contains(&id) || (devices.is_empty() && process.world_size == world_size);
+        takes_part.then_some(Participant { pid: process.pid, rank: process.rank, id })
     })
 }

@@ -3,7 +3,6 @@
 use super::capture::{Capture, Participant};
 use crate::terminal::notice;
 use std::cmp::Reverse;
-use stepscope_analyzer::collective_ends;
 
 /// Leaves out each file whose processes are all in the files that remain. Merged files are tried first, since
 /// their parts know their own ranks and hosts, and then those with the fewest events.
@@ -36,16 +35,19 @@ fn holds(other: &Capture, own: &Capture, process: &Participant) -> bool {
         return false;
     }
     other.processes.iter().any(|theirs| {
-        let (same_pid, same_work) = (process.pid == theirs.pid, process.work == theirs.work);
-        let communicate = || [own, other].iter().all(|it| !collective_ends(it.first()).is_empty());
+        let same_pid = process.pid == theirs.pid;
+        let same_work = || own.work_of(process) == other.work_of(theirs);
+        let communicate = || [own, other].iter().all(|it| !it.collective_ends().is_empty());
         match process.rank.zip(theirs.rank) {
             Some((rank, their_rank)) if rank != their_rank => false,
             // Some tools renumber the processes as they merge.
-            _ if own.is_merged() || other.is_merged() => same_pid || (same_work && process.work.is_some()),
+            _ if own.is_merged() || other.is_merged() => {
+                same_pid || (own.work_of(process).is_some() && same_work())
+            }
             _ if !same_pid || !own.may_share_host_with(other) => false,
             Some(_) => true,
             // Ranks in containers of their own may all have one pid.
-            None => same_work || !communicate(),
+            None => same_work() || !communicate(),
         }
     })
 }

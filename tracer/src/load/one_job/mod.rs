@@ -10,19 +10,20 @@
 
 mod capture;
 mod copies;
+mod first_window;
 mod series;
 mod worlds;
 
 pub use capture::Capture;
 pub use copies::without_copies;
 
-use stepscope_traces::Timeline;
+use stepscope_traces::Trace;
 use worlds::World;
 
 const MOST_NAMED: usize = 4;
 
-/// Gives the job's timelines, and warnings that name the other jobs.
-pub fn choose(captures: Vec<Capture>) -> (Vec<Timeline>, Vec<String>) {
+/// Gives the job's traces, and warnings that name the other jobs.
+pub fn choose(captures: Vec<Capture>) -> (Vec<Trace>, Vec<String>) {
     let mut worlds = worlds::gather(series::link(captures));
     worlds.sort_by_key(|world| (world.on_gpu(), !world.only_evaluates(), world.time.end));
     let Some(chosen) = worlds.pop() else { return Default::default() };
@@ -47,7 +48,7 @@ pub fn choose(captures: Vec<Capture>) -> (Vec<Timeline>, Vec<String>) {
     }
     let mut captures: Vec<Capture> = chosen.series.into_iter().flat_map(|it| it.into_captures()).collect();
     captures.sort_by_key(|capture| capture.place);
-    (captures.into_iter().flat_map(|capture| capture.timelines).collect(), warnings)
+    (captures.into_iter().flat_map(|capture| capture.traces).collect(), warnings)
 }
 
 fn files(world: &World) -> String {

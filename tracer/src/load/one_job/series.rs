@@ -35,6 +35,9 @@ impl Series {
 
     /// With those that are evaluation marked as such. In a process that does nothing else, that is its steps.
     pub fn into_captures(mut self) -> Vec<Capture> {
+        if self.0.len() == 1 {
+            return self.0;
+        }
         let evaluations: Vec<bool> = self.0.iter().map(|capture| self.evaluates_in(capture)).collect();
         if evaluations.contains(&false) {
             let marked = self.0.iter_mut().zip(evaluations).filter(|&(_, evaluates)| evaluates);
@@ -45,9 +48,11 @@ impl Series {
 
     /// It runs no backward pass, and either its name says why, or the process trains in other captures.
     fn evaluates_in(&self, capture: &Capture) -> bool {
-        !capture.trains()
+        let may_evaluate = capture.is_named_as_evaluation() || capture.producer().is_window;
+        may_evaluate
+            && !capture.trains()
             && (capture.is_named_as_evaluation()
-                || (capture.shows_all_operators() && self.0.iter().any(Capture::trains)))
+                || (self.0.iter().any(Capture::trains) && capture.shows_all_operators()))
     }
 
     fn goes_on_in(&self, next: &Capture) -> bool {

@@ -6,10 +6,8 @@
 
 use super::capture::Capture;
 use super::series::Series;
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_analyzer::collective_ends;
 use stepscope_traces::{Interval, Ns};
 
 /// How far apart two nodes' wall clocks are taken to be without further evidence.
@@ -27,8 +25,6 @@ pub(super) struct World {
     /// How many of its processes have no rank.
     unnumbered: usize,
     on_gpu: bool,
-    /// Of its first capture.
-    collective_ends: OnceCell<Vec<Ns>>,
 }
 
 pub(super) fn gather(mut all: Vec<Series>) -> Vec<World> {
@@ -67,7 +63,6 @@ impl From<Series> for World {
             ranks: first.processes.iter().filter_map(|process| process.rank).collect(),
             unnumbered: first.processes.iter().filter(|process| process.rank.is_none()).count(),
             on_gpu: series.0.iter().any(Capture::on_gpu),
-            collective_ends: OnceCell::new(),
             series: vec![series],
         }
     }
@@ -104,7 +99,7 @@ impl World {
     }
 
     fn collective_ends(&self) -> &[Ns] {
-        self.collective_ends.get_or_init(|| collective_ends(self.first().first()))
+        self.first().collective_ends()
     }
 
     /// A damaged file gets the benefit of the doubt.

@@ -92,15 +92,15 @@ numbered!(OpKind {
 /// Packs a column, as differences if that is shorter, and says whether it was.
 pub fn pack(values: &[u64], bytes: &mut Vec<u8>) -> bool {
     bytes.clear();
-    // Most columns are of small numbers, or of one number throughout.
+    // Zeroes at the end go without saying, so one number throughout is written once.
+    if values.iter().all(|&value| value == values[0]) {
+        let Some(&value @ 1..) = values.first() else { return false };
+        put_number(zigzag(value), bytes);
+        return true;
+    }
     if values.iter().fold(0, |bits, value| bits | value) < 0x80 {
         bytes.extend(values.iter().map(|&value| value as u8));
         return false;
-    }
-    if values.iter().all(|&value| value == values[0]) {
-        put_number(zigzag(values[0]), bytes);
-        bytes.resize(bytes.len() + values.len() - 1, 0);
-        return true;
     }
     let differences = values
         .iter()
@@ -143,6 +143,9 @@ impl<'a> Unpacker<'a> {
     }
 
     pub fn fill(&mut self, values: &mut [u64]) {
+        if self.bytes.is_empty() {
+            return values.fill(self.previous.unwrap_or(0));
+        }
         // Most columns have one byte a number.
         match self.bytes.split_at_checked(values.len()) {
             Some((small, rest)) if small.is_ascii() => {

@@ -1,65 +1,16 @@
 //! What a recording holds. Times are `CLOCK_MONOTONIC`; pids and tids are as the tracer sees them.
 //!
 //! Each kind's number and the order of its fields are the file format: add kinds and trailing fields only.
+//! The numbers from 64 on are those of the index, in `recording/survey.rs`.
 
-use super::columns::Cell;
 use crate::{CallKind, FrameKind, Ns, OpKind, SourceKind, SpanKind, ThreadState};
 
 /// A string that the recording defines, before or after its use. Zero is the empty string.
 pub type TextId = u32;
 
-macro_rules! events {
-    ($($(#[$doc:meta])* $number:literal $kind:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {
-        $(
-            $(#[$doc])*
-            #[derive(Debug, Default, Clone, Copy, PartialEq)]
-            pub struct $kind { $($(#[$field_doc])* pub $field: $type,)* }
+super::declare! {
+    enum Event;
 
-            impl From<$kind> for Event {
-                fn from(event: $kind) -> Self {
-                    Self::$kind(event)
-                }
-            }
-        )*
-
-        #[derive(Debug, Clone, Copy, PartialEq)]
-        pub enum Event { $($kind($kind),)* }
-
-        impl Event {
-            /// How many fields this kind has. `None` for a kind of a later version.
-            pub(super) fn width(kind: u16) -> Option<usize> {
-                match kind {
-                    $($number => Some([$(stringify!($field)),*].len()),)*
-                    _ => None,
-                }
-            }
-
-            /// Gives `take` the number of this event's kind, and its fields.
-            pub(super) fn encode(self, take: impl FnOnce(u16, &[u64])) {
-                match self {
-                    $(Self::$kind(event) => take($number, &[$(event.$field.encode()),*]),)*
-                }
-            }
-
-            /// Gives `take` the `count` events whose columns follow each other in `values`.
-            #[inline]
-            pub(super) fn decode(number: u16, count: usize, values: &[u64], mut take: impl FnMut(Self)) {
-                let mut columns = values.chunks_exact(count);
-                match number {
-                    $($number => {
-                        $(let Some($field) = columns.next() else { return };)*
-                        for row in 0..count {
-                            take(Self::$kind($kind { $($field: Cell::decode($field[row]),)* }));
-                        }
-                    })*
-                    _ => {}
-                }
-            }
-        }
-    };
-}
-
-events! {
     /// A frame and its caller, which together are the stack `id`.
     1 Frame {
         id: u32,

@@ -1,8 +1,10 @@
 //! Recordings, written and read back: whole, cut and damaged.
 
+mod windows;
+
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::ops::Range;
-use stepscope_traces::recording::{self, Job, ReadError, Refusal, Sink, Writer, event};
+use stepscope_traces::recording::{self, Job, Refusal, Sink, Writer, event};
 use stepscope_traces::*;
 
 const MS: Ns = 1_000_000;
@@ -91,8 +93,18 @@ fn finished(writer: Writer<Vec<u8>>, steps: Ns) -> Vec<u8> {
     writer.finish(event::End { at: START + steps * STEP, killed: false }).unwrap()
 }
 
+fn file_of(bytes: &[u8]) -> tempfile::NamedTempFile {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut file, bytes).unwrap();
+    file
+}
+
+fn try_to_read(bytes: &[u8]) -> Result<Timeline, Refusal> {
+    Trace::open(file_of(bytes).path(), &|_| {}).map(Trace::into_timeline)
+}
+
 fn read(bytes: &[u8]) -> Timeline {
-    recording::read(bytes, &|_| {}).unwrap()
+    try_to_read(bytes).unwrap()
 }
 
 fn assert_is_ten_steps(timeline: &Timeline) {
@@ -135,31 +147,23 @@ fn what_is_written_is_read() {
 
 #[test]
 fn the_sample_of_format_1_opens_whole() {
-    assert_is_ten_steps(&read(include_bytes!("samples/format-1.stepscope")));
+    assert_is_ten_steps(&read(include_bytes!("../samples/format-1.stepscope")));
 }
 
 #[test]
 fn a_newer_format_is_refused_by_version() {
-    for version in [2, 9, 1000, u32::MAX] {
+    for version in [3, 9, 1000, u32::MAX] {
         let mut bytes = finished(steps(1), 1);
         bytes[VERSION].copy_from_slice(&version.to_le_bytes());
         for length in VERSION.end..=bytes.len() {
-            let refusal = recording::read(&bytes[..length], &|_| {}).map(drop);
-            assert!(
-                matches!(refusal, Err(Refusal::Unreadable(ReadError::Version { found })) if found == version)
-            );
+            let refusal = try_to_read(&bytes[..length]).map(drop);
+            assert!(matches!(refusal, Err(Refusal::Version { found }) if found == version));
         }
     }
     let mut newer_and_damaged = finished(steps(1), 1);
-    (newer_and_damaged[0], newer_and_damaged[VERSION.start]) = (0, 2);
-    assert!(matches!(
-        recording::read(&newer_and_damaged, &|_| {}),
-        Err(Refusal::Unreadable(ReadError::Version { found: 2 }))
-    ));
-    assert!(matches!(
-        recording::read(b"{\"traceEvents\": []}", &|_| {}),
-        Err(Refusal::Unreadable(ReadError::NotARecording))
-    ));
+    (newer_and_damaged[0], newer_and_damaged[VERSION.start]) = (0, 3);
+    assert!(matches!(try_to_read(&newer_and_damaged), Err(Refusal::Version { found: 3 })));
+    assert!(matches!(try_to_read(b"{\"traceEvents\": []}"), Err(Refusal::NotARecording)));
 }
 
 /// Each chunk's bytes, and whether it holds events, found as `docs/recording.md` says.
@@ -215,9 +219,9 @@ fn damage_anywhere_costs_only_the_chunks_that_it_hit_and_their_kernels_are_unkno
     for (position, (length, replacement)) in (0..bytes.len()).flat_map(|at| kinds.map(|kind| (at, kind))) {
         let hit = position..bytes.len().min(position + length);
         let damaged = [&bytes[..hit.start], &replacement(&bytes[hit.clone()]), &bytes[hit.end..]].concat();
-        let timeline = match recording::read(&damaged, &|_| {}) {
+        let timeline = match try_to_read(&damaged) {
             // Nothing tells that from a newer format.
-            Err(Refusal::Unreadable(ReadError::Version { .. })) if VERSION.contains(&position) => continue,
+            Err(Refusal::Version { .. }) if VERSION.contains(&position) => continue,
             timeline => timeline.unwrap_or_else(|error| panic!("damage at {hit:?}: {error}")),
         };
         let survives = |&step: &usize| {

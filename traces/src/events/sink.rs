@@ -1,6 +1,6 @@
 //! Where collectors put what they see.
 
-use super::event::{self, Event, TextId};
+use super::kinds::{self as event, Event, TextId};
 use crate::{FrameKind, SourceKind, SourceStatus};
 
 /// Takes events in any order.

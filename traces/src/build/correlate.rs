@@ -1,0 +1,66 @@
+//! Joins each device operation to the call that queued it, which has the same correlation id.
+//!
+//! Ids are not unique. Each process counts its own, and they repeat after `exec`, after a change of timing method and
+//! when they wrap. Of the calls with an operation's id, the latest that began before it counts, or with skewed
+//! clocks the first after it.
+
+use crate::ordered::{Finger, sort_nearly_sorted};
+use crate::{CallRef, Ns};
+
+/// What ties device work to the call that queued it. It is unique only within a process; zero is none.
+pub type Correlation = u64;
+
+/// How many calls with one id are weighed on each side of an operation. It keeps the work linear.
+const MAX_CANDIDATES: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Launch {
+    pub correlation: Correlation,
+    pub start: Ns,
+    pub call: CallRef,
+}
+
+impl Launch {
+    /// The least is the best fit for an operation that starts `at`.
+    #[inline]
+    pub fn misfit(&self, at: Ns) -> (bool, u64) {
+        (self.start > at, self.start.abs_diff(at))
+    }
+}
+
+/// One process's launches in memory, for operations that come in nearly any order.
+pub struct Launches {
+    sorted: Vec<Launch>,
+    hint: Finger,
+}
+
+impl Launches {
+    /// Each list is nearly sorted by id, as a thread's are.
+    pub fn new(lists: impl IntoIterator<Item = Vec<Launch>>) -> Self {
+        let mut sorted = Vec::new();
+        for mut list in lists {
+            sort_nearly_sorted(&mut list, |&launch| launch);
+            if list.len() > sorted.len() {
+                std::mem::swap(&mut sorted, &mut list);
+            }
+            sorted.append(&mut list);
+        }
+        sorted.sort();
+        Self { sorted, hint: Finger::default() }
+    }
+
+    #[inline(always)]
+    pub fn call_of(&self, correlation: Correlation, at: Ns) -> Option<CallRef> {
+        (correlation != 0).then_some(())?;
+        let rest = &self.sorted[self.hint.search(&self.sorted, |launch| launch.correlation < correlation)..];
+        let has_same_correlation_id = |launch: &&Launch| launch.correlation == correlation;
+        let first = rest.first().filter(has_same_correlation_id)?;
+        if rest.get(1).filter(has_same_correlation_id).is_none() {
+            return Some(first.call);
+        }
+        let after = rest.partition_point(|launch| (launch.correlation, launch.start) <= (correlation, at));
+        let near =
+            rest[after.saturating_sub(1)..].iter().take(MAX_CANDIDATES).take_while(has_same_correlation_id);
+        near.min_by_key(|launch| launch.misfit(at)).map(|launch| launch.call)
+    }
+}

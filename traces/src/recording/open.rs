@@ -1,0 +1,227 @@
+//! Opens a recording: fills the timeline's tables, and makes an index of where its events are.
+//!
+//! Definitions are read first, since a name may be defined after its use. Then the chunks of mixed events are read in
+//! order. Each describes the dense chunks before it, which are passed over. A dense chunk that nothing describes is
+//! decoded, as all are after any damage, because what was lost may have introduced their threads and names.
+
+use super::assemble::Assembler;
+use super::chunks::{ChunkFile, Piece, Source};
+use super::framing::{self, Content, Place, VERSION};
+use super::read::{Entry, Recording};
+use super::recording_generated::stepscope as schema;
+use super::survey::{Note, Survey};
+use super::{Event, TextId, expansion, lost_work, tail};
+use crate::{Interval, Limit, Ns, Origin, Trace};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::io;
+use std::path::Path;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    #[error("it is not a stepscope recording")]
+    NotARecording,
+    #[error(
+        "it has format version {found}, and this stepscope reads up to version {VERSION}: upgrade stepscope"
+    )]
+    Version { found: u32 },
+    #[error("{0}, which is beyond any real recording")]
+    Limit(Limit),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Trace {
+    /// Opens all that is intact of a recording that keeps to every [`Limit`]. One that is still growing is read as it
+    /// is now. `progress` is given each further number of bytes that has been dealt with.
+    pub fn open(path: &Path, progress: &dyn Fn(u64)) -> Result<Self, Refusal> {
+        let source = Source::new(path)?;
+        let mut file = source.open()?;
+        let pieces = file.pieces()?;
+        expansion::check(&pieces, &mut file)?;
+        let mut scan = Scan::run(&mut file, &pieces, &FxHashSet::default(), progress)?;
+        // Only its use tells whether a name may be folded into a pattern.
+        if let Some(exact) = scan.assembler.definitions.wrongly_folded() {
+            scan = Scan::run(&mut file, &pieces, &exact, &|_| {})?;
+        }
+        let Scan { assembler, index, .. } = scan;
+        Limit::check_devices(&assembler.tables.timeline).map_err(Refusal::Limit)?;
+
+        let (mut timeline, handles, assembled) = assembler.finish();
+        let recording = Recording::new(source, index, handles, assembled.last_ops.keys().copied().collect());
+        let untimed = tail::untimed(&recording, &timeline, &assembled);
+        lost_work::add_gaps(&recording, &mut timeline, &assembled);
+        assembled.coverage.add_device_gaps(&mut timeline, &untimed);
+        Ok(Self::with_body(timeline, recording))
+    }
+}
+
+/// When a recording's job began, in nanoseconds since the Unix epoch. It reads only the start of the file.
+pub fn began(path: &Path) -> Option<Ns> {
+    // That leaves room for a long command.
+    let mut file = Source::new(path).ok()?.cut_at(1 << 20).open().ok()?;
+    let (mut origin, mut payload) = (Origin::default(), Vec::new());
+    for piece in file.pieces().ok()? {
+        if let Piece::Chunk { place, .. } = piece
+            && let Some(chunk) = file.load(place, &mut payload).ok()?.filter(|chunk| chunk.job().is_some())
+        {
+            read_origin(chunk, &mut origin);
+            break;
+        }
+    }
+    origin.recorded.start.checked_add(origin.epoch_offset?)
+}
+
+#[derive(Default)]
+struct Scan {
+    assembler: Assembler,
+    index: Vec<Entry>,
+    survey: Survey,
+    /// The dense chunks since the last chunk of mixed events.
+    undescribed: Vec<Place>,
+    has_met_damage: bool,
+}
+
+impl Scan {
+    /// The strings that are `exact` are never folded.
+    fn run(
+        file: &mut ChunkFile,
+        pieces: &[Piece],
+        exact: &FxHashSet<TextId>,
+        progress: &dyn Fn(u64),
+    ) -> io::Result<Self> {
+        let (mut scan, mut payload) = (Self::default(), Vec::new());
+        let unreadable = scan.define(file, pieces, exact)?;
+        for &piece in pieces {
+            match piece {
+                Piece::Chunk { place, .. } => match place.content {
+                    Content::Definitions if unreadable.contains(&place.offset) => {
+                        scan.damage(file, place.bytes.into())?
+                    }
+                    Content::Definitions => {}
+                    Content::Dense => scan.undescribed.push(place),
+                    Content::Events => match file.load(place, &mut payload)? {
+                        Some(chunk) => {
+                            scan.index_dense_chunks(file, Some(chunk))?;
+                            scan.take(place, chunk);
+                        }
+                        None => scan.damage(file, place.bytes.into())?,
+                    },
+                },
+                Piece::Damage(bytes) => scan.damage(file, bytes)?,
+            }
+            progress(piece.length());
+        }
+        scan.index_dense_chunks(file, None)?;
+        scan.index.shrink_to_fit();
+        Ok(scan)
+    }
+
+    /// Gives the offsets of the chunks of definitions that could not be read.
+    fn define(
+        &mut self,
+        file: &mut ChunkFile,
+        pieces: &[Piece],
+        exact: &FxHashSet<TextId>,
+    ) -> io::Result<FxHashSet<u64>> {
+        let Assembler { tables, definitions, .. } = &mut self.assembler;
+        let (mut unreadable, mut payload, mut frames) = (FxHashSet::default(), Vec::new(), Vec::new());
+        for piece in pieces {
+            let Piece::Chunk { place: place @ Place { content: Content::Definitions, .. }, .. } = *piece
+            else {
+                continue;
+            };
+            let Some(chunk) = file.load(place, &mut payload)? else {
+                unreadable.insert(place.offset);
+                continue;
+            };
+            read_origin(chunk, &mut tables.timeline.origin);
+            for text in chunk.texts().unwrap_or_default() {
+                definitions.define(text.id(), text.text().unwrap_or_default(), exact, tables);
+            }
+            for batch in framing::batches(chunk) {
+                framing::for_each(batch, |event| {
+                    if let Event::Frame(frame) = event {
+                        frames.push(frame);
+                    }
+                });
+            }
+        }
+        definitions.define_stacks(frames, &mut tables.timeline);
+        Ok(unreadable)
+    }
+
+    fn damage(&mut self, file: &mut ChunkFile, bytes: u64) -> io::Result<()> {
+        self.index_dense_chunks(file, None)?;
+        self.count_damage(bytes);
+        Ok(())
+    }
+
+    fn count_damage(&mut self, bytes: u64) {
+        self.has_met_damage = true;
+        self.assembler.assembled.coverage.damage(bytes);
+    }
+
+    /// `next` is the chunk of mixed events that follows them, if there is one.
+    fn index_dense_chunks(&mut self, file: &mut ChunkFile, next: Option<schema::Chunk>) -> io::Result<()> {
+        let mut described = FxHashMap::default();
+        for batch in next.filter(|_| !self.has_met_damage).into_iter().flat_map(framing::batches) {
+            framing::for_each(batch, |note| {
+                if let Note::Indexed(indexed) = note {
+                    described.insert((indexed.checksum, indexed.bytes), (indexed, false));
+                }
+            });
+        }
+        let mut payload = Vec::new();
+        for place in std::mem::take(&mut self.undescribed) {
+            if let Some((indexed, is_there)) = described.get_mut(&(place.checksum, place.bytes)) {
+                *is_there = true;
+                self.index.push(Entry { place, kind: indexed.kind as u16, extent: indexed.extent() });
+            } else if let Some(chunk) = file.load(place, &mut payload)? {
+                self.take(place, chunk);
+            } else {
+                self.count_damage(place.length());
+            }
+        }
+        for (missing, _) in described.into_values().filter(|(_, is_there)| !is_there) {
+            self.count_damage(u64::from(missing.bytes).max(1));
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, place: Place, chunk: schema::Chunk) {
+        let Self { assembler, survey, index, .. } = self;
+        read_origin(chunk, &mut assembler.tables.timeline.origin);
+        for batch in framing::batches(chunk) {
+            framing::for_each(batch, |note| assembler.note(note));
+            framing::for_each(
+                batch,
+                #[inline(always)]
+                |event| {
+                    if let Event::ContextSwitch(switch) = event {
+                        assembler.switches.add(switch);
+                    }
+                    if !survey.add(event) {
+                        assembler.take(event);
+                    }
+                },
+            );
+            assembler.switches.end_batch();
+            let extent = survey.end_batch(|note| assembler.note(note));
+            index.extend(extent.map(|extent| Entry { place, kind: batch.kind(), extent }));
+        }
+    }
+}
+
+fn read_origin(chunk: schema::Chunk, origin: &mut Origin) {
+    origin.simulated |= chunk.simulated();
+    let Some(job) = chunk.job() else { return };
+    let start = job.start().clamp(0, Interval::LIMIT);
+    origin.recorded = Interval::new(start, start);
+    origin.epoch_offset = Some(job.epoch_offset().clamp(-Interval::LIMIT, Interval::LIMIT));
+    origin.host = job.host().map(Into::into);
+    origin.command = job.command().unwrap_or_default().iter().map(Into::into).collect();
+    origin.job_type = job.job_type().map(Into::into);
+    origin.step_on = job.step_on().map(Into::into);
+    origin.cpus = Some(job.cpus()).filter(|&cpus| cpus > 0);
+}

@@ -1,0 +1,231 @@
+//! What opening a recording needs to know of the events that are read a window at a time.
+//!
+//! The writer surveys each dense chunk and writes down the notes, so that the reader need not decode it. The reader
+//! surveys every other batch itself.
+
+use super::event::{self, Event};
+use super::{TextId, framing::Place};
+use crate::events::columns::Cell;
+use crate::{Interval, Ns, OpKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The kinds that may have chunks of their own.
+pub const DENSE_KINDS: [u16; 6] = [
+    event::State::KIND,
+    event::StackSample::KIND,
+    event::Call::KIND,
+    event::Correlation::KIND,
+    event::DeviceOp::KIND,
+    event::Span::KIND,
+];
+
+/// Past this many threads and names it forgets them, and so notes them again.
+const REMEMBERED: usize = 1 << 16;
+
+crate::events::declare! {
+    enum Note;
+
+    /// The dense chunk with this checksum and size holds events of this kind and [`Extent`].
+    64 Indexed {
+        checksum: u32,
+        bytes: u32,
+        kind: u32,
+        count: u32,
+        first_start: Ns,
+        /// From the first start.
+        to_last_start: u64,
+        /// From the last start.
+        to_last_end: u64,
+        has_correlation_ids: bool,
+    }
+
+    /// A thread's first event, or a state that is earlier than any before it.
+    65 NewThread {
+        pid: u32,
+        tid: u32,
+        first_state: Option<Ns>,
+    }
+
+    /// The first operation that is named so.
+    66 NewOpName {
+        kind: OpKind,
+        name: TextId,
+        pageable: bool,
+    }
+
+    /// The start of a process's last launch on a device, in one batch.
+    67 LastLaunch {
+        pid: u32,
+        device: Option<u32>,
+        at: Ns,
+    }
+
+    /// The start of a device's last operation, in one batch.
+    68 LastOp {
+        pid: u32,
+        device: u32,
+        at: Ns,
+    }
+}
+
+/// Where in time the events of a batch are.
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    pub first_start: Ns,
+    pub last_start: Ns,
+    pub last_end: Ns,
+    pub count: u32,
+    pub has_correlation_ids: bool,
+}
+
+impl Default for Extent {
+    fn default() -> Self {
+        Self { first_start: Ns::MAX, last_start: 0, last_end: 0, count: 0, has_correlation_ids: false }
+    }
+}
+
+impl Extent {
+    pub fn time(&self) -> Interval {
+        Interval::new(self.first_start, self.last_end)
+    }
+}
+
+impl Indexed {
+    pub fn new(place: Place, kind: u16, extent: Extent) -> Self {
+        Self {
+            checksum: place.checksum,
+            bytes: place.bytes,
+            kind: kind.into(),
+            count: extent.count,
+            first_start: extent.first_start,
+            to_last_start: (extent.last_start - extent.first_start) as u64,
+            to_last_end: (extent.last_end - extent.last_start) as u64,
+            has_correlation_ids: extent.has_correlation_ids,
+        }
+    }
+
+    pub fn extent(&self) -> Extent {
+        let last_start = interval(self.first_start, self.to_last_start).end;
+        Extent {
+            first_start: self.first_start,
+            last_start,
+            last_end: interval(last_start, self.to_last_end).end,
+            count: self.count.min(super::framing::EVENTS_IN_A_DENSE_CHUNK as u32),
+            has_correlation_ids: self.has_correlation_ids,
+        }
+    }
+}
+
+impl NewOpName {
+    #[inline]
+    pub fn of(op: &event::DeviceOp) -> Self {
+        Self { kind: op.kind, name: op.name, pageable: op.pageable }
+    }
+
+    /// One number hashes faster than three.
+    #[inline]
+    pub fn key(self) -> u64 {
+        u64::from(self.name) | self.kind.encode() << 33 | u64::from(self.pageable) << 32
+    }
+}
+
+#[inline]
+pub fn interval(start: Ns, duration: u64) -> Interval {
+    Interval::new(start, start.saturating_add_unsigned(duration).min(Interval::LIMIT))
+}
+
+/// A timeline has room for small ordinals only.
+#[inline]
+pub fn device_of(call: &event::Call) -> Option<u8> {
+    call.device.and_then(|ordinal| ordinal.try_into().ok())
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// When each was first seen in a state.
+    threads: FxHashMap<(u32, u32), Ns>,
+    op_names: FxHashSet<u64>,
+    /// The rest is of the present batch.
+    extent: Extent,
+    notes: Vec<Note>,
+    /// Where in `notes` the last launch or operation of a pid and a device is.
+    lasts: FxHashMap<(bool, u32, Option<u32>), usize>,
+}
+
+impl Survey {
+    /// Says whether the event is of a kind that is read a window at a time.
+    #[inline(always)]
+    pub fn add(&mut self, event: Event) -> bool {
+        match event {
+            Event::State(it) => self.on_thread((it.pid, it.tid), interval(it.at, 0), Some(it.at)),
+            Event::StackSample(it) => self.on_thread((it.pid, it.tid), interval(it.at, 0), None),
+            Event::Span(it) => self.on_thread((it.pid, it.tid), interval(it.start, it.duration), None),
+            Event::Correlation(it) => {
+                self.extent.has_correlation_ids = true;
+                self.on_thread((it.pid, it.tid), interval(it.start, it.duration), None);
+            }
+            Event::Call(it) => {
+                self.extent.has_correlation_ids |= it.correlation != 0;
+                self.on_thread((it.pid, it.tid), interval(it.start, it.duration), None);
+                if it.kind.is_launch() {
+                    let last =
+                        LastLaunch { pid: it.pid, device: device_of(&it).map(u32::from), at: it.start };
+                    self.note_last((false, last.pid, last.device), last.into(), last.at);
+                }
+            }
+            Event::DeviceOp(it) => {
+                self.extend(interval(it.start, it.duration));
+                let (name, last) =
+                    (NewOpName::of(&it), LastOp { pid: it.pid, device: it.device, at: it.start });
+                self.note_last((true, last.pid, Some(last.device)), last.into(), last.at);
+                if self.op_names.insert(name.key()) {
+                    self.notes.push(name.into());
+                }
+            }
+            Event::ContextSwitch(it) => self.extend(interval(it.at, 0)),
+            _ => return false,
+        }
+        true
+    }
+
+    /// Hands over the notes on the events since the last call, and gives their extent if there were any.
+    pub fn end_batch(&mut self, take: impl FnMut(Note)) -> Option<Extent> {
+        self.notes.drain(..).for_each(take);
+        self.lasts.clear();
+        if self.threads.len() + self.op_names.len() > REMEMBERED {
+            self.threads.clear();
+            self.op_names.clear();
+        }
+        Some(std::mem::take(&mut self.extent)).filter(|extent| extent.count > 0)
+    }
+
+    #[inline(always)]
+    fn extend(&mut self, time: Interval) {
+        let extent = &mut self.extent;
+        extent.first_start = extent.first_start.min(time.start);
+        extent.last_start = extent.last_start.max(time.start);
+        extent.last_end = extent.last_end.max(time.end);
+        extent.count += 1;
+    }
+
+    #[inline(always)]
+    fn on_thread(&mut self, (pid, tid): (u32, u32), time: Interval, first_state: Option<Ns>) {
+        self.extend(time);
+        let at = first_state.unwrap_or(Ns::MAX);
+        if self.threads.get(&(pid, tid)).is_none_or(|&known| at < known) {
+            self.threads.insert((pid, tid), at);
+            self.notes.push(NewThread { pid, tid, first_state }.into());
+        }
+    }
+
+    #[inline(always)]
+    fn note_last(&mut self, key: (bool, u32, Option<u32>), note: Note, at: Ns) {
+        let index = *self.lasts.entry(key).or_insert(self.notes.len());
+        match self.notes.get_mut(index) {
+            Some(Note::LastLaunch(LastLaunch { at: last, .. }) | Note::LastOp(LastOp { at: last, .. })) => {
+                *last = at.max(*last)
+            }
+            _ => self.notes.push(note),
+        }
+    }
+}
