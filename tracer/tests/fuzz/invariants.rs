@@ -16,6 +16,14 @@ pub fn check_import(file: &Path) -> bool {
     stepscope_traces::import::read(file, &|_| {}).map(check_timeline).is_ok()
 }
 
+pub fn check_trace(trace: Trace) {
+    for (time, _) in trace.blocks().into_iter().take(3) {
+        check_order(&trace.read(Interval::new(time.start.midpoint(time.end), time.end)));
+    }
+    check_order(&trace.spans(&|_| true));
+    check_timeline(trace.into_timeline());
+}
+
 pub fn check_timeline(timeline: Timeline) {
     check_order(&timeline);
     // Taken from the input, so that a finding replays.
