@@ -2,7 +2,6 @@
 
 mod builtins;
 mod interpreter;
-mod layout;
 mod lifetime;
 mod marks;
 mod symbols;

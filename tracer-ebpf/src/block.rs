@@ -3,41 +3,20 @@
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::PerCpuArray;
 
 use crate::kernel::{self, configured, offset, opaque, read, read_user};
-use crate::names::{self, FRAMES, NAME_BYTES};
-use crate::shared::{ABSENT, Block, DESCRIPTORS, MAP_ANONYMOUS, SYSCALLS, TEXT_BYTES, call, kind, target};
-use crate::{Thread, header, send};
+use crate::names;
+use crate::records::{header, send};
+use crate::scratch::{SCRATCH, Scratch};
+use crate::threads::Thread;
+use stepscope_ebpf_abi::{
+    ABSENT, Block, DESCRIPTORS, MAP_ANONYMOUS, SYSCALLS, TEXT_BYTES, call, kind, target,
+};
 
 /// The 64-bit words of an `fd_set`.
 const SET_WORDS: u64 = 16;
 /// The file system of epolls, timers and the like.
 const ANONYMOUS: u32 = 0x0904_1934;
-
-/// The record being built, and the state of loops: the verifier does not track values in a map, so it
-/// finds that the paths through a loop meet again.
-#[repr(C)]
-pub struct Scratch {
-    pub block: Block,
-    pub text: [u8; TEXT_BYTES + NAME_BYTES],
-    pub mount: u64,
-    pub dentry: u64,
-    pub frames: [u64; FRAMES],
-    arguments: [u64; 5],
-    /// The address of the `struct path` behind `block.target`.
-    path: u64,
-    table: u64,
-    /// The next word of the sets of a `select`, or the end of the queue of an `epoll`'s nodes.
-    cursor: u64,
-    bits: u64,
-    nodes: [u64; DESCRIPTORS],
-}
-
-/// One is enough for a CPU, since the scheduler switches with interrupts off.
-#[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 #[inline(always)]
 pub fn report(context: *mut c_void, task: u64, thread: &Thread, state: u32) {

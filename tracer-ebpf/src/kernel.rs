@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated as helper;
 
-use crate::shared::Config;
+use stepscope_ebpf_abi::Config;
 
 #[unsafe(no_mangle)]
 // SAFETY: all-zero bytes are a `Config`.

@@ -7,107 +7,19 @@
 mod block;
 mod kernel;
 mod names;
+mod records;
 mod rights;
-#[expect(dead_code, reason = "the tracer uses the rest")]
-mod shared;
+mod scratch;
+mod threads;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{Array, HashMap, RingBuf};
+use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use stepscope_ebpf_abi::kind;
 
 use kernel::{configured, offset, read};
-use shared::{COMM_BYTES, Header, Totals, kind};
-
-#[repr(C)]
-struct Thread {
-    pid: u32,
-    tid: u32,
-    /// The address of its latest page fault.
-    fault: u64,
-    /// The [`FAULT_WATCH`] in which that was seen.
-    fault_watch: u64,
-}
-
-impl Thread {
-    /// The address of the fault that it is in, unless the probe may have missed that.
-    #[inline(always)]
-    fn fault(&self) -> Option<u64> {
-        (self.fault_watch != 0 && self.fault_watch == fault_watch()).then_some(self.fault)
-    }
-}
-
-#[repr(C)]
-struct Named {
-    header: Header,
-    name: [u8; COMM_BYTES],
-}
-
-/// The job's live threads, by the address of their task: unlike a tid, it survives an exec.
-#[map]
-static THREADS: HashMap<u64, Thread> = HashMap::with_max_entries(1 << 16, 0);
-#[map]
-static RECORDS: RingBuf = RingBuf::with_byte_size(8 << 20, 0);
-#[map]
-static TOTALS: Array<Totals> = Array::with_max_entries(1, 0);
-/// A number that is new each time that the probe of page faults is attached, and zero while it is not.
-#[map]
-static FAULT_WATCH: Array<u64> = Array::with_max_entries(1, 0);
-
-#[inline(always)]
-fn fault_watch() -> u64 {
-    FAULT_WATCH.get(0).copied().unwrap_or(0)
-}
-
-#[inline(always)]
-fn followed(task: u64) -> Option<&'static mut Thread> {
-    // SAFETY: entries are preallocated, and only the thread itself writes to its own.
-    THREADS.get_ptr_mut(task).map(|thread| unsafe { &mut *thread })
-}
-
-#[inline(always)]
-fn count(counter: *mut u64) {
-    // SAFETY: the verifier checks the pointer. `core` has no atomic addition for this target.
-    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) 1u64) };
-}
-
-#[inline(always)]
-fn header(kind: u32, thread: &Thread, other: u32) -> Header {
-    Header { at: kernel::now(), lost: 0, kind, pid: thread.pid, tid: thread.tid, other }
-}
-
-/// Sends the `length` bytes that start with `record`. The tracer polls, so nobody is woken.
-#[inline(always)]
-fn send(record: *mut Header, length: usize) {
-    let Some(totals) = TOTALS.get_ptr_mut(0) else { return };
-    let ring = (&raw const RECORDS).cast_mut().cast();
-    // SAFETY: the verifier checks both pointers and the length.
-    unsafe {
-        (*record).lost = (*totals).lost;
-        if helper::bpf_ringbuf_output(ring, record.cast(), length as u64, BPF_RB_NO_WAKEUP.into()) != 0 {
-            count(&raw mut (*totals).lost);
-        }
-    }
-}
-
-#[inline(always)]
-fn send_plain(kind: u32, thread: &Thread, other: u32) {
-    send(&mut header(kind, thread, other), size_of::<Header>());
-}
-
-#[inline(always)]
-fn send_named(kind: u32, thread: &Thread, other: u32, name: u64) {
-    let mut record = Named { header: header(kind, thread, other), name: read(name) };
-    send((&raw mut record).cast(), size_of::<Named>());
-}
-
-/// `task` under the ids that it has now.
-#[inline(always)]
-fn thread_of(task: u64) -> Thread {
-    Thread { pid: kernel::visible_pid(task), tid: kernel::visible_id(task), fault: 0, fault_watch: 0 }
-}
+use records::{TOTALS, count, send_named, send_plain};
+use threads::{THREADS, fault_watch, followed, thread_of};
 
 #[inline(always)]
 fn follow(task: u64, kind: u32, parent: u32) {

@@ -4,16 +4,14 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::generated as helper;
 
-use crate::block::Scratch;
 use crate::kernel::{self, offset, opaque, read};
-use crate::shared::{ABSENT, Block, TEXT_BYTES};
+use crate::scratch::{FRAMES, NAME_BYTES, Scratch};
+use stepscope_ebpf_abi::{ABSENT, Block, TEXT_BYTES};
 
 pub const AF_UNIX: u16 = 1;
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
 
-/// The longest name in a path, with its zero byte.
-pub const NAME_BYTES: usize = 256;
 /// The most folders and mounts between a file and the root.
 const DEPTH: usize = 40;
 
@@ -29,9 +27,6 @@ pub fn as_given(scratch: &mut Scratch, address: u64) {
         scratch.block.file_start = length as u16;
     }
 }
-
-/// As many as one call can print.
-pub const FRAMES: usize = 12;
 
 /// Starts the text with the kernel functions that the task is in, innermost first.
 #[inline(never)]

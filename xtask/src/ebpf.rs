@@ -14,7 +14,7 @@ pub fn run(check: bool) -> Result<()> {
     let folder = repository().join("tracer-ebpf");
     let (built, committed) = (build(&folder)?, folder.join("probes.o"));
     if check {
-        shell::run(cargo().args(["fmt", "--check"]).current_dir(&folder))?;
+        shell::run(cargo().args(["fmt", "--all", "--check"]).current_dir(&folder))?;
         if std::env::var_os("STEPSCOPE_TOOLS").is_some() {
             // The path of Rust's source goes into the hashes of symbols.
             stepscope_testkit::skip(

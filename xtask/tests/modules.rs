@@ -87,10 +87,10 @@ impl Crate {
         module.visit_file(&syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap());
         for name in &module.children {
             let files = [folder.join(name).with_extension("rs"), folder.join(name).join("mod.rs")];
-            // One with a `#[path]` belongs to another crate.
-            if let Some(file) = files.iter().find(|file| file.exists()) {
-                self.read([&path[..], std::slice::from_ref(name)].concat(), file, &folder.join(name));
-            }
+            let file = files.iter().find(|file| file.exists());
+            let file =
+                file.unwrap_or_else(|| panic!("{name} is not in {folder:?}: share a crate, not a #[path]"));
+            self.read([&path[..], std::slice::from_ref(name)].concat(), file, &folder.join(name));
         }
         self.0.insert(path, module);
     }
@@ -112,7 +112,6 @@ impl Crate {
             ("super", _) => self.follow(from.split_last()?.1, rest),
             ("self", _) => self.follow(from, rest),
             _ if self.0.contains_key(&child) => self.follow(&child, rest),
-            _ if module.children.contains(first) => None,
             (_, Some(import)) => self.resolve(from, &[import, rest].concat()),
             (_, None) => {
                 let has_it = |other: &ModulePath| {
@@ -160,10 +159,10 @@ fn cycles_of(root: &Path) -> BTreeSet<String> {
     modules.cycles()
 }
 
-/// The root file of each library and program of the workspace's members.
-fn roots() -> Vec<PathBuf> {
+/// The root file of each library and program of a workspace's members.
+fn roots(workspace: PathBuf) -> Vec<PathBuf> {
     let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
-    let output = Command::new(env!("CARGO")).args(arguments).current_dir(repository()).output().unwrap();
+    let output = Command::new(env!("CARGO")).args(arguments).current_dir(workspace).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
     let packages = metadata["packages"].as_array().unwrap();
@@ -175,8 +174,10 @@ fn roots() -> Vec<PathBuf> {
 
 #[test]
 fn no_crate_has_a_cycle_of_modules() {
-    let roots = roots();
-    assert!(roots.iter().any(|root| root.ends_with("shim/sim/cuda/src/lib.rs")), "{roots:?}");
+    let roots = [repository(), repository().join("tracer-ebpf")].map(roots).concat();
+    for known in ["shim/sim/cuda/src/lib.rs", "tracer-ebpf/src/main.rs"] {
+        assert!(roots.iter().any(|root| root.ends_with(known)), "{roots:?}");
+    }
     let found = roots.iter().map(|root| (root, cycles_of(root)));
     let found: BTreeMap<_, _> = found.filter(|(_, imports)| !imports.is_empty()).collect();
     assert!(found.is_empty(), "these imports are parts of cycles: {found:#?}");

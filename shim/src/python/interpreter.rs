@@ -1,6 +1,5 @@
 //! Reads the calling thread's frames out of CPython, with none of its functions that need the GIL.
 
-use super::layout::{Instruction, Layout, OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_MEMBERS};
 use super::symbols::symbol;
 use super::{DEEPEST, lifetime};
 use crate::process::{c_bytes, keeping_errno};
@@ -9,6 +8,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
+use stepscope_cpython::{Instruction, Layout, OBJECT_SIZE, OBJECT_TYPE, TYPE_BASIC_SIZE, TYPE_MEMBERS};
 use stepscope_wire::Writer;
 use stepscope_wire::record::{SourceKind, Status};
 

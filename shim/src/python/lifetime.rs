@@ -2,12 +2,12 @@
 //! are then reused, and at exit the frames of threads that still run.
 
 use super::builtins::{Object, called, new_function};
-use super::layout::TYPE_DEALLOC;
 use super::symbols::symbol;
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
+use stepscope_cpython::TYPE_DEALLOC;
 
 /// How many code objects have been freed at the addresses that map to each entry.
 static FREED: [AtomicU32; 1 << 14] = [const { AtomicU32::new(0) }; 1 << 14];

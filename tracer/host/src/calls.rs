@@ -3,7 +3,7 @@
 use libc::c_long;
 use stepscope_traces::ThreadState;
 
-use crate::shared::{call, target};
+use stepscope_ebpf_abi::{call, target};
 
 /// The [`call`] of a syscall number.
 pub fn kind_of(number: c_long) -> u8 {

@@ -9,9 +9,6 @@ mod journal;
 mod perf;
 mod procfs;
 mod refusal;
-#[expect(dead_code, reason = "the kernel programs use the rest")]
-#[path = "../../../tracer-ebpf/src/shared.rs"]
-mod shared;
 mod wait_channels;
 mod worker;
 
@@ -19,6 +16,7 @@ use stepscope_traces::recording::Sink;
 use stepscope_traces::{SourceKind, SourceStatus};
 
 pub use clock::clock_offset;
+pub use ebpf::Btf;
 pub use elevated::{Elevated, serve_on_stdin};
 use worker::{Source, Worker};
 

@@ -1,8 +1,5 @@
 //! Type descriptions whose types refer to each other at random, circles included.
 
-#[path = "../../host/src/ebpf/btf.rs"]
-mod parser;
-
 use crate::dice::Dice;
 use std::path::Path;
 
@@ -40,7 +37,7 @@ pub fn generate(dice: &mut Dice) -> Vec<u8> {
 
 pub fn check(file: &Path) -> bool {
     let bytes = std::fs::read(file).unwrap();
-    let Ok(btf) = parser::Btf::parse(&bytes) else { return false };
+    let Ok(btf) = stepscope_host::Btf::parse(&bytes) else { return false };
     for field in ["s.a", "s.a.b.a", "a.b", "s.missing", "s.", "."] {
         let is_found = btf.bit_offset(field).is_some();
         assert!(!is_found || btf.size(field.split('.').next().unwrap()).is_some());

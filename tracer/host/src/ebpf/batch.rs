@@ -3,7 +3,7 @@
 use stepscope_traces::Ns;
 
 use super::record;
-use crate::shared::Totals;
+use stepscope_ebpf_abi::Totals;
 
 /// The kernel programs, wherever they were loaded. Errors are the cause and the fix.
 pub trait Feed: Send {
@@ -24,7 +24,7 @@ impl Batch {
 
     pub fn begin(&mut self, totals: Totals, counted_at: Ns) {
         self.0.clear();
-        self.0.extend(record::bytes_of(&totals));
+        self.0.extend(bytemuck::bytes_of(&totals));
         self.0.extend(counted_at.to_ne_bytes());
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::btf::Btf;
 use crate::calls;
-use crate::shared::{ABSENT, Caller, Config, Offsets, call};
+use stepscope_ebpf_abi::{ABSENT, Caller, Config, Offsets, call};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 

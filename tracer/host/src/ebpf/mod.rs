@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use crate::journal::{Journal, Task};
 use crate::procfs::Proc;
-use crate::shared::Totals;
 use crate::worker::{Source, now};
 pub use batch::{Batch, Feed};
+pub use btf::Btf;
 pub use programs::Programs;
 use states::States;
+use stepscope_ebpf_abi::Totals;
 
 /// Each wake-up costs as much as some hundreds of records.
 const PERIOD: Duration = Duration::from_millis(50);

@@ -11,8 +11,8 @@ use aya::{Ebpf, EbpfLoader};
 use super::batch::{Batch, Feed};
 use super::{config, record, stacks};
 use crate::refusal::Standing;
-use crate::shared::{Block, Caller, Config, Totals, call, kind};
 use crate::worker::now;
+use stepscope_ebpf_abi::{Block, Caller, Config, Totals, call, kind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/probes.o");
 
@@ -32,7 +32,7 @@ pub struct Programs {
     /// `None` on kernels where the address of a fault cannot name a file.
     faults: Option<FaultWatch>,
     ring: RingBuf<MapData>,
-    totals: Array<MapData, Totals>,
+    totals: Array<MapData, [u8; size_of::<Totals>()]>,
 }
 
 struct FaultWatch {
@@ -72,7 +72,10 @@ impl Programs {
     }
 
     fn load<'a>(mut loader: EbpfLoader<'a>, config: &'a Config) -> Result<Self> {
-        let mut object = loader.override_global("CONFIG", config, true).load(OBJECT).context("load")?;
+        let mut object = loader
+            .override_global("CONFIG", bytemuck::bytes_of(config), true)
+            .load(OBJECT)
+            .context("load")?;
         let names_faults = config.finds_mappings != 0;
         for name in TREE.into_iter().chain(SCHEDULER).chain(names_faults.then_some(FAULTS)) {
             program(&mut object, name)?.load().with_context(|| format!("load {name}"))?;
@@ -120,7 +123,7 @@ fn is_block_in_fault(bytes: &[u8]) -> bool {
 
 impl Feed for Programs {
     fn read(&mut self, batch: &mut Batch) -> Result<(), String> {
-        batch.begin(self.totals.get(&0, 0).unwrap_or_default(), now());
+        batch.begin(self.totals.get(&0, 0).map(bytemuck::cast).unwrap_or_default(), now());
         let mut blocks_in_faults = false;
         while !batch.is_full()
             && let Some(record) = self.ring.next()

@@ -3,32 +3,17 @@
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use aya::Pod;
+use bytemuck::Pod;
 use stepscope_traces::ThreadState;
 
 use crate::calls;
 use crate::journal::Activity;
-use crate::shared::{Block, COMM_BYTES, Config, Header, Totals, target};
-
-// SAFETY: these are `repr(C)` structs of integers, without padding.
-unsafe impl Pod for Config {}
-// SAFETY: as above.
-unsafe impl Pod for Totals {}
-// SAFETY: as above.
-unsafe impl Pod for Header {}
-// SAFETY: as above.
-unsafe impl Pod for Block {}
+use stepscope_ebpf_abi::{Block, COMM_BYTES, target};
 
 /// The struct that `bytes` start with, and the text after it.
 pub fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
     let (front, text) = bytes.split_at_checked(size_of::<T>())?;
-    // SAFETY: `front` has the size of a `T`, and any bytes are a `Pod`.
-    Some((unsafe { front.as_ptr().cast::<T>().read_unaligned() }, text))
-}
-
-pub fn bytes_of<T: Pod>(value: &T) -> &[u8] {
-    // SAFETY: a `Pod` has no padding.
-    unsafe { std::slice::from_raw_parts((&raw const *value).cast(), size_of::<T>()) }
+    Some((bytemuck::pod_read_unaligned(front), text))
 }
 
 fn up_to_zero(bytes: &[u8]) -> String {

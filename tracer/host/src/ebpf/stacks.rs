@@ -8,8 +8,8 @@ use std::borrow::Cow;
 use stepscope_traces::ThreadState::{Network, Storage};
 
 use super::record;
-use crate::shared::{Block, call, kind, target};
 use crate::wait_channels;
+use stepscope_ebpf_abi::{Block, call, kind, target};
 
 /// The record to pass on. `None` for the end of a copy that it does not wait for.
 pub fn explain(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
@@ -32,5 +32,5 @@ pub fn explain(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     } else if functions.any(wait_channels::is_output) != (block.call == call::OUTPUT) {
         return None;
     }
-    Some([record::bytes_of(&block), &vec![0; stack.len()], names].concat().into())
+    Some([bytemuck::bytes_of(&block), &vec![0; stack.len()], names].concat().into())
 }

@@ -7,7 +7,7 @@ use stepscope_traces::ThreadState::{Blocked, Runnable, Running};
 use super::record;
 use crate::clock::from_kernel;
 use crate::journal::{Activity, Journal, Task};
-use crate::shared::{Block, Header, kind};
+use stepscope_ebpf_abi::{Block, Header, kind};
 
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Place {

@@ -10,9 +10,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::ebpf::{Batch, Feed};
-use crate::shared::{Caller, VERSION};
 use protocol::{Request, receive_answer};
 pub use server::serve_on_stdin;
+use stepscope_ebpf_abi::{Caller, VERSION};
 
 /// A collector that has been stopped must not keep the run from ending.
 const PATIENCE: Duration = Duration::from_secs(60);

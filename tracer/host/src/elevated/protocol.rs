@@ -1,6 +1,6 @@
 //! What goes over the collector's socket. The caller can say nothing but these requests: no path and no text.
 //!
-//! The collector greets with its [`VERSION`](crate::shared::VERSION), and answers each request once. The
+//! The collector greets with its [`VERSION`](stepscope_ebpf_abi::VERSION), and answers each request once. The
 //! greeting is the same in every release.
 
 use std::io::{self, Read, Write};

@@ -14,7 +14,7 @@ use libc::c_int;
 use super::protocol::{Request, send_answer};
 use crate::capabilities::{self, Capabilities};
 use crate::ebpf::{Batch, Feed, Programs};
-use crate::shared::{Caller, VERSION};
+use stepscope_ebpf_abi::{Caller, VERSION};
 
 /// Each locks kernel memory and adds to every context switch of the machine. This is one for each GPU of a large node.
 const MOST_FOR_A_USER: u32 = 16;

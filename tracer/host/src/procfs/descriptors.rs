@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 
 use super::path;
 use crate::journal::Task;
-use crate::shared::{DESCRIPTORS, target};
+use stepscope_ebpf_abi::{DESCRIPTORS, target};
 
 pub enum Target {
     None,

@@ -5,8 +5,8 @@ use stepscope_traces::ThreadState::{self, Blocked, Network, Pipe, Running, Stora
 use super::descriptors::{self, Memory, Target};
 use super::{Proc, read};
 use crate::journal::{Activity, Task};
-use crate::shared::{MAP_ANONYMOUS, call, target};
 use crate::{calls, wait_channels};
+use stepscope_ebpf_abi::{MAP_ANONYMOUS, call, target};
 
 /// What must be read while the block lasts.
 pub struct Wait {

@@ -1,11 +1,11 @@
 //! Names the place that a frame is at, from its code object.
 
 use super::fields::{BYTES_DATA, Fields, TEXT_FLAGS, TYPE_NAME};
-use super::layout::{OBJECT_SIZE, OBJECT_TYPE};
 use super::snapshot::Snapshot;
 use crate::stacks::Frame;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
+use stepscope_cpython::{OBJECT_SIZE, OBJECT_TYPE};
 use stepscope_traces::FrameKind;
 
 const LONGEST_NAME: usize = 4096;

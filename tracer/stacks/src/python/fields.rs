@@ -1,7 +1,7 @@
-//! What a reader outside the process needs beside the shim's layout of frames. In bytes, as that is.
+//! What a reader outside the process needs beside the [`Layout`] of frames: more offsets, in bytes.
 
-use super::layout::Layout;
 use super::lines::LineFormat;
+use stepscope_cpython::Layout;
 
 pub(super) const NEXT_THREAD: usize = 8;
 pub(super) const TYPE_NAME: usize = 24;

@@ -2,9 +2,6 @@
 
 mod code;
 mod fields;
-#[expect(dead_code, reason = "the shim uses the rest")]
-#[path = "../../../../shim/src/python/layout.rs"]
-mod layout;
 mod lines;
 mod snapshot;
 #[cfg(test)]

@@ -4,13 +4,13 @@
 
 use super::code::{Codes, is_fleeting};
 use super::fields::{Fields, IS_LOCKED, LAST_HOLDER, NEXT_THREAD};
-use super::layout::Instruction;
 use super::snapshot::Snapshot;
 use super::{Trace, is_the_jobs};
 use crate::process::Process;
 use crate::stacks::Stacks;
 use py_spy::PythonSpy;
 use rustc_hash::FxHashMap;
+use stepscope_cpython::Instruction;
 
 /// Of threads and of frames. A list that changes while it is read may have no end.
 const LONGEST_LIST: usize = 4096;

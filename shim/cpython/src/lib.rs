@@ -1,14 +1,16 @@
 //! Where each version of CPython keeps a thread's frames, in bytes, in a 64-bit build with a GIL.
+//!
+//! The shim reads them from inside the job, and the stack sampler from outside.
 
 /// Fields of every object and of a type, which no supported version moves.
-pub(super) const OBJECT_TYPE: usize = 8;
-pub(super) const OBJECT_SIZE: usize = 16;
-pub(super) const TYPE_BASIC_SIZE: usize = 32;
-pub(super) const TYPE_DEALLOC: usize = 48;
-pub(super) const TYPE_MEMBERS: usize = 240;
+pub const OBJECT_TYPE: usize = 8;
+pub const OBJECT_SIZE: usize = 16;
+pub const TYPE_BASIC_SIZE: usize = 32;
+pub const TYPE_DEALLOC: usize = 48;
+pub const TYPE_MEMBERS: usize = 240;
 
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub struct Layout {
     /// In the thread's state.
     pub thread_id: usize,
     /// The pointers that lead from the thread's state to its innermost frame.
@@ -20,7 +22,7 @@ pub(super) struct Layout {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Instruction {
+pub enum Instruction {
     /// A C `int` that counts units of so many bytes.
     Index { at: usize, unit: isize },
     /// A pointer into the instructions at the end of the code object.

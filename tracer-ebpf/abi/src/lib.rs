@@ -1,6 +1,8 @@
-//! What the kernel programs and the tracer exchange. Both compile this file.
-//!
-//! No struct here has padding, and all-zero bytes are a value of each.
+//! What the kernel programs and the tracer exchange.
+
+#![no_std]
+
+use bytemuck::{Pod, Zeroable};
 
 /// Raised with any change to what the collector sends, since an installed one may be of another release.
 pub const VERSION: u32 = 1;
@@ -17,7 +19,7 @@ pub const DESCRIPTORS: usize = 32;
 
 /// Set by the tracer before loading, so that one object serves every kernel and architecture.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Config {
     pub offsets: Offsets,
     /// The inode of the tracer's pid namespace.
@@ -33,7 +35,7 @@ pub struct Config {
 
 /// The unprivileged process that a collector works for. Only its child can be the job.
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Caller {
     pub pid: u32,
     pub uid: u32,
@@ -42,7 +44,7 @@ pub struct Caller {
 
 /// Where the kernel keeps each field, in bytes from the start of the struct that its name begins with.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Offsets {
     pub task_state: u32,
     pub task_stack: u32,
@@ -166,7 +168,7 @@ pub mod kind {
 
 /// The start of every record.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Header {
     pub at: u64,
     /// [`Totals::lost`] when this was written.
@@ -181,7 +183,7 @@ pub struct Header {
 /// ended by a zero byte. Where a call's arguments do not tell what it waits for, the kernel functions that it is in
 /// take the place of the path.
 #[repr(C)]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Block {
     pub header: Header,
     pub bytes: u64,
@@ -205,7 +207,7 @@ pub struct Block {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Totals {
     /// Records that found the ring full.
     pub lost: u64,
