@@ -3,9 +3,9 @@
 use crate::cuda::capture;
 use crate::cuda::types::{Handle, Pointer, Stream};
 use crate::interpose::{Code, Family, Intercepted, hooks};
-use crate::process::area;
+use crate::process::shared_memory;
 use crate::python::call_site;
-use crate::thread::{unnoticed, with_writer};
+use crate::thread::{guarded, with_writer};
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Acquire;
 use stepscope_wire::now;
@@ -18,7 +18,7 @@ const ELEMENT_BYTES: [u64; 12] = [1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1];
 
 static NCCL: Family = Family {
     file_prefix: "libnccl",
-    witness: c"ncclCommCount",
+    signature_symbol: c"ncclCommCount",
     missing: system_error,
     left_unhooked: |_, _| (),
 };
@@ -100,9 +100,10 @@ pub(crate) fn is_calling() -> bool {
 }
 
 fn collective(call: Intercepted, count: Count, kind: u32, comm: Handle, stream: Stream) -> Code {
-    let is_wanted =
-        || !CALLING.get() && area().is_some_and(|area| area.recording()) && !capture::is_capturing(stream);
-    let size = unnoticed(|| is_wanted().then(|| size(call, count, kind, comm))).flatten();
+    let is_wanted = || {
+        !CALLING.get() && shared_memory().is_some_and(|shm| shm.recording()) && !capture::is_capturing(stream)
+    };
+    let size = guarded(|| is_wanted().then(|| size(call, count, kind, comm))).flatten();
     let (result, recorded) = record(call, size);
     if let Some(size) = recorded.filter(|_| GROUP_DEPTH.get() > 0) {
         let add = |sum: Size| Size {
@@ -117,8 +118,9 @@ fn collective(call: Intercepted, count: Count, kind: u32, comm: Handle, stream: 
 /// The bytes are those of the call's larger buffer.
 fn size(call: Intercepted, count: Count, kind: u32, comm: Handle) -> Size {
     type CommCount = Option<extern "C" fn(Handle, &mut i32) -> Code>;
-    // SAFETY: the witness is null, or the `ncclCommCount` of the NCCL that is being called.
-    let comm_count = unsafe { std::mem::transmute::<usize, CommCount>(call.target.witness.load(Acquire)) };
+    // SAFETY: the signature symbol is null, or the `ncclCommCount` of the NCCL that is being called.
+    let comm_count =
+        unsafe { std::mem::transmute::<usize, CommCount>(call.target.signature_symbol.load(Acquire)) };
     let mut ranks = 0;
     // Asked before the call, after which a communicator that does not block would refuse.
     let known = comm != 0 && comm_count.is_some_and(|comm_count| comm_count(comm, &mut ranks) == 0);

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use stepscope_wire::launcher::Variables;
 use stepscope_wire::record::{Process, UNKNOWN};
-use stepscope_wire::{AREA_VARIABLE, Area, Writer, now};
+use stepscope_wire::{SHARED_MEMORY_VARIABLE, SharedMemory, Writer, now};
 
-static AREA: AtomicPtr<Option<Area>> = AtomicPtr::new(std::ptr::null_mut());
+static SHARED_MEMORY: AtomicPtr<Option<SharedMemory>> = AtomicPtr::new(std::ptr::null_mut());
 static ANNOUNCED: AtomicBool = AtomicBool::new(false);
 static ANNOUNCED_RANK: AtomicU32 = AtomicU32::new(UNKNOWN);
 /// The world size and, in the low half, the rank that the job's own process group gave; or zero.
@@ -21,24 +21,26 @@ unsafe extern "C" {
 
 /// The memory shared with the tracer, or `None` in a process that has none.
 #[inline]
-pub(crate) fn area() -> Option<Area> {
+pub(crate) fn shared_memory() -> Option<SharedMemory> {
     // SAFETY: the pointer is null or a leaked box.
-    match unsafe { AREA.load(Acquire).as_ref() } {
-        Some(&area) => area,
+    match unsafe { SHARED_MEMORY.load(Acquire).as_ref() } {
+        Some(&shm) => shm,
         None => keeping_errno(attach),
     }
 }
 
-/// Threads that race here each map the area, and all go on with the winner's mapping.
+/// Threads that race here each map the shared memory, and all go on with the winner's mapping.
 #[cold]
-fn attach() -> Option<Area> {
-    let area = std::env::var(AREA_VARIABLE).ok().and_then(|address| Area::attach(&address).ok());
-    if area.is_some() {
+fn attach() -> Option<SharedMemory> {
+    let shm =
+        std::env::var(SHARED_MEMORY_VARIABLE).ok().and_then(|address| SharedMemory::attach(&address).ok());
+    if shm.is_some() {
         // SAFETY: the handler stays loaded for as long as it is registered.
         unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
     }
-    match AREA.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::new(area)), AcqRel, Acquire) {
-        Ok(_) => area,
+    match SHARED_MEMORY.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::new(shm)), AcqRel, Acquire)
+    {
+        Ok(_) => shm,
         // SAFETY: the pointer is a leaked box.
         Err(winner) => unsafe { *winner },
     }

@@ -20,7 +20,7 @@ const DEEPEST: usize = 1024;
 /// A thread's frames cannot change while it is here, and each keeps its code object alive.
 #[inline]
 pub(crate) fn call_site(writer: &mut Writer) -> u32 {
-    if !writer.area().settings().call_sites {
+    if !writer.shared_memory().settings().call_sites {
         return 0;
     }
     Interpreter::of_process(writer).map_or(0, |interpreter| python_call_site(interpreter, writer))

@@ -13,12 +13,12 @@ thread_local! {
     static WRITER: RefCell<Option<Writer>> = const { RefCell::new(None) };
 }
 
-/// Runs `work` with this thread's writer, whether or not the area is recording.
+/// Runs `work` with this thread's writer, whether or not the tracer is recording.
 ///
 /// Gives `None` if there is no tracer, if the thread is inside `with_writer` already, or if `work` panics.
 #[inline]
 pub(crate) fn with_writer<T>(work: impl FnOnce(&mut Writer) -> T) -> Option<T> {
-    contained(|| {
+    catch_panic(|| {
         WRITER.with(|writer| {
             let mut writer = writer.try_borrow_mut().ok()?;
             if writer.is_none() {
@@ -40,9 +40,9 @@ pub(crate) fn try_write(record: impl Payload) -> bool {
 
 #[cold]
 fn new_writer() -> Option<Writer> {
-    let area = process::area()?;
+    let shm = process::shared_memory()?;
     renew_in_child(Part::Writer, forget_writer);
-    let mut writer = Writer::new(area);
+    let mut writer = Writer::new(shm);
     process::keeping_errno(|| process::announce(&mut writer));
     Some(writer)
 }
@@ -54,14 +54,14 @@ fn forget_writer() {
 
 /// Keeps a panic in `work` from reaching the job.
 #[inline]
-pub(crate) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
 /// Runs `work` so that the job sees neither a panic nor a changed `errno`.
 #[inline]
-pub(crate) fn unnoticed<T>(work: impl FnOnce() -> T) -> Option<T> {
-    process::keeping_errno(|| contained(work))
+pub(crate) fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    process::keeping_errno(|| catch_panic(work))
 }
 
 /// Adds a line to the report's warnings.

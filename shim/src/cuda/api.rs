@@ -95,7 +95,8 @@ impl Api {
         let objects = Object::all();
         let by_name =
             objects.iter().find(|object| object.file_name().starts_with(DRIVER.file_prefix.as_bytes()));
-        let by_symbol = || objects.iter().find_map(|object| Object::containing(object.find(DRIVER.witness)?));
+        let by_symbol =
+            || objects.iter().find_map(|object| Object::containing(object.find(DRIVER.signature_symbol)?));
         let path =
             by_name.map(|driver| driver.path().to_owned()).or_else(|| Some(by_symbol()?.path().to_owned()));
         // Loaded outside the cell's lock, which a thread that holds the loader's might be waiting for.

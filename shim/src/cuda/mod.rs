@@ -3,13 +3,13 @@
 mod api;
 pub(crate) mod capture;
 pub(crate) mod contexts;
-mod inside;
+mod reentrancy;
 pub(crate) mod transfer;
 pub(crate) mod types;
 mod work;
 
 pub(crate) use api::Api;
-pub(crate) use inside::Inside;
+pub(crate) use reentrancy::ReentrancyGuard;
 pub(crate) use transfer::Transfer;
 pub(crate) use work::{Teardown, Work};
 
@@ -18,7 +18,7 @@ use crate::thread::warn;
 
 pub(crate) static DRIVER: Family = Family {
     file_prefix: "libcuda.so",
-    witness: c"cuInit",
+    signature_symbol: c"cuInit",
     missing: symbol_not_found,
     left_unhooked: warn_if_unseen_work,
 };
@@ -41,7 +41,7 @@ pub(crate) fn queues_work(name: &[u8]) -> bool {
 /// Says so if the job gets a `function` of the driver through which work would pass unseen.
 pub(crate) fn warn_if_unseen_work(name: &[u8], function: Address) {
     let is_runtime = name.starts_with(b"cuda");
-    if queues_work(name) && !is_runtime && DRIVER.witness_beside(function).is_some() {
+    if queues_work(name) && !is_runtime && DRIVER.signature_symbol_beside(function).is_some() {
         let name = String::from_utf8_lossy(name);
         warn(&format!(
             "The job looked up a form of {name} that stepscope cannot intercept. Calls to it are not counted, \

@@ -2,21 +2,21 @@
 
 use super::device;
 use crate::cuda::types::Stream;
-use crate::cuda::{Api, Inside, Work, capture, is_per_thread};
+use crate::cuda::{Api, ReentrancyGuard, Work, capture, is_per_thread};
 use crate::interpose::{Code, Intercepted};
-use crate::process::area;
+use crate::process::shared_memory;
 use crate::python::call_site;
-use crate::thread::{unnoticed, with_writer};
-use crate::timing::{self, Ticket};
+use crate::thread::{guarded, with_writer};
+use crate::timing::{self, PendingLaunch};
 use stepscope_wire::record::{Call, CallKind, Direction, UNKNOWN};
-use stepscope_wire::{Area, now};
+use stepscope_wire::{SharedMemory, now};
 
 /// What is settled before the real call.
 struct Prepared {
     kind: CallKind,
     device: u32,
     /// For a call that gives the device work.
-    ticket: Option<Ticket>,
+    pending: Option<PendingLaunch>,
 }
 
 impl Intercepted<'_> {
@@ -43,16 +43,18 @@ impl Intercepted<'_> {
     }
 
     fn record(self, kind: CallKind, stream: Option<Stream>, work: &dyn Fn() -> Work) -> Code {
-        let (Some(_inside), Some(area)) = (Inside::enter(), area()) else { return self.forward() };
-        if !area.recording() {
+        let (Some(_guard), Some(shm)) = (ReentrancyGuard::enter(), shared_memory()) else {
+            return self.forward();
+        };
+        if !shm.recording() {
             return self.forward_unrecorded(kind, stream);
         }
-        let prepared = unnoticed(|| prepare(area, kind, stream));
+        let prepared = guarded(|| prepare(shm, kind, stream));
         let start = now();
         let result = self.forward();
         let end = now();
         if let Some(prepared) = prepared {
-            unnoticed(|| self.finish(prepared, start, end, (result == 0).then(work)));
+            guarded(|| self.finish(prepared, start, end, (result == 0).then(work)));
         }
         result
     }
@@ -70,9 +72,9 @@ impl Intercepted<'_> {
     /// `work` is `None` if the call failed.
     #[inline]
     fn finish(self, prepared: Prepared, start: u64, end: u64, work: Option<Work>) {
-        let Prepared { kind, device, ticket } = prepared;
-        let queued = ticket.is_some() && work.is_some();
-        let correlation = ticket.map_or(0, |ticket| ticket.redeem(kind, work, start..end));
+        let Prepared { kind, device, pending } = prepared;
+        let queued = pending.is_some() && work.is_some();
+        let correlation = pending.map_or(0, |pending| pending.complete(kind, work, start..end));
         if queued {
             device::describe_once(device);
         }
@@ -94,15 +96,15 @@ impl Intercepted<'_> {
 }
 
 #[inline]
-fn prepare(area: Area, kind: CallKind, stream: Option<Stream>) -> Prepared {
+fn prepare(shm: SharedMemory, kind: CallKind, stream: Option<Stream>) -> Prepared {
     let api = Api::get();
     if let Some(api) = api {
-        timing::ensure_running(api, area);
+        timing::ensure_running(api, shm);
     }
     let captured = kind != CallKind::SYNC && stream.is_some_and(capture::is_capturing);
     let kind = if captured { CallKind::CAPTURED } else { kind };
-    let ticket = runs_on_device(kind).then(|| Ticket::new(api, stream));
-    Prepared { kind, device: api.map_or(UNKNOWN, device::current_device), ticket }
+    let pending = runs_on_device(kind).then(|| PendingLaunch::new(api, stream));
+    Prepared { kind, device: api.map_or(UNKNOWN, device::current_device), pending }
 }
 
 fn runs_on_device(kind: CallKind) -> bool {
@@ -110,10 +112,15 @@ fn runs_on_device(kind: CallKind) -> bool {
 }
 
 /// Runs `work` around a call that is not recorded, unless the shim has no business in this process or call.
-pub(super) fn attend(call: Intercepted, work: impl FnOnce(&'static Api, Area) -> Code) -> Code {
-    let (Some(_inside), Some(area)) = (Inside::enter(), area()) else { return call.forward() };
-    match unnoticed(Api::get).flatten() {
-        Some(api) => work(api, area),
+pub(super) fn around_unrecorded(
+    call: Intercepted,
+    work: impl FnOnce(&'static Api, SharedMemory) -> Code,
+) -> Code {
+    let (Some(_guard), Some(shm)) = (ReentrancyGuard::enter(), shared_memory()) else {
+        return call.forward();
+    };
+    match guarded(Api::get).flatten() {
+        Some(api) => work(api, shm),
         None => call.forward(),
     }
 }

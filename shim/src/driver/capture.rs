@@ -1,11 +1,11 @@
 //! Hooks on the start and the end of stream capture.
 
-use super::call::attend;
+use super::call::around_unrecorded;
 use crate::cuda::DRIVER;
 use crate::cuda::capture::{begun, ended, is_capturing};
 use crate::cuda::types::{Handle, Pointer, Stream};
 use crate::interpose::{Code, Intercepted, hooks};
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use crate::timing;
 
 hooks! {
@@ -22,14 +22,14 @@ hooks! {
 }
 
 fn begin(call: Intercepted) -> Code {
-    attend(call, |api, area| {
-        unnoticed(|| {
-            if area.recording() {
-                timing::ensure_running(api, area);
+    around_unrecorded(call, |api, shm| {
+        guarded(|| {
+            if shm.recording() {
+                timing::ensure_running(api, shm);
             }
         });
         begun();
-        unnoticed(|| timing::wait_for_reader(api));
+        guarded(|| timing::wait_for_reader(api));
         let result = call.forward();
         if result != 0 {
             ended();
@@ -40,8 +40,8 @@ fn begin(call: Intercepted) -> Code {
 
 /// A call that fails may still end a capture, or leave it going.
 fn end(call: Intercepted, stream: Stream) -> Code {
-    attend(call, |_, _| {
-        let capturing = || unnoticed(|| is_capturing(call.meaning_of(stream))) == Some(true);
+    around_unrecorded(call, |_, _| {
+        let capturing = || guarded(|| is_capturing(call.meaning_of(stream))) == Some(true);
         let was_capturing = capturing();
         let result = call.forward();
         if result == 0 || (was_capturing && !capturing()) {

@@ -1,12 +1,12 @@
 //! Hooks on waits for the device, and on the end of a context.
 
-use super::call::attend;
+use super::call::around_unrecorded;
 use super::device;
 use crate::cuda::Teardown;
 use crate::cuda::types::{Handle, Stream};
 use crate::cuda::{DRIVER, Work};
 use crate::interpose::{Code, Intercepted, hooks};
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use crate::timing;
 use stepscope_wire::record::CallKind;
 
@@ -34,11 +34,11 @@ fn synchronize(call: Intercepted) -> Code {
 }
 
 fn tear_down(call: Intercepted, teardown: Teardown) -> Code {
-    attend(call, |api, _| {
-        unnoticed(|| timing::before_teardown(api, teardown));
+    around_unrecorded(call, |api, _| {
+        guarded(|| timing::before_teardown(api, teardown));
         let result = call.forward();
         device::forget_contexts();
-        unnoticed(|| timing::after_teardown(api, (result == 0).then_some(teardown)));
+        guarded(|| timing::after_teardown(api, (result == 0).then_some(teardown)));
         result
     })
 }

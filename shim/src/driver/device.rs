@@ -44,7 +44,7 @@ pub(super) fn current_device(api: &Api) -> u32 {
 
 /// The device of this thread's context, if that is the one it last used and the device has been described.
 #[inline(always)]
-pub(super) fn familiar_device(api: &Api) -> Option<u32> {
+pub(super) fn cached_device(api: &Api) -> Option<u32> {
     let context = output(|context| api.current_context(context)).ok()?;
     let (key, device) = LAST_CONTEXT.get();
     let is_familiar = key == (context, EPOCH.load(Relaxed)) && DESCRIBED.get(device as usize)?.load(Relaxed);

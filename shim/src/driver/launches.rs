@@ -1,11 +1,11 @@
 //! Kernel launches, host functions and graphs.
 
-use super::call::attend;
-use super::routine;
+use super::call::around_unrecorded;
+use super::fast_path;
 use crate::cuda::types::{Handle, LaunchConfig, Pointer, Stream, volume};
 use crate::cuda::{DRIVER, Work};
 use crate::interpose::{Arg, Code, Intercepted, hooks};
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use crate::timing::graphs;
 use stepscope_wire::GpuTiming;
 use stepscope_wire::record::CallKind;
@@ -47,8 +47,8 @@ hooks! {
     fn cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz(
         executable: Arg<Handle>, graph: Handle, options: u64,
     ) => |call| instantiate(call, executable, graph);
-    fn cuGraphExecDestroy(executable: Handle) => |call| attend(call, |api, _| {
-        unnoticed(|| graphs::forget(api, executable));
+    fn cuGraphExecDestroy(executable: Handle) => |call| around_unrecorded(call, |api, _| {
+        guarded(|| graphs::forget(api, executable));
         call.forward()
     });
 }
@@ -56,15 +56,15 @@ hooks! {
 #[inline(always)]
 fn launch(call: Intercepted, function: Handle, grid: [u32; 3], stream: Stream) -> Code {
     let work = move || Work::Kernel { function, blocks: volume(grid.map(|blocks| blocks as usize)) };
-    routine::launch(call).unwrap_or_else(|| call.on_stream(CallKind::LAUNCH, stream, work))
+    fast_path::launch(call).unwrap_or_else(|| call.on_stream(CallKind::LAUNCH, stream, work))
 }
 
 /// The graph may be gone by its first launch, so it is surveyed now if events could ever have to time it.
 fn instantiate(call: Intercepted, executable: Arg<Handle>, graph: Handle) -> Code {
-    attend(call, |api, area| {
+    around_unrecorded(call, |api, shm| {
         let result = call.forward();
-        if result == 0 && matches!(area.settings().gpu_timing, GpuTiming::Auto | GpuTiming::Events) {
-            unnoticed(|| executable.get().map(|executable| graphs::survey(api, executable, graph)));
+        if result == 0 && matches!(shm.settings().gpu_timing, GpuTiming::Auto | GpuTiming::Events) {
+            guarded(|| executable.get().map(|executable| graphs::count_nodes(api, executable, graph)));
         }
         result
     })

@@ -5,9 +5,9 @@ mod capture;
 mod context;
 mod copies;
 mod device;
+mod fast_path;
 mod launches;
 mod memory;
-mod routine;
 
 use crate::interpose::Hook;
 

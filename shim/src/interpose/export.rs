@@ -5,7 +5,7 @@
 
 use super::loader::{self, Object};
 use super::{Address, Hook};
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use std::ops::Range;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -42,7 +42,7 @@ impl Bindings {
 pub(super) extern "C" fn bind(hook: &Hook, caller: Address) -> Address {
     match hook.bindings.iter().find(|binding| binding.callers.contains(&caller)) {
         Some(binding) => binding.function,
-        None => unnoticed(|| first_call(hook, caller)).flatten().unwrap_or(hook.family.missing as Address),
+        None => guarded(|| first_call(hook, caller)).flatten().unwrap_or(hook.family.missing as Address),
     }
 }
 

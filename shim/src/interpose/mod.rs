@@ -29,7 +29,7 @@ const TARGETS: usize = 4;
 pub(crate) struct Family {
     pub file_prefix: &'static str,
     /// A function that tells the library from one that happens to use the same names.
-    pub witness: &'static CStr,
+    pub signature_symbol: &'static CStr,
     /// The library's error for a function that is not there.
     pub missing: extern "C" fn() -> Code,
     /// Is told the name and the address of a function for which its hook has no room.
@@ -39,8 +39,8 @@ pub(crate) struct Family {
 /// A function that a hook stands in front of.
 pub(crate) struct Target {
     pub function: AtomicUsize,
-    /// The family's witness in the same library.
-    pub witness: AtomicUsize,
+    /// The family's signature symbol in the same library.
+    pub signature_symbol: AtomicUsize,
 }
 
 pub(crate) struct Hook {
@@ -64,7 +64,7 @@ impl Hook {
         Self {
             name,
             text: StaticText::new(text),
-            targets: [const { Target { function: AtomicUsize::new(0), witness: AtomicUsize::new(0) } };
+            targets: [const { Target { function: AtomicUsize::new(0), signature_symbol: AtomicUsize::new(0) } };
                 TARGETS],
             family,
             thunks,
@@ -74,11 +74,11 @@ impl Hook {
 
     /// The hook in front of `function`; or `function` itself, if it is not the family's or is ours already.
     pub fn wrap(&self, function: Address) -> Address {
-        let Some(witness) = self.family.witness_beside(function) else { return function };
+        let Some(signature_symbol) = self.family.signature_symbol_beside(function) else { return function };
         for (target, thunk) in self.targets.iter().zip((self.thunks)()) {
             let taken_by = target.function.compare_exchange(0, function, AcqRel, Acquire).err();
             if taken_by.is_none_or(|other| other == function) {
-                target.witness.store(witness, Release);
+                target.signature_symbol.store(signature_symbol, Release);
                 return thunk;
             }
         }
@@ -88,11 +88,11 @@ impl Hook {
 }
 
 impl Family {
-    /// `None` unless `function` is in a library of this family; zero if that lacks the witness.
-    pub fn witness_beside(&self, function: Address) -> Option<Address> {
+    /// `None` unless `function` is in a library of this family; zero if that lacks the signature symbol.
+    pub fn signature_symbol_beside(&self, function: Address) -> Option<Address> {
         let library = loader::Object::containing(function).filter(|library| !library.is_shim())?;
-        let witness = library.find(self.witness);
-        witness.or(library.file_name().starts_with(self.file_prefix.as_bytes()).then_some(0))
+        let signature_symbol = library.find(self.signature_symbol);
+        signature_symbol.or(library.file_name().starts_with(self.file_prefix.as_bytes()).then_some(0))
     }
 }
 

@@ -5,7 +5,7 @@ use crate::cuda;
 use crate::interpose::loader::{self, Object};
 use crate::interpose::{Address, Hook};
 use crate::process::c_bytes;
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use std::ffi::{c_char, c_void};
 
 /// The function that is to answer this look-up. For names that are not ours, it allocates nothing.
@@ -13,7 +13,7 @@ pub(super) unsafe extern "C" fn route(handle: *mut c_void, name: *const c_char, 
     // SAFETY: `dlsym` takes a C string.
     let name = unsafe { c_bytes(name) };
     let is_ours = (name.starts_with(b"cu") || name.starts_with(b"nccl"))
-        && unnoticed(|| needs_our_answer(handle, name, caller)) == Some(true);
+        && guarded(|| needs_our_answer(handle, name, caller)) == Some(true);
     if is_ours { answer as *const () as Address } else { loader::next_dlsym() as Address }
 }
 
@@ -63,7 +63,7 @@ unsafe extern "C" fn answer(handle: *mut c_void, name: *const c_char, caller: Ad
         }
         Some(hook.wrap(function?))
     };
-    unnoticed(wrapped).unwrap_or(found).unwrap_or(0)
+    guarded(wrapped).unwrap_or(found).unwrap_or(0)
 }
 
 fn hidden_by_shim(hook: &Hook, caller: Option<Address>) -> Option<Address> {

@@ -5,7 +5,7 @@ use crate::cuda::types::Pointer;
 use crate::cuda::{DRIVER, is_per_thread, warn_if_unseen_work};
 use crate::interpose::loader::Object;
 use crate::interpose::{Address, Arg, Code, Hook, Intercepted, hooks};
-use crate::thread::unnoticed;
+use crate::thread::guarded;
 use std::ffi::c_char;
 
 const PER_THREAD_STREAM: u64 = 2;
@@ -23,7 +23,7 @@ fn look_up(call: Intercepted, name: Arg<c_char>, answer: Arg<Address>, flags: u6
     if result == 0
         && let Some(function) = answer.get().filter(|&function| function != 0)
     {
-        unnoticed(|| match hook_for(name.bytes(), function, flags & PER_THREAD_STREAM != 0) {
+        guarded(|| match hook_for(name.bytes(), function, flags & PER_THREAD_STREAM != 0) {
             Some(hook) => answer.set(hook.wrap(function)),
             None => warn_if_unseen_work(name.bytes(), function),
         });

@@ -132,7 +132,7 @@ pub(super) extern "C" fn end(id: u64) {
 fn write(start: u64, name: u32, tid: u32) {
     let end = now();
     with_writer(|writer| {
-        if start != 0 && writer.area().tracer_alive() {
+        if start != 0 && writer.shared_memory().tracer_alive() {
             writer
                 .write(Span { start, end, kind: SpanKind::RANGE, name, tid, ..Span::default() }, start..end);
         }

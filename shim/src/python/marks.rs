@@ -74,8 +74,8 @@ pub(super) fn collection(starts: bool) {
 fn write(span: Span, name: &[u8], with_stack: bool) {
     with_writer(|writer| {
         let counts_steps = ![SpanKind::PRODUCE, SpanKind::PIN, SpanKind::GC].contains(&span.kind);
-        let recording = writer.area().recording();
-        if recording || (counts_steps && writer.area().tracer_alive()) {
+        let recording = writer.shared_memory().recording();
+        if recording || (counts_steps && writer.shared_memory().tracer_alive()) {
             let stack = if recording && with_stack { call_site(writer) } else { 0 };
             let name = text_id(writer, name);
             writer.write(Span { name, stack, ..span }, span.start..span.end);

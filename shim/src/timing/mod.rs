@@ -3,16 +3,16 @@
 //! Time that neither can vouch for is written down as a gap. Every lock here needs an [`Api`], which a forked
 //! child does not get.
 
+mod activity_writer;
 pub(crate) mod backlog;
 mod cupti;
 mod events;
-mod ledger;
+mod other_profilers;
 mod reader;
-mod rivals;
 mod timer;
 
 pub(crate) use events::graphs;
-pub(crate) use rivals::HOOKS as RIVAL_HOOKS;
+pub(crate) use other_profilers::HOOKS as OTHER_PROFILER_HOOKS;
 
 use crate::cuda::types::Stream;
 use crate::cuda::{Api, Teardown, Work};
@@ -22,46 +22,48 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use stepscope_wire::Area;
+use stepscope_wire::SharedMemory;
 use stepscope_wire::record::{CallKind, DeviceGap, UNKNOWN};
 use timer::{Mode, Timer};
 
 /// Teardowns under way, during which the reader must not touch a context.
 static TEARDOWNS: AtomicUsize = AtomicUsize::new(0);
 /// Whether the gap to the end of the job has been written.
-static GIVEN_UP: AtomicBool = AtomicBool::new(false);
+static REST_IS_UNTIMED: AtomicBool = AtomicBool::new(false);
 
 /// Starts or resumes timing, ahead of a call that is being recorded.
 #[inline]
-pub(crate) fn ensure_running(api: &'static Api, area: Area) {
+pub(crate) fn ensure_running(api: &'static Api, shm: SharedMemory) {
     if Mode::get() == Mode::Paused || backlog::exists() {
-        catch_up(api, area);
+        catch_up(api, shm);
     }
 }
 
-/// Whether a launch needs neither [`ensure_running`] nor a [`Ticket`].
+/// Whether a launch needs neither [`ensure_running`] nor a [`PendingLaunch`].
 #[inline(always)]
-pub(crate) fn is_settled() -> bool {
+pub(crate) fn allows_fast_path() -> bool {
     let mode = Mode::get();
     let has_seen_a_launch =
-        mode == Mode::Cupti && cupti::expects_records() || mode == Mode::Off && GIVEN_UP.load(Relaxed);
+        mode == Mode::Cupti && cupti::expects_records() || mode == Mode::Off && REST_IS_UNTIMED.load(Relaxed);
     has_seen_a_launch && !backlog::exists()
 }
 
 #[cold]
-fn catch_up(api: &'static Api, area: Area) {
+fn catch_up(api: &'static Api, shm: SharedMemory) {
     if Mode::get() == Mode::Paused && !crate::cuda::capture::under_way() {
-        Timer::with(api, |timer| timer.run(api, area));
+        Timer::with(api, |timer| timer.run(api, shm));
     }
     match Mode::get() {
         Mode::Paused => {}
-        Mode::Off => backlog::take().into_iter().for_each(give_up),
-        Mode::Cupti | Mode::Events => backlog::take().into_iter().for_each(|since| ledger::blind(api, since)),
+        Mode::Off => backlog::take().into_iter().for_each(mark_rest_untimed),
+        Mode::Cupti | Mode::Events => {
+            backlog::take().into_iter().for_each(|since| activity_writer::mark_untimed(api, since))
+        }
     }
 }
 
-/// Taken before a call that gives the device work, and redeemed after it.
-pub(crate) enum Ticket {
+/// Made before a call that gives the device work, and completed after it.
+pub(crate) enum PendingLaunch {
     /// CUPTI sees the work by itself.
     Cupti,
     Events(events::Bracket),
@@ -70,7 +72,7 @@ pub(crate) enum Ticket {
     Untimed,
 }
 
-impl Ticket {
+impl PendingLaunch {
     #[inline]
     pub fn new(api: Option<&'static Api>, stream: Option<Stream>) -> Self {
         match (api, Mode::get()) {
@@ -83,12 +85,12 @@ impl Ticket {
 
     /// Gives the call's correlation id, or zero. `work` is `None` if the call failed.
     #[inline]
-    pub fn redeem(self, kind: CallKind, work: Option<Work>, call: Range<u64>) -> u32 {
+    pub fn complete(self, kind: CallKind, work: Option<Work>, call: Range<u64>) -> u32 {
         match (self, work) {
             (Self::Events(bracket), _) => return bracket.close(kind, work, call),
             (Self::Cupti, Some(Work::Kernel { .. })) => cupti::expect_records(call.start),
             (Self::Early(stream), Some(_)) => backlog::add(stream),
-            (Self::Untimed, Some(_)) if !GIVEN_UP.load(Relaxed) => give_up(call.start),
+            (Self::Untimed, Some(_)) if !REST_IS_UNTIMED.load(Relaxed) => mark_rest_untimed(call.start),
             _ => {}
         }
         0
@@ -97,16 +99,16 @@ impl Ticket {
 
 /// Marks the rest of the job as unknown.
 #[cold]
-fn give_up(since: u64) {
-    renew_in_child(Part::Timing, || GIVEN_UP.store(false, Relaxed));
-    if GIVEN_UP.swap(true, Relaxed) {
+fn mark_rest_untimed(since: u64) {
+    renew_in_child(Part::Timing, || REST_IS_UNTIMED.store(false, Relaxed));
+    if REST_IS_UNTIMED.swap(true, Relaxed) {
         return;
     }
     if Api::is_inherited() {
         warn("A process that was forked after CUDA had started used the GPU. Its work is not timed.");
     }
     let gap = DeviceGap { start: since, end: u64::MAX, device: UNKNOWN, lost: 0 };
-    GIVEN_UP.store(with_writer(|writer| writer.try_write(gap)) == Some(true), Relaxed);
+    REST_IS_UNTIMED.store(with_writer(|writer| writer.try_write(gap)) == Some(true), Relaxed);
 }
 
 /// Returns once the reader, which looks for captures before it starts, is not in the driver.

@@ -1,8 +1,8 @@
 //! The shim's one thread, which reads the device's timings, and its last read as the process ends.
 
-use crate::cuda::Inside;
+use crate::cuda::ReentrancyGuard;
 use crate::interpose::loader;
-use crate::thread::contained;
+use crate::thread::catch_panic;
 use std::ffi::c_int;
 use std::io;
 use std::sync::OnceLock;
@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use stepscope_wire::Area;
+use stepscope_wire::SharedMemory;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// The longest that a driver which hangs can keep the process from ending.
@@ -23,13 +23,12 @@ static FINISHED: AtomicBool = AtomicBool::new(false);
 
 /// The thread calls `tick` in each period, and `last` as the process or the tracer ends.
 pub(super) fn start(
-    area: Area,
+    shm: SharedMemory,
     tick: impl Fn() + Send + 'static,
     last: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
-    let spawn = || {
-        thread::Builder::new().name("stepscope".into()).spawn(move || read_until_the_end(area, tick, last))
-    };
+    let spawn =
+        || thread::Builder::new().name("stepscope".into()).spawn(move || read_until_the_end(shm, tick, last));
     let reader = with_signals_blocked(spawn)?;
     READER.get_or_init(|| (reader.thread().clone(), std::process::id()));
     Ok(())
@@ -50,25 +49,25 @@ fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-fn read_until_the_end(area: Area, tick: impl Fn(), last: impl FnOnce()) {
-    let _inside = Inside::enter();
+fn read_until_the_end(shm: SharedMemory, tick: impl Fn(), last: impl FnOnce()) {
+    let _guard = ReentrancyGuard::enter();
     loop {
         thread::park_timeout(PERIOD);
-        if ENDING.load(SeqCst) || !area.tracer_alive() {
+        if ENDING.load(SeqCst) || !shm.tracer_alive() {
             break;
         }
-        contained(&tick);
+        catch_panic(&tick);
     }
     // Stopping CUPTI would spoil a capture, and without a tracer the job goes on.
     while crate::cuda::capture::under_way() && !ENDING.load(SeqCst) {
         thread::park_timeout(PERIOD);
     }
-    contained(last);
+    catch_panic(last);
     FINISHED.store(true, SeqCst);
 }
 
 /// Has the next read happen now.
-pub(super) fn hurry() {
+pub(super) fn wake() {
     if let Some((reader, _)) = READER.get() {
         reader.unpark();
     }
@@ -83,7 +82,7 @@ pub(super) fn finish_at_exit() {
 extern "C" fn finish() {
     if READER.get().is_some_and(|&(_, process)| process == std::process::id()) {
         ENDING.store(true, SeqCst);
-        hurry();
+        wake();
         let started = Instant::now();
         while !FINISHED.load(SeqCst) && started.elapsed() < EXIT_PATIENCE {
             thread::sleep(Duration::from_micros(200));

@@ -1,7 +1,7 @@
 //! Chooses how the device is timed, changes that when it has to, and tells the report.
 
 use super::cupti::Cupti;
-use super::{TEARDOWNS, events, give_up, ledger, reader};
+use super::{TEARDOWNS, activity_writer, events, mark_rest_untimed, reader};
 use crate::cuda::{Api, capture, contexts};
 use crate::text::text_id;
 use crate::thread::{warn, with_writer};
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Mutex, TryLockError};
 use std::time::{Duration, Instant};
 use stepscope_wire::record::{SourceKind, Status, TimingEnded, UNKNOWN};
-use stepscope_wire::{Area, GpuTiming, now};
+use stepscope_wire::{GpuTiming, SharedMemory, now};
 
 /// Starting CUPTI takes the loader's lock, which a thread that waits for the timer may hold: a library's
 /// constructor can launch kernels. So no wait is for ever.
@@ -71,34 +71,34 @@ impl Timer {
     }
 
     /// Starts or resumes.
-    pub fn run(&mut self, api: &'static Api, area: Area) {
+    pub fn run(&mut self, api: &'static Api, shm: SharedMemory) {
         if Mode::get() != Mode::Paused {
             return;
         }
         match self {
-            Self::Unstarted => self.start(api, area),
+            Self::Unstarted => self.start(api, shm),
             Self::Cupti(cupti) => match cupti.enable() {
                 Ok(()) => Mode::Cupti.set(),
-                Err(reason) => self.abandon_cupti(api, area, &reason),
+                Err(reason) => self.abandon_cupti(api, shm, &reason),
             },
             Self::Events => Mode::Events.set(),
             Self::Off => Mode::Off.set(),
         }
     }
 
-    fn start(&mut self, api: &'static Api, area: Area) {
-        let wanted = area.settings().gpu_timing;
+    fn start(&mut self, api: &'static Api, shm: SharedMemory) {
+        let wanted = shm.settings().gpu_timing;
         if wanted == GpuTiming::Off {
             return self.turn_off("it was turned off with --gpu-timing off");
         }
-        let tick = move || Self::with(api, |timer| timer.tick(api, area));
+        let tick = move || Self::with(api, |timer| timer.tick(api, shm));
         let last = move || Self::with(api, |timer| timer.finish(api));
-        if let Err(error) = reader::start(area, tick, last) {
+        if let Err(error) = reader::start(shm, tick, last) {
             return self.turn_off(&format!("its thread could not start: {error}"));
         }
         match (wanted != GpuTiming::Events).then(|| Cupti::start(api)) {
             None => self.use_events(api, None),
-            Some(Err(reason)) => self.fall_back(api, area, &reason),
+            Some(Err(reason)) => self.fall_back(api, shm, &reason),
             Some(Ok(cupti)) => {
                 *self = Self::Cupti(cupti);
                 Mode::Cupti.set();
@@ -110,20 +110,22 @@ impl Timer {
     }
 
     /// Leaves CUPTI as it was found, if it is in use.
-    pub fn abandon_cupti(&mut self, api: &Api, area: Area, reason: &str) {
+    pub fn abandon_cupti(&mut self, api: &Api, shm: SharedMemory, reason: &str) {
         let Self::Cupti(cupti) = self else { return };
         let since = now();
         cupti.stop(api);
-        self.fall_back(api, area, reason);
+        self.fall_back(api, shm, reason);
         match self {
-            Self::Off => give_up(ledger::close(api).map_or(since, |blind| blind.min(since))),
-            _ => ledger::blind(api, since),
+            Self::Off => {
+                mark_rest_untimed(activity_writer::close(api).map_or(since, |earlier| earlier.min(since)))
+            }
+            _ => activity_writer::mark_untimed(api, since),
         }
         warn(&format!("stepscope stopped using CUPTI during the run: {reason}."));
     }
 
-    fn fall_back(&mut self, api: &Api, area: Area, reason: &str) {
-        match area.settings().gpu_timing {
+    fn fall_back(&mut self, api: &Api, shm: SharedMemory, reason: &str) {
+        match shm.settings().gpu_timing {
             GpuTiming::Auto => self.use_events(api, Some(reason)),
             _ => self.turn_off(reason),
         }
@@ -150,15 +152,15 @@ impl Timer {
 
     /// The reader's turn: takes in what the device has finished, pauses if the window has closed, and
     /// hands over the rest if the job is about to be ended.
-    pub fn tick(&mut self, api: &Api, area: Area) {
+    pub fn tick(&mut self, api: &Api, shm: SharedMemory) {
         if TEARDOWNS.load(SeqCst) != 0 || capture::under_way() {
             return;
         }
         // The tracer closes the window before it asks.
-        let is_last = area.wants_last_timings();
+        let is_last = shm.wants_last_timings();
         self.read(api);
         if let Self::Cupti(cupti) = self
-            && !area.recording()
+            && !shm.recording()
             && Mode::get() == Mode::Cupti
         {
             Mode::Paused.set();
@@ -181,7 +183,7 @@ impl Timer {
             Self::Events => events::read(api),
             Self::Unstarted | Self::Off => {}
         }
-        ledger::write(api, |_| ());
+        activity_writer::write(api, |_| ());
     }
 
     /// The process or the tracer is ending. Work that is still running is not waited for.
@@ -194,12 +196,12 @@ impl Timer {
             cupti.stop(api);
             if let Some(since) = cupti.silent_since() {
                 report(None, "CUPTI recorded none of the job's kernels; try --gpu-timing events");
-                give_up(since);
+                mark_rest_untimed(since);
             }
         }
         events::abandon(api);
-        if let Some(since) = ledger::close(api) {
-            ledger::write(api, |entries| entries.gap(UNKNOWN, since..now(), 0));
+        if let Some(since) = activity_writer::close(api) {
+            activity_writer::write(api, |activity| activity.gap(UNKNOWN, since..now(), 0));
         }
         *self = Self::Off;
     }

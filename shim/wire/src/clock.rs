@@ -1,7 +1,10 @@
-//! A cheaper way to read `CLOCK_MONOTONIC`, for calls that come microseconds apart.
+//! Reads `CLOCK_MONOTONIC` more cheaply, for calls that come microseconds apart.
+//!
+//! The tracer measures how long a tick of the processor's time-stamp counter (TSC) is, and publishes that. A thread
+//! reads the real clock once, and for the next 100 µs adds the ticks since then.
 
-use crate::area::Area;
 use crate::monotonic::now;
+use crate::shared_memory::SharedMemory;
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -40,14 +43,14 @@ impl Reading {
 }
 
 /// One thread's [`now`], at under half its cost and within 0.3 µs of it.
-pub struct QuickClock {
+pub struct TscClock {
     anchor: Cell<Reading>,
     tick_length: Cell<u64>,
     /// For how many ticks the anchor serves; zero without one.
     reach: Cell<u64>,
 }
 
-impl QuickClock {
+impl TscClock {
     #[expect(clippy::new_without_default, reason = "it is made in `const` thread-locals")]
     pub const fn new() -> Self {
         Self {
@@ -58,7 +61,7 @@ impl QuickClock {
     }
 
     #[inline]
-    pub fn now(&self, area: Area) -> u64 {
+    pub fn now(&self, shm: SharedMemory) -> u64 {
         if self.reach.get() != 0 {
             let anchor = self.anchor.get();
             let elapsed = ticks().wrapping_sub(anchor.ticks);
@@ -66,13 +69,13 @@ impl QuickClock {
                 return anchor.time + ((elapsed * self.tick_length.get()) >> FRACTION_BITS);
             }
         }
-        self.anchor_anew(area)
+        self.anchor_anew(shm)
     }
 
     #[cold]
-    fn anchor_anew(&self, area: Area) -> u64 {
+    fn anchor_anew(&self, shm: SharedMemory) -> u64 {
         self.reach.set(0);
-        let tick_length = area.tick_length();
+        let tick_length = shm.tick_length();
         if !TICK_LENGTHS.contains(&tick_length) {
             return now();
         }
@@ -102,7 +105,7 @@ impl Calibration {
     }
 
     /// Publishes a length only while two measurements in a row agree: a suspended machine's do not.
-    pub fn advance(&mut self, area: Area) {
+    pub fn advance(&mut self, shm: SharedMemory) {
         // The first try is slow, as this thread has just woken.
         let Some(reading) = (0..4).find_map(|_| Reading::take().ok()) else { return };
         let since = *self.since.get_or_insert(reading);
@@ -111,7 +114,7 @@ impl Calibration {
         }
         let ticks = reading.ticks.wrapping_sub(since.ticks).max(1);
         let length = ((u128::from(reading.time - since.time) << FRACTION_BITS) / u128::from(ticks)) as u64;
-        area.set_tick_length(if length.abs_diff(self.last_length) <= length / 1000 { length } else { 0 });
+        shm.set_tick_length(if length.abs_diff(self.last_length) <= length / 1000 { length } else { 0 });
         (self.since, self.last_length) = (Some(reading), length);
     }
 }
@@ -125,10 +128,10 @@ mod tests {
     fn an_absurd_length_of_a_tick_does_not_stop_the_clock() {
         let reader = Reader::create(Settings::default()).unwrap();
         for length in [1, 1000, u64::MAX] {
-            reader.area().set_tick_length(length);
-            let clock = QuickClock::new();
+            reader.shared_memory().set_tick_length(length);
+            let clock = TscClock::new();
             for _ in 0..100 {
-                let (before, quick, after) = (now(), clock.now(reader.area()), now());
+                let (before, quick, after) = (now(), clock.now(reader.shared_memory()), now());
                 assert!((before..=after).contains(&quick), "with a length of {length}");
             }
         }

@@ -1,4 +1,4 @@
-//! The true clock.
+//! `CLOCK_MONOTONIC`, on which every record is stamped.
 
 /// Nanoseconds of `CLOCK_MONOTONIC`, the clock of every record.
 #[inline]

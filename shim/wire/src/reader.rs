@@ -1,9 +1,9 @@
 //! The tracer's end of the rings. It trusts nothing in them.
 
-use crate::area::{Area, RINGS, Settings};
 use crate::clock::Calibration;
-use crate::door::Door;
+use crate::fd_socket::FdSocket;
 use crate::record::{Record, Slot, TextPart};
+use crate::shared_memory::{RINGS, Settings, SharedMemory};
 use crate::writer::LONGEST_TEXT;
 use std::fs::File;
 use std::io;
@@ -42,14 +42,14 @@ pub enum Drained<'a> {
 }
 
 pub struct Reader {
-    area: Area,
+    shm: SharedMemory,
     address: String,
     cursors: Vec<Cursor>,
     last_drain: u64,
     calibration: Option<Calibration>,
-    /// Held open, since the job finds the area through it.
+    /// Held open, since the job finds the shared memory through it.
     file: File,
-    door: Option<Door>,
+    fd_socket: Option<FdSocket>,
     mapping_failure: Option<io::Error>,
 }
 
@@ -62,36 +62,36 @@ struct Cursor {
 }
 
 impl Reader {
-    /// Makes a new area. The job takes the tracer for dead once the calling thread has ended.
+    /// Makes the shared memory. The job takes the tracer for dead once the calling thread has ended.
     pub fn create(settings: Settings) -> io::Result<Self> {
-        let (area, file, door, address) = Area::create(settings)?;
+        let (shm, file, fd_socket, address) = SharedMemory::create(settings)?;
         Ok(Self {
-            area,
+            shm,
             address,
             cursors: vec![Cursor::default(); RINGS],
             last_drain: crate::now(),
             calibration: Calibration::start(),
             file,
-            door,
+            fd_socket,
             mapping_failure: None,
         })
     }
 
-    pub fn area(&self) -> Area {
-        self.area
+    pub fn shared_memory(&self) -> SharedMemory {
+        self.shm
     }
 
-    /// The value for [`crate::AREA_VARIABLE`].
+    /// The value for [`crate::SHARED_MEMORY_VARIABLE`].
     pub fn address(&self) -> &str {
         &self.address
     }
 
     /// Records that were dropped because their thread found no free ring.
-    pub fn homeless_records(&self) -> u64 {
-        self.area.header().shared.homeless.load(Relaxed)
+    pub fn dropped_no_ring(&self) -> u64 {
+        self.shm.header().counters.dropped_no_ring.load(Relaxed)
     }
 
-    /// Why some process could not map the area, and so records nothing.
+    /// Why some process could not map the shared memory, and so records nothing.
     pub fn mapping_failure(&self) -> Option<&io::Error> {
         self.mapping_failure.as_ref()
     }
@@ -99,17 +99,17 @@ impl Reader {
     /// Hands over all that has been written, in order within each ring, and frees the rings of threads that
     /// are gone.
     pub fn drain(&mut self, mut take: impl FnMut(Source, Drained)) {
-        if let Some(door) = &self.door {
-            door.answer(&self.file, |error| self.mapping_failure = Some(error));
+        if let Some(fd_socket) = &self.fd_socket {
+            fd_socket.answer(&self.file, |error| self.mapping_failure = Some(error));
         }
-        if let errno @ 1.. = self.area.header().shared.mapping_error.load(Relaxed) {
+        if let errno @ 1.. = self.shm.header().counters.mapping_error.load(Relaxed) {
             self.mapping_failure = Some(io::Error::from_raw_os_error(errno as i32));
         }
         if let Some(calibration) = &mut self.calibration {
-            calibration.advance(self.area);
+            calibration.advance(self.shm);
         }
         let started = crate::now();
-        for (word_index, word) in self.area.header().shared.taken.iter().enumerate() {
+        for (word_index, word) in self.shm.header().counters.taken.iter().enumerate() {
             let taken = word.load(Acquire);
             let bits = (0..64).take_while(|bit| taken >> bit != 0).filter(|bit| taken >> bit & 1 != 0);
             for bit in bits {
@@ -124,7 +124,7 @@ impl Reader {
 
     /// Says whether the ring is now free.
     fn drain_ring(&mut self, ring: usize, take: &mut impl FnMut(Source, Drained)) -> bool {
-        let header = &self.area.header().rings[ring];
+        let header = &self.shm.header().rings[ring];
         if header.ready.load(Acquire) == 0 {
             return false;
         }
@@ -134,7 +134,7 @@ impl Reader {
         let namespace = Some(header.namespace.load(Relaxed)).filter(|&inode| inode != 0);
         let source = Source { pid: header.pid.load(Relaxed), tid: header.tid.load(Relaxed), namespace };
         // The records of a ring that cannot be mapped count as lost, as those of one that is overrun do.
-        let slots = self.area.slots(ring).unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
+        let slots = self.shm.slots(ring).unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
         let cursor = &mut self.cursors[ring];
 
         let mut damaged = 0;

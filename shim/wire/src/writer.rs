@@ -1,7 +1,7 @@
 //! The job's end of a ring.
 
-use crate::area::{Area, LARGE_RINGS, RingHeader, SMALL_RINGS};
 use crate::record::{Frame, Payload, Slot, TextPart};
+use crate::shared_memory::{LARGE_RINGS, RingHeader, SMALL_RINGS, SharedMemory};
 use bytemuck::Zeroable;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ pub(crate) const LONGEST_TEXT: usize = 16 << 10;
 /// It has no destructor, so it can live in a `const` thread-local: the tracer takes the ring back when the
 /// thread is gone. It must stay on its thread, and a forked child must replace it with a new one.
 pub struct Writer {
-    area: Area,
+    shm: SharedMemory,
     ring: Option<Ring>,
     /// Set once a ring could not be mapped, so that not every record tries again.
     lacks_address_space: bool,
@@ -32,12 +32,12 @@ struct Ring {
 }
 
 impl Writer {
-    pub const fn new(area: Area) -> Self {
-        Self { area, ring: None, lacks_address_space: false }
+    pub const fn new(shm: SharedMemory) -> Self {
+        Self { shm, ring: None, lacks_address_space: false }
     }
 
-    pub fn area(&self) -> Area {
-        self.area
+    pub fn shared_memory(&self) -> SharedMemory {
+        self.shm
     }
 
     /// Writes a record about `time`, or counts it as dropped there.
@@ -84,7 +84,7 @@ impl Writer {
     }
 
     fn next_id(&self) -> u32 {
-        self.area.header().shared.last_id.fetch_add(1, Relaxed).wrapping_add(1)
+        self.shm.header().counters.last_id.fetch_add(1, Relaxed).wrapping_add(1)
     }
 
     #[inline]
@@ -96,7 +96,7 @@ impl Writer {
     #[cold]
     fn make_room(&mut self, slots: u64) -> bool {
         if self.ring.is_none() {
-            self.ring = Ring::claim(self.area, SMALL_RINGS, &mut self.lacks_address_space);
+            self.ring = Ring::claim(self.shm, SMALL_RINGS, &mut self.lacks_address_space);
         }
         let Some(ring) = &mut self.ring else { return false };
         let capacity = ring.slots.len() as u64;
@@ -104,7 +104,7 @@ impl Writer {
         if SMALL_RINGS.contains(&ring.index) {
             ring.check_at = tail + capacity / 2;
             if ring.head + slots > ring.check_at
-                && let Some(large) = Ring::claim(self.area, LARGE_RINGS, &mut self.lacks_address_space)
+                && let Some(large) = Ring::claim(self.shm, LARGE_RINGS, &mut self.lacks_address_space)
             {
                 ring.header.consumer.owner.release();
                 *ring = large;
@@ -119,7 +119,7 @@ impl Writer {
     #[cold]
     fn count_drop(&self, time: Range<u64>) {
         let Some(Ring { header, .. }) = self.ring else {
-            self.area.header().shared.homeless.fetch_add(1, Relaxed);
+            self.shm.header().counters.dropped_no_ring.fetch_add(1, Relaxed);
             return;
         };
         header.dropped_from.fetch_min(time.start, Relaxed);
@@ -130,10 +130,10 @@ impl Writer {
 
 impl Ring {
     /// Takes a free ring, and by preference one that this process has mapped already.
-    fn claim(area: Area, candidates: Range<usize>, lacks_address_space: &mut bool) -> Option<Self> {
-        let shared = &area.header().shared;
-        let word_and_bit = |index: usize| (&shared.taken[index / 64], 1 << (index % 64));
-        let mapped = candidates.clone().filter(|&index| area.has_mapped(index));
+    fn claim(shm: SharedMemory, candidates: Range<usize>, lacks_address_space: &mut bool) -> Option<Self> {
+        let counters = &shm.header().counters;
+        let word_and_bit = |index: usize| (&counters.taken[index / 64], 1 << (index % 64));
+        let mapped = candidates.clone().filter(|&index| shm.has_mapped(index));
         let index = mapped.chain(candidates.filter(|_| !*lacks_address_space)).find(|&index| {
             let (word, bit) = word_and_bit(index);
             word.load(Relaxed) & bit == 0 && word.fetch_or(bit, AcqRel) & bit == 0
@@ -143,11 +143,11 @@ impl Ring {
             word.fetch_and(!bit, Release);
             *lacks_address_space = true;
             if SMALL_RINGS.contains(&index) {
-                shared.mapping_error.store(error.raw_os_error().unwrap_or(libc::ENOMEM) as u32, Relaxed);
+                counters.mapping_error.store(error.raw_os_error().unwrap_or(libc::ENOMEM) as u32, Relaxed);
             }
         };
-        let slots = area.slots(index).inspect_err(give_back).ok()?;
-        let header = &area.header().rings[index];
+        let slots = shm.slots(index).inspect_err(give_back).ok()?;
+        let header = &shm.header().rings[index];
         header.consumer.owner.hold();
         header.consumer.tail.store(0, Relaxed);
         header.head.store(0, Relaxed);

@@ -3,12 +3,12 @@
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::os::unix::fs::FileExt;
 use stepscope_wire::record::{Call, Record};
-use stepscope_wire::{Area, Drained, GpuTiming, Loss, Reader, Settings, Writer};
+use stepscope_wire::{Drained, GpuTiming, Loss, Reader, Settings, SharedMemory, Writer};
 
-fn rings() -> (Reader, Area) {
+fn rings() -> (Reader, SharedMemory) {
     let reader = Reader::create(Settings::default()).unwrap();
-    let area = Area::attach(reader.address()).unwrap();
-    (reader, area)
+    let shm = SharedMemory::attach(reader.address()).unwrap();
+    (reader, shm)
 }
 
 fn write_calls(writer: &mut Writer, starts: std::ops::Range<u64>) {
@@ -38,8 +38,8 @@ impl Seen {
 
 #[test]
 fn a_full_ring_drops_the_newest_and_says_how_many_and_when() {
-    let (mut reader, area) = rings();
-    let (mut writer, mut seen) = (Writer::new(area), Seen::default());
+    let (mut reader, shm) = rings();
+    let (mut writer, mut seen) = (Writer::new(shm), Seen::default());
     write_calls(&mut writer, 0..500_000);
     let kept = seen.drain(&mut reader).starts.len() as u64;
     assert!(kept > 100_000, "a busy thread moves to a large ring, yet only {kept} were kept");
@@ -53,11 +53,11 @@ fn a_full_ring_drops_the_newest_and_says_how_many_and_when() {
 
 #[test]
 fn every_record_of_racing_threads_is_read_once_or_counted() {
-    let (mut reader, area) = rings();
+    let (mut reader, shm) = rings();
     let mut seen = Seen::default();
     let threads: Vec<_> = (0..8u64)
         .map(|n| {
-            std::thread::spawn(move || write_calls(&mut Writer::new(area), n * 300_000..(n + 1) * 300_000))
+            std::thread::spawn(move || write_calls(&mut Writer::new(shm), n * 300_000..(n + 1) * 300_000))
         })
         .collect();
     while threads.iter().any(|thread| !thread.is_finished()) {
@@ -73,21 +73,21 @@ fn every_record_of_racing_threads_is_read_once_or_counted() {
 
 #[test]
 fn rings_of_ended_threads_serve_new_ones() {
-    let (mut reader, area) = rings();
+    let (mut reader, shm) = rings();
     let mut seen = Seen::default();
     for n in 0..10_000 {
-        std::thread::spawn(move || write_calls(&mut Writer::new(area), n..n + 1)).join().unwrap();
+        std::thread::spawn(move || write_calls(&mut Writer::new(shm), n..n + 1)).join().unwrap();
         if n % 1000 == 999 {
             seen.drain(&mut reader);
         }
     }
-    assert_eq!((seen.starts.len(), reader.homeless_records()), (10_000, 0));
+    assert_eq!((seen.starts.len(), reader.dropped_no_ring()), (10_000, 0));
 }
 
 #[test]
 fn strings_of_every_length_come_whole() {
-    let (mut reader, area) = rings();
-    let mut writer = Writer::new(area);
+    let (mut reader, shm) = rings();
+    let mut writer = Writer::new(shm);
     let written: Vec<_> =
         (1..200).chain([16_384]).map(|length| (0..length).map(|n| n as u8).collect::<Vec<u8>>()).collect();
     let mut expected: Vec<_> = written.into_iter().map(|text| (writer.text(&text).unwrap(), text)).collect();
@@ -102,22 +102,22 @@ fn the_job_sees_its_settings_and_the_end_of_the_tracer() {
     let settings = Settings { gpu_timing: GpuTiming::Events, call_sites: true };
     let tracer = std::thread::spawn(move || {
         let reader = Reader::create(settings).unwrap();
-        let area = Area::attach(reader.address()).unwrap();
-        assert!(area.recording());
-        (area, reader.address().to_owned())
+        let shm = SharedMemory::attach(reader.address()).unwrap();
+        assert!(shm.recording());
+        (shm, reader.address().to_owned())
     });
-    let (area, address) = tracer.join().unwrap();
-    assert_eq!(area.settings(), settings);
-    assert!(!area.recording());
-    assert!(Area::attach(&address).is_err());
+    let (shm, address) = tracer.join().unwrap();
+    assert_eq!(shm.settings(), settings);
+    assert!(!shm.recording());
+    assert!(SharedMemory::attach(&address).is_err());
 }
 
 #[test]
-fn a_job_that_scribbles_on_the_area_cannot_stop_the_reader() {
-    let (mut reader, area) = rings();
+fn a_job_that_scribbles_on_the_shared_memory_cannot_stop_the_reader() {
+    let (mut reader, shm) = rings();
     let path = reader.address().split(' ').next().unwrap().to_owned();
     let file = std::fs::File::options().write(true).open(path).unwrap();
-    std::thread::spawn(move || write_calls(&mut Writer::new(area), 0..400)).join().unwrap();
+    std::thread::spawn(move || write_calls(&mut Writer::new(shm), 0..400)).join().unwrap();
     let (mut random, mut seen) = (StdRng::seed_from_u64(7), Seen::default());
     for _ in 0..200 {
         let noise: Vec<u8> = (0..4096).map(|_| random.random()).collect();

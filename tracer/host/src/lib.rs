@@ -5,12 +5,12 @@ pub mod capabilities;
 mod clock;
 mod ebpf;
 mod elevated;
-mod journal;
 mod perf;
+mod process_table;
 mod procfs;
 mod refusal;
+mod source_thread;
 mod wait_channels;
-mod worker;
 
 use stepscope_traces::recording::Sink;
 use stepscope_traces::{SourceKind, SourceStatus};
@@ -18,7 +18,7 @@ use stepscope_traces::{SourceKind, SourceStatus};
 pub use clock::clock_offset;
 pub use ebpf::Btf;
 pub use elevated::{Elevated, serve_on_stdin};
-use worker::{Source, Worker};
+use source_thread::{Source, SourceThread};
 
 /// How to watch the job's threads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,13 +33,13 @@ pub enum Method {
 /// The error is the cause and the fix.
 type Started = Result<Box<dyn Source>, String>;
 
-struct Way {
+struct Backend {
     name: &'static str,
     start: fn(root_pid: u32, Option<Elevated>) -> Started,
     limits: fn() -> Option<String>,
 }
 
-const EBPF: Way = Way {
+const EBPF: Backend = Backend {
     name: "ebpf",
     start: |root, elevated| {
         Ok(Box::new(ebpf::Probes::new(match elevated {
@@ -49,7 +49,7 @@ const EBPF: Way = Way {
     },
     limits: || None,
 };
-const PERF: Way = Way {
+const PERF: Backend = Backend {
     name: "perf",
     start: |root, _| Ok(Box::new(perf::Switches::start(root)?)),
     limits: || {
@@ -63,7 +63,7 @@ const PERF: Way = Way {
         })
     },
 };
-const PROC: Way = Way {
+const PROC: Backend = Backend {
     name: "proc",
     start: |_, _| Ok(Box::new(procfs::sampled::Sampler::start()?)),
     limits: || {
@@ -75,7 +75,7 @@ const PROC: Way = Way {
 };
 
 impl Method {
-    fn ways(self) -> &'static [Way] {
+    fn backends(self) -> &'static [Backend] {
         match self {
             Self::Auto => &[EBPF, PERF, PROC],
             Self::Ebpf => &[EBPF],
@@ -87,7 +87,7 @@ impl Method {
 
 /// Follows a job's whole process tree, on a thread of its own.
 pub struct Collector {
-    worker: Option<Worker>,
+    thread: Option<SourceThread>,
 }
 
 impl Collector {
@@ -106,16 +106,16 @@ impl Collector {
         mut elevated: Option<Elevated>,
     ) -> (Collector, SourceStatus) {
         let mut reasons = Vec::new();
-        for way in method.ways() {
+        for backend in method.backends() {
             let spawn =
-                |source| Worker::spawn(source, root_pid).map_err(|error| format!("no thread: {error}"));
-            match (way.start)(root_pid, elevated.take()).and_then(spawn) {
-                Ok(worker) => {
-                    reasons.extend((way.limits)());
+                |source| SourceThread::spawn(source, root_pid).map_err(|error| format!("no thread: {error}"));
+            match (backend.start)(root_pid, elevated.take()).and_then(spawn) {
+                Ok(thread) => {
+                    reasons.extend((backend.limits)());
                     let reason = (!reasons.is_empty()).then(|| reasons.join("; "));
                     return (
-                        Self { worker: Some(worker) },
-                        SourceStatus { reason, ..SourceStatus::on(Some(way.name)) },
+                        Self { thread: Some(thread) },
+                        SourceStatus { reason, ..SourceStatus::on(Some(backend.name)) },
                     );
                 }
                 Err(reason) => reasons.push(reason),
@@ -123,23 +123,23 @@ impl Collector {
         }
         let reason =
             if method == Method::Off { "turned off by --host off".into() } else { reasons.join("; ") };
-        (Self { worker: None }, SourceStatus::off(reason))
+        (Self { thread: None }, SourceStatus::off(reason))
     }
 
     /// Hands over what has been seen, without waiting. Left uncalled, the collector drops records and counts them.
     pub fn drain(&mut self, sink: &mut dyn Sink) {
-        self.worker.iter().flat_map(Worker::take_notes).for_each(|note| note.write(sink));
+        self.thread.iter().flat_map(SourceThread::take_updates).for_each(|update| update.write(sink));
     }
 
     /// While off, only the process tree is followed. Turning it on gives each thread's current state. It starts on.
     pub fn set_recording(&mut self, on: bool) {
-        self.worker.iter().for_each(|worker| worker.set_recording(on));
+        self.thread.iter().for_each(|thread| thread.set_recording(on));
     }
 
     /// Stops watching and hands over the rest.
     pub fn finish(self, sink: &mut dyn Sink) {
-        let Some((notes, survived)) = self.worker.map(Worker::finish) else { return };
-        notes.into_iter().for_each(|note| note.write(sink));
+        let Some((updates, survived)) = self.thread.map(SourceThread::finish) else { return };
+        updates.into_iter().for_each(|update| update.write(sink));
         if !survived {
             sink.status(SourceKind::Host, &SourceStatus::off("the host collector failed during the run"));
         }
@@ -154,8 +154,8 @@ pub fn probe(method: Method) -> Result<(), String> {
 /// The same, where eBPF comes from `elevated` if that is given.
 pub fn probe_with(method: Method, mut elevated: Option<Elevated>) -> Result<(), String> {
     let mut outcome = Ok(());
-    for way in method.ways() {
-        outcome = (way.start)(std::process::id(), elevated.take()).map(drop);
+    for backend in method.backends() {
+        outcome = (backend.start)(std::process::id(), elevated.take()).map(drop);
         if outcome.is_ok() {
             break;
         }

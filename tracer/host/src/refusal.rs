@@ -7,7 +7,7 @@ use crate::capabilities::{self, Capabilities};
 
 /// What decides whether this process may trace.
 #[derive(Debug, Default)]
-pub struct Standing {
+pub struct Permissions {
     capabilities: u64,
     seccomp: bool,
     container: bool,
@@ -16,7 +16,7 @@ pub struct Standing {
     paranoid: Option<i32>,
 }
 
-impl Standing {
+impl Permissions {
     pub fn of_this_thread() -> Self {
         let text = |path| fs::read_to_string(path).unwrap_or_default();
         let status = text("/proc/thread-self/status");
@@ -37,7 +37,7 @@ impl Standing {
     }
 
     /// Why eBPF cannot work here, where that shows without trying.
-    pub fn bars_ebpf(&self) -> Option<String> {
+    pub fn obstacle_to_ebpf(&self) -> Option<String> {
         let reason = if self.user_namespace {
             "eBPF is not allowed in a user namespace, such as a rootless container's (run as the host's root)"
         } else if !self.may_trace() {
@@ -105,22 +105,22 @@ mod tests {
 
     #[test]
     fn each_obstacle_to_ebpf_is_named() {
-        let root = || Standing { capabilities: 1 << 21, ..Standing::default() };
-        assert_eq!(root().bars_ebpf(), None);
-        assert_eq!(Standing { capabilities: capabilities::TRACING, ..root() }.bars_ebpf(), None);
-        for (standing, words) in [
-            (Standing { capabilities: capabilities::BPF, ..root() }, "install-collector"),
-            (Standing { capabilities: 0, container: true, ..root() }, "--cap-add BPF"),
-            (Standing { user_namespace: true, ..root() }, "user namespace"),
-            (Standing { lockdown: true, ..root() }, "lockdown"),
+        let root = || Permissions { capabilities: 1 << 21, ..Permissions::default() };
+        assert_eq!(root().obstacle_to_ebpf(), None);
+        assert_eq!(Permissions { capabilities: capabilities::TRACING, ..root() }.obstacle_to_ebpf(), None);
+        for (permissions, words) in [
+            (Permissions { capabilities: capabilities::BPF, ..root() }, "install-collector"),
+            (Permissions { capabilities: 0, container: true, ..root() }, "--cap-add BPF"),
+            (Permissions { user_namespace: true, ..root() }, "user namespace"),
+            (Permissions { lockdown: true, ..root() }, "lockdown"),
         ] {
-            assert!(standing.bars_ebpf().unwrap().contains(words), "{standing:?}");
+            assert!(permissions.obstacle_to_ebpf().unwrap().contains(words), "{permissions:?}");
         }
     }
 
     #[test]
     fn paranoia_and_seccomp_are_told_apart() {
-        let both = Standing { seccomp: true, paranoid: Some(4), ..Standing::default() };
+        let both = Permissions { seccomp: true, paranoid: Some(4), ..Permissions::default() };
         let explain = |code| both.explain_perf(&io::Error::from_raw_os_error(code));
         assert!(explain(libc::EPERM).contains("seccomp"));
         assert!(explain(libc::EACCES).contains("perf_event_paranoid 4"));

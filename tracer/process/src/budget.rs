@@ -1,4 +1,7 @@
-//! A sampler costs the job nothing on an idle CPU, and all of its own time on a busy one.
+//! Limits the CPU time that a sampler takes.
+//!
+//! A sampler costs the job nothing on an idle CPU, and all of its own time on a busy one. [`Load`] says which is the
+//! case, and a [`Budget`] how long the sampler must rest to stay within its share.
 
 use crate::{Lap, cpu_time_of};
 use std::collections::HashMap;

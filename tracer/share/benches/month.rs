@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     })?;
     for second in (0..days * DAY).step_by(STEP as usize) {
         if second % (LIFE / 64) == 0 {
-            (0..64).try_for_each(|seat| start_process(root.path(), pid(seat, second)))?;
+            (0..64).try_for_each(|tenant| start_process(root.path(), pid(tenant, second)))?;
         }
         let time = Interval::new((START + second) * SECOND, (START + second + STEP) * SECOND);
         accounts.enter(time.into(), (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
@@ -47,8 +47,8 @@ fn main() -> Result<()> {
     accounts.close()
 }
 
-fn pid(seat: i64, second: i64) -> u32 {
-    (1000 + (second + seat * LIFE / 64) / LIFE * 64 + seat) as u32
+fn pid(tenant: i64, second: i64) -> u32 {
+    (1000 + (second + tenant * LIFE / 64) / LIFE * 64 + tenant) as u32
 }
 
 fn start_process(root: &Path, pid: u32) -> Result<()> {
@@ -61,14 +61,14 @@ fn reading(gpu: i64, second: i64) -> Reading {
     let (mut reading, mut load) = (Reading::default(), Load::default());
     (reading.gpu.uuid, reading.gpu.name) = (format!("GPU-{gpu:036}"), "NVIDIA H100 80GB HBM3".into());
     (load.busy_percent, load.per_process) = (Some(80.0), true);
-    for seat in gpu * 8..gpu * 8 + 8 {
+    for tenant in gpu * 8..gpu * 8 + 8 {
         let process = ProcessLoad {
             listed: true,
-            busy_percent: ((seat + second) % 17) as f64,
+            busy_percent: ((tenant + second) % 17) as f64,
             memory_bytes: Some(5 << 30),
             ..ProcessLoad::default()
         };
-        load.processes.insert(pid(seat, second), process);
+        load.processes.insert(pid(tenant, second), process);
     }
     reading.load = Some(load);
     reading

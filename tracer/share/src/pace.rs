@@ -8,7 +8,7 @@ use stepscope_traces::{Interval, Ns};
 /// machine slept.
 const OVERSLEPT: Duration = Duration::from_secs(10);
 /// CUDA takes longer than this to start, so every process that uses it is seen.
-const GLANCE_PERIOD: Duration = Duration::from_millis(100);
+const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Pace {
     interval: Duration,
@@ -68,16 +68,16 @@ impl Pace {
         false
     }
 
-    /// Waits for the end of the next interval. Meanwhile it calls `glance` at even steps, if there is one.
-    pub fn next_tick(&mut self, mut glance: Option<impl FnMut()>) -> Option<Tick> {
+    /// Waits for the end of the next interval. Meanwhile it calls `poll` at even steps, if there is one.
+    pub fn next_tick(&mut self, mut poll: Option<impl FnMut()>) -> Option<Tick> {
         while !self.over {
             self.due = (self.due + self.interval).max(Instant::now() + self.interval / 4);
             let ends = self.end.filter(|&end| end <= self.due + self.interval / 4);
             let due = ends.unwrap_or(self.due);
-            if let Some(glance) = &mut glance {
-                while !self.over && Instant::now() + GLANCE_PERIOD * 3 / 2 < due {
-                    self.over = self.sleep_until(Instant::now() + GLANCE_PERIOD);
-                    glance();
+            if let Some(poll) = &mut poll {
+                while !self.over && Instant::now() + POLL_PERIOD * 3 / 2 < due {
+                    self.over = self.sleep_until(Instant::now() + POLL_PERIOD);
+                    poll();
                 }
             }
             self.over = self.over || self.sleep_until(due) || ends.is_some();

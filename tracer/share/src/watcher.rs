@@ -196,10 +196,10 @@ impl Watcher {
         let mps = load.mps || server.is_some_and(|pid| load.processes[&pid].busy_percent > 0.0);
         let Load { busy_percent, per_process, .. } = *load;
         let mut sample = Sample { busy_percent, per_process, mps, ..Sample::default() };
-        let (mut present, mut strangers, time) = (Vec::new(), 0, record.time());
+        let (mut present, mut unknown_pids, time) = (Vec::new(), 0, record.time());
         for (&pid, usage) in load.processes.iter().filter(|&(&pid, _)| Some(pid) != server) {
             let Some(process) = self.processes.get(&pid).filter(|process| !process.ambiguous) else {
-                strangers += 1;
+                unknown_pids += 1;
                 continue;
             };
             let part = |fraction: f64| (time.len() as f64 * fraction) as Ns;
@@ -215,10 +215,10 @@ impl Watcher {
             });
             present.push(process);
         }
-        record.dropped_samples = load.dropped_samples + strangers;
-        let are_foreign = strangers > 0 && !self.node.has_host_pids;
+        record.dropped_samples = load.dropped_samples + unknown_pids;
+        let are_foreign = unknown_pids > 0 && !self.node.has_host_pids;
         record.notes.extend(are_foreign.then(|| FOREIGN_PIDS.into()));
-        sample.has_unknown_users = are_foreign || strangers > 0 && !per_process;
+        sample.has_unknown_users = are_foreign || unknown_pids > 0 && !per_process;
 
         let mut tenants: Vec<Rc<Tenant>> = present.iter().map(|process| process.tenant.clone()).collect();
         sample.allocations = holdings.map(|Holdings { replicas, holders: holdings, note }| {

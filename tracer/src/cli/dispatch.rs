@@ -7,11 +7,11 @@ use std::process::ExitCode;
 
 pub fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let collector = match &command {
-        Command::Run { options, .. } | Command::Demo { options, .. } => privileges::settle(options)?,
-        Command::Doctor { .. } => privileges::settle(&Default::default())?,
+        Command::Run { options, .. } | Command::Demo { options, .. } => privileges::prepare_for_job(options)?,
+        Command::Doctor { .. } => privileges::prepare_for_job(&Default::default())?,
         // It starts no job, and its capabilities are for reading other users' labels.
         Command::Share(_) => None,
-        _ => privileges::shed().map(|()| None)?,
+        _ => privileges::drop_privileges().map(|()| None)?,
     };
     match command {
         Command::Run { options, command } => {

@@ -100,8 +100,8 @@ pub fn share(options: &ShareOptions) -> Result<()> {
     let (mut recent, mut told) = (VecDeque::new(), Vec::new());
     pace.start(duration);
     loop {
-        let glance = gpus.wants_glances().then_some(|| accounts.meet(gpus.glance()));
-        let Some(tick) = pace.next_tick(glance) else { break };
+        let poll = gpus.wants_polls().then_some(|| accounts.meet(gpus.poll()));
+        let Some(tick) = pace.next_tick(poll) else { break };
         let mut problems = Vec::new();
         let readings = gpus.read(tick.time, &mut problems);
         let records = accounts.enter(tick, readings, &mut problems);

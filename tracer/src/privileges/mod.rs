@@ -35,7 +35,7 @@ pub fn serve_if_collector() -> Option<ExitCode> {
 
 /// Becomes the process that the job is to be a child of. Gives the collector, unless this is root, who needs
 /// none, or there is no way to one.
-pub fn settle(options: &RunOptions) -> Result<Option<Elevated>> {
+pub fn prepare_for_job(options: &RunOptions) -> Result<Option<Elevated>> {
     let wants_ebpf = matches!(options.host, HostMethod::Auto | HostMethod::Ebpf);
     let invoker = sudo::Invoker::find().filter(|_| !options.as_root);
     let (uid, gid) = invoker.as_ref().map_or_else(real_ids, |invoker| (invoker.uid, invoker.gid));
@@ -46,7 +46,7 @@ pub fn settle(options: &RunOptions) -> Result<Option<Elevated>> {
     let forked = (wants_ebpf && may_trace).then(|| Elevated::fork(uid, gid));
     match invoker {
         Some(invoker) => invoker.take_over()?,
-        None => shed()?,
+        None => drop_privileges()?,
     }
     Ok(forked.or_else(|| wants_ebpf.then(|| start_collector(options.sudo))?))
 }
@@ -71,7 +71,7 @@ fn real_ids() -> (u32, u32) {
 
 /// Gives up what this binary's capabilities or set-uid bit gave an ordinary user, and ambient capabilities
 /// for tracing. Other ambient ones, such as CAP_IPC_LOCK, are the job's own.
-pub fn shed() -> Result<()> {
+pub fn drop_privileges() -> Result<()> {
     let (uid, gid) = real_ids();
     // SAFETY: a plain query.
     let was_raised = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;

@@ -1,4 +1,4 @@
-//! Our times for the processes of a job that have time namespaces of their own.
+//! Converts the times of a process that has a time namespace of its own to the tracer's clock.
 
 use rustc_hash::FxHashMap;
 use stepscope_host::clock_offset;

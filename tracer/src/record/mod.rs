@@ -157,7 +157,7 @@ impl Recorder {
     }
 
     fn drain_sources(&mut self) {
-        let mut sink = Watching {
+        let mut sink = ObservedSink {
             writer: &mut self.writer,
             stacks: &mut self.stacks,
             telemetry: &self.telemetry,
@@ -191,7 +191,7 @@ impl Recorder {
 }
 
 /// The writer, seen through what the samplers need to know: which processes and GPUs are the job's.
-struct Watching<'a> {
+struct ObservedSink<'a> {
     writer: &'a mut RecordingWriter,
     stacks: &'a mut Option<Sampler>,
     telemetry: &'a Telemetry,
@@ -199,7 +199,7 @@ struct Watching<'a> {
     stops: &'a mut Stops,
 }
 
-impl Sink for Watching<'_> {
+impl Sink for ObservedSink<'_> {
     fn event(&mut self, event: Event) {
         if let (Event::Process(process), Some(stacks)) = (&event, &mut self.stacks) {
             stacks.watch(process.pid);

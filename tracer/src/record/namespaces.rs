@@ -1,6 +1,7 @@
-//! Our numbers for the threads of a job that has pid namespaces of its own.
+//! Translates the pids and tids of a job that has pid namespaces of its own.
 //!
-//! The shim gives the numbers that a thread knows itself by, and every other source gives ours.
+//! The shim writes the ids that a thread has in its own namespace, while every other source gives those of the
+//! tracer's. `NSpid` in `/proc` lists both, so the namespace's threads are scanned whenever an id is new.
 
 use rustc_hash::FxHashMap;
 use std::fs;
@@ -32,7 +33,7 @@ impl Namespaces {
         };
         if matches!(record, Some(Record::Process(_))) {
             // The kernel reuses the numbers of namespaces too.
-            self.survey(namespace);
+            self.scan(namespace);
         }
         let named = match record {
             Some(Record::Process(process)) => Some(&mut process.parent),
@@ -47,7 +48,7 @@ impl Namespaces {
 
     fn our_number(&mut self, namespace: u64, theirs: u32) -> u32 {
         if !self.ours.contains_key(&(namespace, theirs)) {
-            self.survey(namespace);
+            self.scan(namespace);
         }
         *self.ours.entry((namespace, theirs)).or_insert_with(|| {
             self.next_spare += 1;
@@ -55,7 +56,7 @@ impl Namespaces {
         })
     }
 
-    fn survey(&mut self, namespace: u64) {
+    fn scan(&mut self, namespace: u64) {
         let depth = numbers_of("/proc/self".as_ref()).len().saturating_sub(1);
         let members = entries("/proc".into()).filter(|process| namespace_of(process) == Some(namespace));
         for thread in members.flat_map(|process| entries(process.join("task"))) {

@@ -4,7 +4,7 @@ use super::clocks::Clocks;
 use super::last_timings::LastTimings;
 use super::namespaces::{Namespaces, descends_from_us};
 use super::window::Window;
-use super::{RecordingWriter, Watching};
+use super::{ObservedSink, RecordingWriter};
 use crate::options::{GpuTiming, RunOptions};
 use crate::terminal::notice;
 use anyhow::{Context, Result};
@@ -42,17 +42,17 @@ impl Rings {
     }
 
     pub(super) fn set_recording(&self, on: bool) {
-        self.reader.area().set_recording(on);
+        self.reader.shared_memory().set_recording(on);
     }
 
     /// Asks each process to wait for its devices and write their timings, and says whether all have.
     pub(super) fn has_last_timings(&mut self, now: Ns) -> bool {
-        self.reader.area().ask_for_last_timings();
+        self.reader.shared_memory().ask_for_last_timings();
         self.last_timings.have_come(now)
     }
 
     /// Says how many records there were.
-    pub(super) fn drain(&mut self, sink: &mut Watching, window: &mut Window) -> usize {
+    pub(super) fn drain(&mut self, sink: &mut ObservedSink, window: &mut Window) -> usize {
         let mut records = 0;
         self.reader.drain(|mut source, drained| match drained {
             Drained::Text { id, bytes } => {
@@ -98,7 +98,7 @@ impl Rings {
                 sink.status(source, &SourceStatus::off(&cause));
             }
         }
-        let lost = self.reader.homeless_records();
+        let lost = self.reader.dropped_no_ring();
         if lost > 0 {
             sink.warning(&format!(
                 "{lost} records are lost: too many threads wrote at once for each to get a ring"
@@ -147,7 +147,7 @@ fn lose(Source { pid, tid, .. }: Source, loss: Loss, sink: &mut dyn Sink) {
     sink.event(event::DeviceGap { pid, device: None, start, duration: Some(duration), lost: 0 }.into());
 }
 
-fn translate(Source { pid, tid, .. }: Source, record: Record, sink: &mut Watching) -> Option<Event> {
+fn translate(Source { pid, tid, .. }: Source, record: Record, sink: &mut ObservedSink) -> Option<Event> {
     Some(match record {
         Record::TextPart(_) | Record::TimingEnded(_) => return None,
         Record::Frame(frame) => Event::Frame(event::Frame {
@@ -241,7 +241,7 @@ fn device_op(pid: u32, op: record::DeviceOp) -> event::DeviceOp {
     }
 }
 
-fn describe_device(pid: u32, device: record::Device, sink: &mut Watching) -> event::Device {
+fn describe_device(pid: u32, device: record::Device, sink: &mut ObservedSink) -> event::Device {
     let mut described = event::Device {
         pid,
         ordinal: device.ordinal,

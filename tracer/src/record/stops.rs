@@ -1,8 +1,10 @@
 //! Notices when a process of the job is stopped or frozen.
 //!
-//! A process that uses no CPU time is looked up in `/proc`, which says whether a signal or a debugger has stopped
-//! it. Ctrl-Z, Slurm and a cgroup's freezer stop us along with the job. That shows as a look that is late, though
-//! we waited for no CPU, and over which the process did not run either.
+//! Each process's CPU time is polled ten times a second. If it has used none, `/proc` says whether a signal or a
+//! debugger has stopped it.
+//!
+//! Ctrl-Z, Slurm and a cgroup's freezer stop the tracer too, so no poll sees them. They are recognised afterwards: the
+//! poll comes late although this thread was not waiting for a CPU, and the process has hardly run meanwhile.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};

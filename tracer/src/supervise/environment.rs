@@ -4,7 +4,7 @@ use super::embedded::Embedded;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use stepscope_wire::{AREA_VARIABLE, SHIM_VARIABLE};
+use stepscope_wire::{SHARED_MEMORY_VARIABLE, SHIM_VARIABLE};
 
 #[derive(Default)]
 pub struct Environment {
@@ -13,7 +13,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn preload(&mut self, embedded: &Embedded, area: &str) {
+    pub fn preload(&mut self, embedded: &Embedded, shm: &str) {
         let shim = embedded.shim().into_os_string();
         // After the job's own, since a sanitizer's runtime insists on being first.
         self.variables.push(("LD_PRELOAD", joined([env::var_os("LD_PRELOAD"), Some(shim.clone())])));
@@ -22,7 +22,7 @@ impl Environment {
             self.variables.push(("NVTX_INJECTION64_PATH", shim.clone()));
         }
         self.variables.push((SHIM_VARIABLE, shim));
-        self.variables.push((AREA_VARIABLE, area.into()));
+        self.variables.push((SHARED_MEMORY_VARIABLE, shm.into()));
     }
 
     /// Call before any thread is started.

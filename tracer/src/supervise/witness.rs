@@ -60,7 +60,7 @@ pub fn serve_if_witness() {
         return;
     }
     // Starting this binary again gave back whatever capabilities its file has.
-    let _ = crate::privileges::shed();
+    let _ = crate::privileges::drop_privileges();
     let patience = libc::timespec { tv_sec: 0, tv_nsec: PATIENCE.subsec_nanos().into() };
     for signal in io::stdin().lock().bytes().map_while(Result::ok) {
         let wanted = signals::set_of([signal.into()]);

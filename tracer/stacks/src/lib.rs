@@ -8,7 +8,7 @@ mod rounds;
 mod stacks;
 
 use rounds::Request;
-use stacks::Finding;
+use stacks::Message;
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -18,7 +18,7 @@ use stepscope_traces::{SourceKind, SourceStatus};
 /// Samples on a thread of its own, which ends when this is dropped.
 pub struct Sampler {
     requests: Sender<Request>,
-    findings: Receiver<Finding>,
+    messages: Receiver<Message>,
     /// The sink's id for each of the thread's stacks.
     stacks: Vec<u32>,
     methods: BTreeSet<&'static str>,
@@ -27,10 +27,10 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn start() -> Self {
-        let ((requests, inbox), (outbox, findings)) = (channel(), channel());
+        let ((requests, inbox), (outbox, messages)) = (channel(), channel());
         let failure = rounds::spawn(inbox, outbox).err();
         let first_problem = failure.map(|error| format!("cannot start the sampling thread: {error}"));
-        Self { requests, findings, stacks: vec![0], methods: BTreeSet::new(), first_problem }
+        Self { requests, messages, stacks: vec![0], methods: BTreeSet::new(), first_problem }
     }
 
     /// Samples a process for as long as it lives, through any `exec`. Repeats do nothing.
@@ -44,9 +44,9 @@ impl Sampler {
 
     /// Hands over the samples taken so far. It never waits.
     pub fn drain(&mut self, sink: &mut dyn Sink) {
-        for finding in self.findings.try_iter() {
-            match finding {
-                Finding::Stack { caller, frame } => {
+        for message in self.messages.try_iter() {
+            match message {
+                Message::Stack { caller, frame } => {
                     let caller = self.stacks[caller as usize];
                     self.stacks.push(sink.frame(
                         caller,
@@ -56,12 +56,12 @@ impl Sampler {
                         frame.line,
                     ));
                 }
-                Finding::Sample(sample) => {
+                Message::Sample(sample) => {
                     let stack = self.stacks[sample.stack as usize];
                     sink.event(Event::StackSample(event::StackSample { stack, ..sample }));
                 }
-                Finding::Method(method) => drop(self.methods.insert(method)),
-                Finding::Problem(problem) => drop(self.first_problem.get_or_insert(problem)),
+                Message::Method(method) => drop(self.methods.insert(method)),
+                Message::Problem(problem) => drop(self.first_problem.get_or_insert(problem)),
             }
         }
     }

@@ -4,7 +4,7 @@ use crate::native::{NativeProcess, Symbols};
 use crate::pace::{self, Pace};
 use crate::process::{self, Process, Program};
 use crate::python::{self, Interpreter, PythonProcess};
-use crate::stacks::{Finding, Stacks, sample_now};
+use crate::stacks::{Message, Stacks, sample_now};
 use rustc_hash::FxHashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
@@ -49,7 +49,7 @@ struct Shared {
     interpreters: FxHashMap<Program, Weak<<Interpreter as std::ops::Deref>::Target>>,
 }
 
-pub(crate) fn spawn(inbox: Receiver<Request>, outbox: Sender<Finding>) -> std::io::Result<()> {
+pub(crate) fn spawn(inbox: Receiver<Request>, outbox: Sender<Message>) -> std::io::Result<()> {
     silence_panics();
     // The thread inherits the mask, so it never takes a signal that is meant for the supervisor.
     // SAFETY: both sets are valid places.
@@ -78,7 +78,7 @@ fn silence_panics() {
     });
 }
 
-fn run(inbox: &Receiver<Request>, outbox: Sender<Finding>) {
+fn run(inbox: &Receiver<Request>, outbox: Sender<Message>) {
     let stacks = Stacks::new(outbox);
     let mut shared = Shared { stacks, symbols: Symbols::new(), interpreters: FxHashMap::default() };
     let mut targets: FxHashMap<u32, Option<Target>> = FxHashMap::default();
@@ -125,7 +125,7 @@ fn visit(pid: u32, slot: &mut Option<Target>, shared: &mut Shared) -> bool {
         Err(error) => {
             // The files of a process that has ended belong to root.
             if std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|command| !command.is_empty()) {
-                shared.stacks.send(Finding::Problem(process::refusal(&error)));
+                shared.stacks.send(Message::Problem(process::refusal(&error)));
             }
             return false;
         }
@@ -153,7 +153,7 @@ impl Target {
         } else {
             self.last_samples = self.read(shared);
         }
-        self.last_samples.iter().for_each(|&sample| shared.stacks.send(Finding::Sample(sample)));
+        self.last_samples.iter().for_each(|&sample| shared.stacks.send(Message::Sample(sample)));
     }
 
     /// Gives the stacks that the threads have now.
@@ -175,14 +175,14 @@ impl Target {
 
     fn open(&self, tries: u32, shared: &mut Shared) -> Reader {
         if !python::runs_python(&self.process) {
-            shared.stacks.send(Finding::Method("native"));
+            shared.stacks.send(Message::Method("native"));
             return Reader::Native(Box::default());
         }
         match python::find_interpreter(&self.process) {
             Ok(interpreter) => {
                 shared.interpreters.retain(|_, known| known.strong_count() > 0);
                 shared.interpreters.insert(self.process.program, Rc::downgrade(&interpreter));
-                shared.stacks.send(Finding::Method("py-spy"));
+                shared.stacks.send(Message::Method("py-spy"));
                 Reader::Python(Box::new(PythonProcess::new(interpreter)))
             }
             Err(_) if tries < TRIES => {
@@ -191,7 +191,7 @@ impl Target {
             Err(error) => {
                 let problem =
                     format!("cannot sample the Python stacks of process {}: {error}", self.process.pid);
-                shared.stacks.send(Finding::Problem(problem));
+                shared.stacks.send(Message::Problem(problem));
                 Reader::Unreadable
             }
         }

@@ -13,7 +13,7 @@ pub(crate) struct Frame {
     pub line: u32,
 }
 
-pub(crate) enum Finding {
+pub(crate) enum Message {
     Stack { caller: u32, frame: Frame },
     Sample(StackSample),
     Method(&'static str),
@@ -21,13 +21,13 @@ pub(crate) enum Finding {
 }
 
 pub(crate) struct Stacks {
-    outbox: Sender<Finding>,
+    outbox: Sender<Message>,
     numbers: FxHashMap<(u32, Frame), u32>,
     outermost: Vec<u32>,
 }
 
 impl Stacks {
-    pub fn new(outbox: Sender<Finding>) -> Self {
+    pub fn new(outbox: Sender<Message>) -> Self {
         Self { outbox, numbers: FxHashMap::default(), outermost: vec![0] }
     }
 
@@ -39,7 +39,7 @@ impl Stacks {
     /// The stack `caller` with `frame` on top.
     pub fn call(&mut self, caller: u32, frame: Frame) -> u32 {
         *self.numbers.entry((caller, frame)).or_insert_with_key(|(_, frame)| {
-            self.outbox.send(Finding::Stack { caller, frame: frame.clone() }).ok();
+            self.outbox.send(Message::Stack { caller, frame: frame.clone() }).ok();
             let next = self.outermost.len() as u32;
             self.outermost.push(if caller == 0 { next } else { self.outermost[caller as usize] });
             next
@@ -51,8 +51,8 @@ impl Stacks {
         self.outermost[stack as usize]
     }
 
-    pub fn send(&self, finding: Finding) {
-        self.outbox.send(finding).ok();
+    pub fn send(&self, message: Message) {
+        self.outbox.send(message).ok();
     }
 }
 

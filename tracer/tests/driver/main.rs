@@ -2,8 +2,8 @@
 
 mod abi;
 mod cupti;
+mod fast_path;
 mod lookups;
 mod ranges;
 mod rig;
-mod routine;
 mod simulated;

@@ -9,7 +9,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use stepscope_testkit::{Sandbox, site_package, succeed, text};
 use stepscope_wire::record::Record;
-use stepscope_wire::{AREA_VARIABLE, Area, Drained, GpuTiming, Reader, SHIM_VARIABLE, Settings, Source};
+use stepscope_wire::{
+    Drained, GpuTiming, Reader, SHARED_MEMORY_VARIABLE, SHIM_VARIABLE, Settings, SharedMemory, Source,
+};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_stepscope");
 
@@ -92,7 +94,7 @@ impl Rig {
         &self,
         command: &mut Command,
         gpu_timing: GpuTiming,
-        mut step: impl FnMut(Area) -> bool,
+        mut step: impl FnMut(SharedMemory) -> bool,
     ) -> Recorded {
         let mut reader = Reader::create(Settings { gpu_timing, ..Settings::default() }).unwrap();
         let own = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "LD_PRELOAD"));
@@ -100,12 +102,12 @@ impl Rig {
         command
             .env("LD_PRELOAD", preload)
             .env("NVTX_INJECTION64_PATH", &*SHIM)
-            .env(AREA_VARIABLE, reader.address());
-        step(reader.area());
+            .env(SHARED_MEMORY_VARIABLE, reader.address());
+        step(reader.shared_memory());
         let mut child = command.stdout(File::create(self.sandbox.path("stdout")).unwrap()).spawn().unwrap();
         let (mut recorded, started) = (Recorded::default(), Instant::now());
         while child.try_wait().unwrap().is_none() {
-            if step(reader.area()) {
+            if step(reader.shared_memory()) {
                 recorded.drain(&mut reader);
             }
             if started.elapsed() > Duration::from_secs(120) {

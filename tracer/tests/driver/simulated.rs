@@ -10,7 +10,7 @@ use stepscope_wire::record::{CallKind, DeviceOp, Direction, OpKind, Record};
 
 /// What events are allowed; CUPTI's times are exact.
 const TOLERANCE_NS: u64 = 200_000;
-/// A routine launch is stamped by the quick clock, and CUPTI's record of it by the true one.
+/// A launch on the fast path is stamped by the TSC clock, and CUPTI's record of it by the true one.
 const QUICK_CLOCK_ERROR_NS: u64 = 1_000;
 
 pub fn job(rig: &Rig, name: &str) -> Option<Command> {
@@ -295,10 +295,10 @@ fn only_the_window_is_recorded_and_work_from_before_it_is_unknown() {
             [("", "", false), ("1", "opened", true), ("2", "closed", false), ("3", "reopened", true)]
                 .into_iter()
                 .peekable();
-        let recorded = rig.record_and(&mut need!(job(&rig, "window")), timing, |area| {
+        let recorded = rig.record_and(&mut need!(job(&rig, "window")), timing, |shm| {
             if let Some((_, answer, recording)) = stages.next_if(|(sign, ..)| rig.sandbox.path(sign).exists())
             {
-                area.set_recording(recording);
+                shm.set_recording(recording);
                 if !answer.is_empty() {
                     rig.sandbox.write(answer, "");
                 }
@@ -343,13 +343,13 @@ fn without_timing_the_device_is_unknown_and_the_reason_is_given() {
 
 #[test]
 fn another_profiler_gets_cupti_whether_it_comes_before_or_after() {
-    for name in ["rival_first", "rival_outside", "rival_later"] {
+    for name in ["other_profiler_first", "other_profiler_outside", "other_profiler_later"] {
         for (timing, method) in [(Auto, "events"), (Cupti, "")] {
             let run = need!(Run::of(name, timing));
             assert_eq!(run.recorded.stdout, "20", "{name}: the other profiler's count");
             run.assert_nothing_is_hidden();
             let statuses = run.recorded.statuses();
-            assert_eq!(statuses.len(), if name == "rival_later" { 2 } else { 1 });
+            assert_eq!(statuses.len(), if name == "other_profiler_later" { 2 } else { 1 });
             assert!(
                 matches!(statuses[..], [.., (last, reason)] if last == method && reason.contains("another profiler"))
             );

@@ -11,7 +11,7 @@ use std::process::Stdio;
 use stepscope_testkit::{Sandbox, text};
 use stepscope_traces::{CallKind, OpKind};
 use stepscope_wire::record::{self, Payload};
-use stepscope_wire::{AREA_VARIABLE, Area, Writer};
+use stepscope_wire::{SHARED_MEMORY_VARIABLE, SharedMemory, Writer};
 
 type Entry = [u64; 8];
 
@@ -71,8 +71,8 @@ fn entry_of(item: &Item, name: u32) -> Option<Entry> {
     })
 }
 
-fn write_records(area: Area, entries: &[Entry]) {
-    let (mut writer, now) = (Writer::new(area), stepscope_wire::now());
+fn write_records(shm: SharedMemory, entries: &[Entry]) {
+    let (mut writer, now) = (Writer::new(shm), stepscope_wire::now());
     NAMES.iter().for_each(|name| assert!(writer.text(name.as_bytes()).is_some()));
     for entry in entries {
         let words = entry.map(|word| if word >> 40 == NOW >> 40 { word - NOW + now } else { word });
@@ -95,7 +95,7 @@ pub fn check(file: &Path) -> bool {
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_stepscope"));
     let window: &[&str] = [&[][..], &["--max-steps", "2"], &["--skip-steps", "3"]][entries.len() % 3];
     let mut run = sandbox.run(&[&["--host", "off", "--no-stacks"], window].concat());
-    run.args(["sh", "-c", &format!("echo \"${AREA_VARIABLE}\"; cat; exit 3")]);
+    run.args(["sh", "-c", &format!("echo \"${SHARED_MEMORY_VARIABLE}\"; cat; exit 3")]);
     let mut run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let address = BufReader::new(run.stdout.take().unwrap()).lines().next().unwrap().unwrap();
 
@@ -103,9 +103,9 @@ pub fn check(file: &Path) -> bool {
     let signal = |signal| unsafe { libc::kill(run.id() as i32, signal) };
     // So that the tracer meets all of it at once, the same every time.
     signal(libc::SIGSTOP);
-    let (area, records) = (Area::attach(&address).unwrap(), entries.clone());
-    // The writer's lock is in the area too, so its thread ends before the scribbling.
-    std::thread::spawn(move || write_records(area, &records)).join().unwrap();
+    let (shm, records) = (SharedMemory::attach(&address).unwrap(), entries.clone());
+    // The writer's lock is in the shared memory too, so its thread ends before the scribbling.
+    std::thread::spawn(move || write_records(shm, &records)).join().unwrap();
     let memory = std::fs::File::options().write(true).open(address.split(' ').next().unwrap()).unwrap();
     for [place, words @ ..] in entries.iter().filter(|entry| entry[0] >= FIRST_PLACE) {
         memory

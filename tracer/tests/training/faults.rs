@@ -115,8 +115,8 @@ impl Outcome {
         let share = time / self.delay as f64;
         println!("{first} has {:.0}% of {} ms", share * 100.0, self.delay / 1_000_000);
         // Whatever the load, only the wait for a CPU can outrank the planted cause.
-        let rivals = self.causes.iter().filter(|(it, _)| *it == cause || !it.ends_with("cpu_contention"));
-        assert_eq!(rivals.max_by_key(|(_, time)| **time).unwrap().0, cause, "{:?}", self.causes);
+        let candidates = self.causes.iter().filter(|(it, _)| *it == cause || !it.ends_with("cpu_contention"));
+        assert_eq!(candidates.max_by_key(|(_, time)| **time).unwrap().0, cause, "{:?}", self.causes);
         self.disturbance.judge(|| {
             assert!(
                 first == cause && (0.85..1.15).contains(&share),

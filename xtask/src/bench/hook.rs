@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use stepscope_wire::record::Record;
-use stepscope_wire::{AREA_VARIABLE, Drained, GpuTiming, Reader, Settings};
+use stepscope_wire::{Drained, GpuTiming, Reader, SHARED_MEMORY_VARIABLE, Settings};
 
 const ROUNDS: usize = 61;
 /// For each thread and route in a round; a ring holds them all.
@@ -48,10 +48,10 @@ fn build(folder: &Path) -> Result<Files> {
 /// Each round's nanoseconds for the direct call, the pointer from `dlsym`, the symbol and a clock read.
 fn measure(files: &Files, threads: usize, recording: bool) -> Result<Vec<Vec<f64>>> {
     let mut reader = Reader::create(Settings { gpu_timing: GpuTiming::Off, call_sites: false })?;
-    reader.area().set_recording(recording);
+    reader.shared_memory().set_recording(recording);
     let mut command = Command::new(&files.program);
     command.args([threads, LAUNCHES].map(|number| number.to_string())).arg(&files.driver);
-    command.env("LD_PRELOAD", &files.shim).env(AREA_VARIABLE, reader.address());
+    command.env("LD_PRELOAD", &files.shim).env(SHARED_MEMORY_VARIABLE, reader.address());
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let mut go = child.stdin.take().context("no stdin")?;
     let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();

@@ -21,7 +21,9 @@ pub fn name() -> &'static str {
 pub fn device_count() -> u32 {
     static COUNT: LazyLock<u32> = LazyLock::new(|| match std::env::var("STEPSCOPE_SIM_DEVICES") {
         Ok(text) => text.parse().ok().filter(|&count| count <= MOST_DEVICES).unwrap_or_else(|| {
-            complain(&format!("STEPSCOPE_SIM_DEVICES is {text:?}, not a number from 0 to {MOST_DEVICES}"));
+            report_error(&format!(
+                "STEPSCOPE_SIM_DEVICES is {text:?}, not a number from 0 to {MOST_DEVICES}"
+            ));
             0
         }),
         Err(_) => 1,
@@ -35,7 +37,7 @@ pub fn slice_ns() -> Option<u64> {
         let text = std::env::var("STEPSCOPE_SIM_SLICE_US").ok()?;
         let microseconds = text.parse::<u64>().ok().filter(|length| (100..=1_000_000).contains(length));
         if microseconds.is_none() {
-            complain(&format!("STEPSCOPE_SIM_SLICE_US is {text:?}, not a number from 100 to 1000000"));
+            report_error(&format!("STEPSCOPE_SIM_SLICE_US is {text:?}, not a number from 100 to 1000000"));
         }
         Some(microseconds? * 1000)
     });
@@ -46,13 +48,13 @@ pub fn slice_ns() -> Option<u64> {
 pub fn most_bytes_moved() -> u64 {
     let Ok(text) = std::env::var("STEPSCOPE_SIM_MOVE_BYTES") else { return u64::MAX };
     text.parse().unwrap_or_else(|_| {
-        complain(&format!("STEPSCOPE_SIM_MOVE_BYTES is {text:?}, not a number"));
+        report_error(&format!("STEPSCOPE_SIM_MOVE_BYTES is {text:?}, not a number"));
         u64::MAX
     })
 }
 
 /// Tells the user of a setting or a file that the simulator cannot use.
-pub fn complain(message: &str) {
+pub fn report_error(message: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "stepscope's simulated GPU: {message}");
 }

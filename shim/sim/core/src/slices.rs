@@ -13,7 +13,7 @@ use crate::{machine, now, shared_file};
 
 pub use crate::machine::slice_ns;
 
-const SEATS: usize = 32;
+const MOST_TENANTS: usize = 32;
 /// Minutes' worth, at the usual slice.
 const PAUSES: u64 = 1 << 16;
 
@@ -28,7 +28,7 @@ struct Pause {
 
 /// One process.
 #[repr(C)]
-pub struct Seat {
+pub struct Tenant {
     pid: u64,
     /// It wants the device between these times of its own clock.
     from: u64,
@@ -44,13 +44,13 @@ pub struct Scheduler {
     pub now: u64,
     slice: u64,
     holder: u64,
-    turn_end: u64,
-    /// How many seats have ever been taken.
+    slice_end: u64,
+    /// How many places in `tenants` have ever been taken.
     taken: u64,
-    seats: [Seat; SEATS],
+    tenants: [Tenant; MOST_TENANTS],
 }
 
-impl Seat {
+impl Tenant {
     fn nth(&self, index: u64) -> Pause {
         self.pauses[(index % PAUSES) as usize]
     }
@@ -111,27 +111,28 @@ impl Seat {
 }
 
 impl Scheduler {
-    fn seats(&self) -> &[Seat] {
-        &self.seats[..self.taken as usize]
+    fn tenants(&self) -> &[Tenant] {
+        &self.tenants[..self.taken as usize]
     }
 
-    pub fn seat_of(&self, pid: u32) -> Option<&Seat> {
-        self.seats().iter().rfind(|seat| seat.pid == u64::from(pid))
+    pub fn tenant_of(&self, pid: u32) -> Option<&Tenant> {
+        self.tenants().iter().rfind(|tenant| tenant.pid == u64::from(pid))
     }
 
-    pub fn seat(&mut self, index: usize) -> &mut Seat {
-        &mut self.seats[index]
+    pub fn tenant(&mut self, index: usize) -> &mut Tenant {
+        &mut self.tenants[index]
     }
 
-    /// A seat for this process: a fresh one, or else that of a process that has gone.
+    /// A place for this process: a fresh one, or else that of a process that has gone.
     pub fn join(&mut self, slice: u64) -> Option<usize> {
-        let is_left = |seat: &Seat| !Path::new("/proc").join(seat.pid.to_string()).exists();
+        let is_left = |tenant: &Tenant| !Path::new("/proc").join(tenant.pid.to_string()).exists();
         let index = Some(self.taken as usize)
-            .filter(|&fresh| fresh < SEATS)
-            .or_else(|| self.seats().iter().position(is_left))?;
+            .filter(|&fresh| fresh < MOST_TENANTS)
+            .or_else(|| self.tenants().iter().position(is_left))?;
         (self.slice, self.taken) = (slice, self.taken.max(index as u64 + 1));
-        let seat = self.seat(index);
-        (seat.pid, seat.from, seat.until, seat.lag, seat.paused) = (std::process::id().into(), 0, 0, 0, 0);
+        let tenant = self.tenant(index);
+        (tenant.pid, tenant.from, tenant.until, tenant.lag, tenant.paused) =
+            (std::process::id().into(), 0, 0, 0, 0);
         Some(index)
     }
 
@@ -140,27 +141,27 @@ impl Scheduler {
             let now = self.now;
             let holder = self.choose();
             let arrivals =
-                self.seats().iter().map(|seat| seat.from + seat.lag).filter(|&arrival| arrival > now);
-            let leaves =
-                holder.map(|holder| self.turn_end.min(self.seats[holder].until + self.seats[holder].lag));
+                self.tenants().iter().map(|tenant| tenant.from + tenant.lag).filter(|&arrival| arrival > now);
+            let leaves = holder
+                .map(|holder| self.slice_end.min(self.tenants[holder].until + self.tenants[holder].lag));
             self.now = arrivals.chain(leaves).fold(end, u64::min);
             for index in (0..self.taken as usize).filter(|&index| Some(index) != holder) {
-                if self.seats[index].wants(now) {
-                    self.seats[index].pause(now..self.now);
+                if self.tenants[index].wants(now) {
+                    self.tenants[index].pause(now..self.now);
                 }
             }
         }
     }
 
-    /// The holder keeps the device until its slice or its work ends. Then the next seat that wants it has it.
+    /// The holder keeps the device until its slice or its work ends. Then the next tenant that wants it has it.
     fn choose(&mut self) -> Option<usize> {
         let (last, count) = (self.holder as usize, self.taken as usize);
-        if self.now < self.turn_end && self.seats[last].wants(self.now) {
+        if self.now < self.slice_end && self.tenants[last].wants(self.now) {
             return Some(last);
         }
         let next =
-            (1..=count).map(|step| (last + step) % count).find(|&index| self.seats[index].wants(self.now));
-        (self.holder, self.turn_end) =
+            (1..=count).map(|step| (last + step) % count).find(|&index| self.tenants[index].wants(self.now));
+        (self.holder, self.slice_end) =
             next.map_or((self.holder, 0), |next| (next as u64, self.now + self.slice));
         next
     }
@@ -188,7 +189,7 @@ impl Slices {
             }
             if let Err(error) = shared_file::allocate(&file, bytes) {
                 let _ = std::fs::remove_file(&path);
-                machine::complain(&format!(
+                machine::report_error(&format!(
                     "no time-slicing, as {} cannot be written: {error}",
                     path.display()
                 ));
@@ -229,15 +230,15 @@ mod tests {
 
     #[test]
     fn kernels_stretch_over_the_slices_of_others() {
-        // SAFETY: all zeroes are a scheduler with no seats.
+        // SAFETY: all zeroes are a scheduler with no tenants.
         let mut scheduler = unsafe { Box::<Scheduler>::new_zeroed().assume_init() };
         for kernel in [10..60, 15..45] {
-            let seat = scheduler.join(20).unwrap();
-            scheduler.seat(seat).queue(kernel, 0);
+            let tenant = scheduler.join(20).unwrap();
+            scheduler.tenant(tenant).queue(kernel, 0);
         }
         scheduler.play_until(1000);
         // The first has 10..30, 50..70 and 80..90; the second has 30..50 and 70..80.
-        let [first, second] = scheduler.seats() else { panic!("two joined") };
+        let [first, second] = scheduler.tenants() else { panic!("two joined") };
         assert_eq!((first.real_time(10), first.real_time(59) + 1), (10, 90));
         assert_eq!((second.real_time(15), second.real_time(44) + 1), (30, 80));
         assert_eq!([20, 40, 60, 100].map(|real| first.own_time(real)), [20, 30, 40, 70]);

@@ -26,7 +26,7 @@ pub struct Tool {
     pub enter: extern "C" fn(callback: u32) -> Entered,
     pub exit: extern "C" fn(callback: u32, entered: Entered, result: u32),
     pub queued: extern "C" fn(work: &Work, placed: &Placed),
-    /// Gives its times to work that was queued with a ticket.
+    /// Gives its times to work that was deferred.
     pub settled: extern "C" fn(placed: &Placed),
     /// Between these two, the thread is in a call of the runtime, with that callback id.
     pub enter_runtime: extern "C" fn(callback: u32),
@@ -113,7 +113,7 @@ pub struct Placed {
     pub graph: u32,
     pub node: u32,
     /// Not zero for work whose times were unknown when it was queued, as it waited for another rank.
-    pub ticket: u64,
+    pub deferred_id: u64,
 }
 
 impl Placed {

@@ -17,7 +17,7 @@ use crate::work::Op;
 #[derive(Default)]
 pub struct Deferred {
     pub entries: Vec<Entry>,
-    pub last_ticket: u64,
+    pub last_id: u64,
 }
 
 pub struct Entry {

@@ -28,8 +28,10 @@ impl Log {
         let open = |folder: std::path::PathBuf| {
             let path = folder.join(format!("{}.jsonl", std::process::id()));
             let file = OpenOptions::new().create(true).append(true).open(&path);
-            file.inspect_err(|error| machine::complain(&format!("cannot write {}: {error}", path.display())))
-                .ok()
+            file.inspect_err(|error| {
+                machine::report_error(&format!("cannot write {}: {error}", path.display()))
+            })
+            .ok()
         };
         let with_reserve = |file| {
             let reserve = Reserve::on_disk_of(&file);

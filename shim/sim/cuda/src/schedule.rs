@@ -57,8 +57,8 @@ impl Gpu {
             return Moment::At(self.carry_out(op, placed.after(after), 0));
         }
         if let (Some((work, _)), Some(tool)) = (op.work(), entry::tool()) {
-            self.deferred.last_ticket += 1;
-            placed.ticket = self.deferred.last_ticket;
+            self.deferred.last_id += 1;
+            placed.deferred_id = self.deferred.last_id;
             (tool.queued)(&work, &placed);
         }
         let Some(member) = group.and_then(|(id, _)| self.groups.get_mut(&id)) else {
@@ -79,7 +79,7 @@ impl Gpu {
         let (begins, work) = (placed.start.max(held_until), op.work());
         placed.end = begins + work.map_or(0, |(_, duration_ns)| duration_ns);
         match work.zip(entry::tool()) {
-            Some(((work, _), tool)) if placed.ticket == 0 => (tool.queued)(&work, &placed),
+            Some(((work, _), tool)) if placed.deferred_id == 0 => (tool.queued)(&work, &placed),
             Some((_, tool)) => (tool.settled)(&placed),
             None => {}
         }
@@ -112,7 +112,7 @@ impl Gpu {
         if let Entry::Vacant(place) = self.groups.entry(id) {
             let settle = || gpu().iter_mut().for_each(|gpu| gpu.settle());
             let Some(group) = Group::join(id, ranks, settle) else {
-                machine::complain("a collective needs STEPSCOPE_SIM_DIR, where its ranks meet");
+                machine::report_error("a collective needs STEPSCOPE_SIM_DIR, where its ranks meet");
                 return Err(Error::NOT_SUPPORTED);
             };
             place.insert(Membership { group, done: Moment::default() });

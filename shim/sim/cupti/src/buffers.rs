@@ -29,7 +29,7 @@ struct Buffer {
     records_left: usize,
     /// The offset of each record of device work, and when that work runs.
     work: Vec<(usize, Range<u64>)>,
-    /// By ticket, the offsets of the records of work that has no times yet.
+    /// By deferred id, the offsets of the records of work that has no times yet.
     unsettled: BTreeMap<u64, usize>,
     complete_at: u64,
 }
@@ -71,8 +71,8 @@ impl Buffer {
     fn append(&mut self, record: &Record, placed: Option<&Placed>) {
         self.write(self.valid, record.bytes());
         match placed {
-            Some(placed) if placed.ticket == 0 => self.set_times(self.valid, placed),
-            Some(placed) => drop(self.unsettled.insert(placed.ticket, self.valid)),
+            Some(placed) if placed.deferred_id == 0 => self.set_times(self.valid, placed),
+            Some(placed) => drop(self.unsettled.insert(placed.deferred_id, self.valid)),
             None => {}
         }
         self.valid += record.bytes().len();
@@ -127,11 +127,11 @@ pub fn append(record: &Record, placed: Option<&Placed>) {
     }
 }
 
-/// Gives the record with that ticket its times, unless a forced flush has taken it.
+/// Gives the record with that deferred id its times, unless a forced flush has taken it.
 pub fn settle(placed: &Placed) {
     let buffers = &mut *lock(&BUFFERS);
     for buffer in buffers.full.iter_mut().chain(&mut buffers.filling) {
-        if let Some(offset) = buffer.unsettled.remove(&placed.ticket) {
+        if let Some(offset) = buffer.unsettled.remove(&placed.deferred_id) {
             return buffer.set_times(offset, placed);
         }
     }

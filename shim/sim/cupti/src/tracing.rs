@@ -153,7 +153,7 @@ fn records_to_drop() -> Range<u64> {
     let Ok(text) = std::env::var("STEPSCOPE_SIM_DROP") else { return 0..0 };
     let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     range.unwrap_or_else(|| {
-        machine::complain(&format!("STEPSCOPE_SIM_DROP is {text:?}, not a range such as 100..150"));
+        machine::report_error(&format!("STEPSCOPE_SIM_DROP is {text:?}, not a range such as 100..150"));
         0..0
     })
 }

@@ -26,7 +26,8 @@ fn users(device: u32) -> Vec<Usage> {
 fn busy_ns(device: u32, users: &[Usage], time: Range<u64>) -> u64 {
     let Some(mut slices) = Slices::open(device, false) else { return usage::busy_ns(users, time) };
     let own_times: Vec<Range<u64>> = slices.with(|scheduler| {
-        let own = |user: &Usage, real| scheduler.seat_of(user.pid).map_or(real, |seat| seat.own_time(real));
+        let own =
+            |user: &Usage, real| scheduler.tenant_of(user.pid).map_or(real, |tenant| tenant.own_time(real));
         users.iter().map(|user| own(user, time.start)..own(user, time.end)).collect()
     });
     let each = users.chunks(1).zip(own_times).map(|(user, time)| usage::busy_ns(user, time));

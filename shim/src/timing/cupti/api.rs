@@ -34,7 +34,7 @@ functions! {
 /// Why CUPTI cannot be used, for the report.
 pub(super) fn describe(functions: &Functions, error: Code) -> String {
     match error {
-        MULTIPLE_SUBSCRIBERS => super::rivals::REASON.into(),
+        MULTIPLE_SUBSCRIBERS => super::other_subscriber::REASON.into(),
         ABSENT => "this CUPTI is too old".into(),
         _ => match output(|name| functions.error_name(error, name)) {
             Ok(name) => format!("CUPTI failed with {}", String::from_utf8_lossy(name.bytes())),

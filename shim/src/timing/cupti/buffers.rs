@@ -6,8 +6,8 @@ use crate::cuda::Api;
 use crate::cuda::types::Handle;
 use crate::library::output;
 use crate::text::text_id;
-use crate::thread::unnoticed;
-use crate::timing::ledger::{self, Entries};
+use crate::thread::guarded;
+use crate::timing::activity_writer::{self, ActivityWriter};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,13 +46,13 @@ pub(super) unsafe extern "C" fn completed(
     _: usize,
     filled: usize,
 ) {
-    unnoticed(|| {
+    guarded(|| {
         let (api, library) = (Api::get()?, LIBRARY.get()?);
         let known_until = KNOWN_UNTIL.load(Relaxed);
         dump(buffer, filled);
         let activities = activities(library, buffer, filled);
         count_dropped(api, library, context, stream);
-        ledger::write(api, |entries| publish(entries, library, &activities, known_until));
+        activity_writer::write(api, |out| publish(out, library, &activities, known_until));
         Some(())
     });
     // SAFETY: the buffer is from `requested`, and CUPTI has done with it.
@@ -80,20 +80,20 @@ fn activities(library: &Library, buffer: *mut u8, filled: usize) -> Vec<Activity
     activities
 }
 
-fn publish(entries: &mut Entries, library: &Library, activities: &[Activity], known_until: u64) {
+fn publish(out: &mut ActivityWriter, library: &Library, activities: &[Activity], known_until: u64) {
     for activity in activities {
         if let &Activity::Call { kind, id, record } = activity
             && library.apis.iter().any(|api| api.kind == kind && api.is_wanted(id))
             && record.end != 0
         {
-            entries.correlation(record);
+            out.correlation(record);
         }
     }
     let mut untimed = 0;
     for activity in activities {
         // Switches with holes fit the kernels badly, and are then not believed.
         if let &Activity::Switch(switch) = activity {
-            entries.writer.try_write(switch);
+            out.writer.try_write(switch);
         }
         let Activity::Op(op, name) = activity else { continue };
         TOLD_OF_WORK.store(true, Relaxed);
@@ -101,12 +101,12 @@ fn publish(entries: &mut Entries, library: &Library, activities: &[Activity], kn
             untimed += 1;
         } else {
             KNOWN_UNTIL.fetch_max(op.end, Relaxed);
-            let name = text_id(entries.writer, name.bytes());
-            entries.op(DeviceOp { name, ..*op });
+            let name = text_id(out.writer, name.bytes());
+            out.op(DeviceOp { name, ..*op });
         }
     }
     if untimed > 0 {
-        entries.lose(known_until, untimed);
+        out.lose(known_until, untimed);
     }
 }
 
@@ -114,6 +114,6 @@ pub(super) fn count_dropped(api: &Api, library: &Library, context: Handle, strea
     if let Ok(dropped @ 1..) = output(|dropped| library.functions.dropped_records(context, stream, dropped)) {
         TOLD_OF_WORK.store(true, Relaxed);
         let dropped = dropped.try_into().unwrap_or(u32::MAX);
-        ledger::write(api, |entries| entries.lose(KNOWN_UNTIL.load(Relaxed), dropped));
+        activity_writer::write(api, |activity| activity.lose(KNOWN_UNTIL.load(Relaxed), dropped));
     }
 }

@@ -3,8 +3,8 @@
 mod api;
 mod buffers;
 mod locate;
+pub(super) mod other_subscriber;
 mod records;
-pub(super) mod rivals;
 
 use crate::cuda::types::Handle;
 use crate::cuda::{Api, queues_work};
@@ -81,8 +81,8 @@ pub(super) struct Cupti {
 impl Cupti {
     /// On failure, gives the reason for the report.
     pub fn start(api: &Api) -> Result<Self, String> {
-        if rivals::seen() {
-            return Err(rivals::REASON.into());
+        if other_subscriber::seen() {
+            return Err(other_subscriber::REASON.into());
         }
         let functions = Functions::new(&locate::cupti(api)?);
         // Subscribing is how CUPTI's clients claim it, and how they learn of Nsight.

@@ -6,7 +6,7 @@ use crate::cuda::Api;
 use crate::cuda::types::{Handle, Stream};
 use crate::interpose::Code;
 use crate::library::output;
-use crate::timing::{ledger, lock, reader};
+use crate::timing::{activity_writer, lock, reader};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Mutex;
@@ -69,7 +69,7 @@ impl Context {
         let mut inbox = lock(api, &self.inbox);
         inbox.submitted.push((stream.identity(), timed));
         if inbox.submitted.len() == READ_AFTER {
-            reader::hurry();
+            reader::wake();
         }
     }
 
@@ -92,11 +92,11 @@ impl Context {
             }
         }
         self.return_events(api, finished.iter().map(|(_, timed, _)| timed.events));
-        ledger::write(api, |entries| {
+        activity_writer::write(api, |activity| {
             for (stream, timed, time) in finished {
                 match time {
-                    Some(time) => timed.publish(entries, self.device, stream, time),
-                    None => entries.lose(timed.bracketed.start, timed.content.operations()),
+                    Some(time) => timed.publish(activity, self.device, stream, time),
+                    None => activity.lose(timed.bracketed.start, timed.content.operations()),
                 }
             }
         });
@@ -119,7 +119,7 @@ impl Context {
         let unread = || reading.streams.values().flat_map(|queue| &queue.work);
         if let Some(since) = unread().map(|timed| timed.bracketed.start).min() {
             let lost = unread().map(|timed| timed.content.operations()).fold(0, u32::saturating_add);
-            ledger::write(api, |entries| entries.gap(self.device, since..now(), lost));
+            activity_writer::write(api, |activity| activity.gap(self.device, since..now(), lost));
         }
     }
 }

@@ -43,7 +43,7 @@ pub(super) struct Graph {
     opaque: bool,
 }
 
-pub(crate) fn survey(api: &Api, executable: Handle, graph: Handle) {
+pub(crate) fn count_nodes(api: &Api, executable: Handle, graph: Handle) {
     let mut found = Graph::default();
     found.opaque |= found.add_graph(api, graph).is_err();
     lock(api, &GRAPHS).insert(executable, Arc::new(found));

@@ -7,7 +7,7 @@ mod context;
 pub(crate) mod graphs;
 mod timed;
 
-use super::{ledger, lock};
+use super::{activity_writer, lock};
 use crate::cuda::types::{Handle, Stream};
 use crate::cuda::{Api, Teardown, Work};
 use crate::library::output;
@@ -72,7 +72,7 @@ impl Bracket {
                     context.return_events(api, [events]);
                 }
                 if let Some(content) = content {
-                    ledger::write(api, |entries| entries.lose(call.start, content.operations()));
+                    activity_writer::write(api, |activity| activity.lose(call.start, content.operations()));
                 }
                 0
             }

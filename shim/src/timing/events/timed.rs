@@ -5,7 +5,7 @@ use crate::cuda::types::Handle;
 use crate::cuda::{Api, Work};
 use crate::text::text_id;
 use crate::thread::with_writer;
-use crate::timing::ledger::Entries;
+use crate::timing::activity_writer::ActivityWriter;
 use std::ops::Range;
 use std::sync::Arc;
 use stepscope_wire::record::{CallKind, DeviceOp, OpKind};
@@ -78,24 +78,24 @@ pub(super) struct Timed {
 
 impl Timed {
     /// `time` runs from the first event to the second.
-    pub fn publish(&self, entries: &mut Entries, device: u32, stream: u32, time: Range<u64>) {
-        entries.queued(self.bracketed.start, self.correlation);
+    pub fn publish(&self, activity: &mut ActivityWriter, device: u32, stream: u32, time: Range<u64>) {
+        activity.queued(self.bracketed.start, self.correlation);
         let start = self.surely_running_from(time.start).clamp(time.start, time.end);
         if start - time.start > RESOLUTION_NS {
-            entries.gap(device, time.start..start, 0);
+            activity.gap(device, time.start..start, 0);
         }
         let correlation = self.correlation;
         let placed = |op, end| DeviceOp { start, end, device: device as u16, stream, correlation, ..op };
         match &self.content {
-            Content::Op(op) | Content::BlockingCopy(op) => entries.op(placed(*op, time.end)),
+            Content::Op(op) | Content::BlockingCopy(op) => activity.op(placed(*op, time.end)),
             Content::Graph(graph) => {
                 let owner = graph.owner(time.end - start);
                 if owner.is_none() {
-                    entries.gap(device, start..time.end, 0);
+                    activity.gap(device, start..time.end, 0);
                 }
                 // The rest take no time, and keep the counts right.
-                for op in graph.ops(entries.writer) {
-                    entries.op(placed(op, if owner == Some(op.kind) { time.end } else { start }));
+                for op in graph.ops(activity.writer) {
+                    activity.op(placed(op, if owner == Some(op.kind) { time.end } else { start }));
                 }
             }
         }

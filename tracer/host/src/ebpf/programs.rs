@@ -10,8 +10,8 @@ use aya::{Ebpf, EbpfLoader};
 
 use super::batch::{Batch, Feed};
 use super::{config, record, stacks};
-use crate::refusal::Standing;
-use crate::worker::now;
+use crate::refusal::Permissions;
+use crate::source_thread::now;
 use stepscope_ebpf_abi::{Block, Caller, Config, Totals, call, kind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/probes.o");
@@ -58,8 +58,8 @@ fn attach_all(object: &mut Ebpf, names: &[&str]) -> Result<Vec<RawTracePointLink
 impl Programs {
     /// With a `caller`, they follow only what is that user's. The error is the cause and the fix.
     pub fn start(root_pid: u32, caller: Option<Caller>) -> Result<Self, String> {
-        let standing = Standing::of_this_thread();
-        if let Some(reason) = standing.bars_ebpf() {
+        let permissions = Permissions::of_this_thread();
+        if let Some(reason) = permissions.obstacle_to_ebpf() {
             return Err(reason);
         }
         // A new loader parses the kernel's types for itself, needlessly, so ours are found meanwhile.
@@ -68,7 +68,7 @@ impl Programs {
         let mut loader = EbpfLoader::new();
         loader.btf(None);
         let config = beside.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(configure)?;
-        Self::load(loader, &config).map_err(|error| standing.explain_ebpf(&error))
+        Self::load(loader, &config).map_err(|error| permissions.explain_ebpf(&error))
     }
 
     fn load<'a>(mut loader: EbpfLoader<'a>, config: &'a Config) -> Result<Self> {

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use stepscope_traces::ThreadState;
 
 use crate::calls;
-use crate::journal::Activity;
+use crate::process_table::Activity;
 use stepscope_ebpf_abi::{Block, COMM_BYTES, target};
 
 /// The struct that `bytes` start with, and the text after it.

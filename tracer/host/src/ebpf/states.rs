@@ -6,7 +6,7 @@ use stepscope_traces::ThreadState::{Blocked, Runnable, Running};
 
 use super::record;
 use crate::clock::from_kernel;
-use crate::journal::{Activity, Journal, Task};
+use crate::process_table::{Activity, ProcessTable, Task};
 use stepscope_ebpf_abi::{Block, Header, kind};
 
 #[derive(Default, Clone, Copy, PartialEq)]
@@ -54,87 +54,87 @@ impl States {
     }
 
     /// `lost` records in all have been dropped before `at`, and any thread may have changed unseen.
-    pub fn count_losses(&mut self, journal: &mut Journal, lost: u64, at: Ns) {
+    pub fn count_losses(&mut self, processes: &mut ProcessTable, lost: u64, at: Ns) {
         if lost > self.lost {
             self.lost = lost;
-            journal.lose_sight(self.last_record);
+            processes.lose_sight(self.last_record);
             self.watch(self.watched_since.map(|since| since.max(at)));
             self.needs_survey = true;
         }
     }
 
     /// No more records will come.
-    pub fn go_blind(&mut self, journal: &mut Journal) {
-        journal.lose_sight(self.last_record);
+    pub fn go_blind(&mut self, processes: &mut ProcessTable) {
+        processes.lose_sight(self.last_record);
         self.watch(None);
     }
 
     /// A thread that has had no record has been as `/proc` shows it all along.
-    pub fn surveyed(&mut self, journal: &mut Journal, task: Task, activity: Activity) {
+    pub fn surveyed(&mut self, processes: &mut ProcessTable, task: Task, activity: Activity) {
         if let Some(since) = self.watched_since.filter(|_| self.is_unheard(task)) {
             let place = if activity.state == Running { Place::Ready } else { Place::Asleep };
             self.threads.insert(task, Thread { place, since, ..Thread::default() });
-            journal.enter(task, since, activity, 0);
+            processes.enter(task, since, activity, 0);
         }
     }
 
-    pub fn record(&mut self, journal: &mut Journal, bytes: &[u8]) {
+    pub fn record(&mut self, processes: &mut ProcessTable, bytes: &[u8]) {
         let Some((header, text)) = record::split::<Header>(bytes) else { return };
         let (task, at) = (Task { pid: header.pid, tid: header.tid }, from_kernel(header.at));
-        self.count_losses(journal, header.lost, at);
+        self.count_losses(processes, header.lost, at);
         self.last_record = at;
         match header.kind {
-            kind::FORK => self.fork(journal, task, at, header.other, &record::thread_name(text)),
-            kind::EXEC => self.exec(journal, task, at, &record::thread_name(text)),
-            kind::RENAME => journal.name(task, &record::thread_name(text)),
-            kind::EXIT => self.exit(journal, task, at),
-            kind::WITHHELD => self.withhold(journal, task.pid, at, &record::thread_name(text)),
-            _ => self.switch(journal, task, &header, bytes),
+            kind::FORK => self.fork(processes, task, at, header.other, &record::thread_name(text)),
+            kind::EXEC => self.exec(processes, task, at, &record::thread_name(text)),
+            kind::RENAME => processes.name(task, &record::thread_name(text)),
+            kind::EXIT => self.exit(processes, task, at),
+            kind::WITHHELD => self.withhold(processes, task.pid, at, &record::thread_name(text)),
+            _ => self.switch(processes, task, &header, bytes),
         }
     }
 
-    fn fork(&mut self, journal: &mut Journal, task: Task, at: Ns, parent: u32, name: &str) {
+    fn fork(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, parent: u32, name: &str) {
         if task.pid == task.tid {
-            journal.process(task.pid, parent, at, name);
+            processes.process(task.pid, parent, at, name);
         }
-        journal.name(task, name);
-        self.begin(journal, task, at, Place::Queued);
+        processes.name(task, name);
+        self.begin(processes, task, at, Place::Queued);
     }
 
     /// The thread that calls exec takes the leader's id, and the others have ended.
-    fn exec(&mut self, journal: &mut Journal, task: Task, at: Ns, name: &str) {
-        journal.process(task.pid, 0, at, name);
-        for former in journal.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
-            self.exit(journal, former, at);
+    fn exec(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, name: &str) {
+        processes.process(task.pid, 0, at, name);
+        for former in processes.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
+            self.exit(processes, former, at);
         }
-        self.begin(journal, task, at, Place::OnCpu);
+        self.begin(processes, task, at, Place::OnCpu);
     }
 
-    fn withhold(&mut self, journal: &mut Journal, pid: u32, at: Ns, name: &str) {
-        journal.process(pid, 0, at, name);
-        journal.tasks_of(pid).into_iter().for_each(|task| self.exit(journal, task, at));
+    fn withhold(&mut self, processes: &mut ProcessTable, pid: u32, at: Ns, name: &str) {
+        processes.process(pid, 0, at, name);
+        processes.tasks_of(pid).into_iter().for_each(|task| self.exit(processes, task, at));
         self.newly_withheld.push(pid);
         if !std::mem::replace(&mut self.has_withheld, true) {
-            journal.warn(format!(
+            processes.warn(format!(
                 "the threads of {name} and of what it started are not followed: it is set-uid, has \
                  capabilities or cannot be read, and only root may look into such programs"
             ));
         }
     }
 
-    fn begin(&mut self, journal: &mut Journal, task: Task, at: Ns, place: Place) {
+    fn begin(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, place: Place) {
         if self.watched_since.is_some_and(|since| since <= at) {
             self.threads.insert(task, Thread { place, since: at, ..Thread::default() });
-            journal.enter(task, at, if place == Place::OnCpu { Running } else { Runnable }, 0);
+            processes.enter(task, at, if place == Place::OnCpu { Running } else { Runnable }, 0);
         }
     }
 
-    fn exit(&mut self, journal: &mut Journal, task: Task, at: Ns) {
+    fn exit(&mut self, processes: &mut ProcessTable, task: Task, at: Ns) {
         self.threads.remove(&task);
-        journal.end(task, at);
+        processes.end(task, at);
     }
 
-    fn switch(&mut self, journal: &mut Journal, task: Task, header: &Header, bytes: &[u8]) {
+    fn switch(&mut self, processes: &mut ProcessTable, task: Task, header: &Header, bytes: &[u8]) {
         let at = from_kernel(header.at);
         let Some(since) = self.watched_since.filter(|&since| since <= at) else { return };
         let thread = self.threads.entry(task).or_insert_with(|| {
@@ -144,7 +144,7 @@ impl States {
                 kind::WAKE => (Place::Asleep, Blocked),
                 _ => (Place::OnCpu, Running),
             };
-            journal.enter(task, since, state, 0);
+            processes.enter(task, since, state, 0);
             Thread { place, since, ..Thread::default() }
         });
         let (place, activity, waker) = match (header.kind, thread.place) {
@@ -152,7 +152,7 @@ impl States {
             (kind::WAKE, _) => return thread.early_waker = header.other,
             (kind::RUN, place) => {
                 if matches!(place, Place::Asleep | Place::Ready) {
-                    journal.enter(task, thread.since, Runnable, thread.early_waker);
+                    processes.enter(task, thread.since, Runnable, thread.early_waker);
                 }
                 thread.early_waker = 0;
                 (Place::OnCpu, Running.into(), 0)
@@ -161,7 +161,7 @@ impl States {
             _ => (Place::Queued, Runnable.into(), 0),
         };
         (thread.place, thread.since) = (place, at);
-        journal.enter(task, at, activity, waker);
+        processes.enter(task, at, activity, waker);
     }
 }
 

@@ -101,7 +101,7 @@ fn isolate(socket: UnixStream) -> io::Result<UnixStream> {
 }
 
 /// Takes the caller's user, and keeps only the capabilities that loading needs.
-fn step_down(caller: Caller) -> Result<u64, String> {
+fn become_caller(caller: Caller) -> Result<u64, String> {
     let failed = |error| format!("the collector cannot give up its privileges: {error}");
     let permitted = Capabilities::current().map_err(failed)?.permitted;
     let needed = capabilities::for_tracing(permitted).ok_or(
@@ -127,7 +127,7 @@ fn step_down(caller: Caller) -> Result<u64, String> {
 }
 
 /// Before Linux 5.19, a machine that bars eBPF to ordinary users also bars them what is already loaded.
-fn give_up(held: u64, programs: &Programs) -> io::Result<()> {
+fn drop_capabilities(held: u64, programs: &Programs) -> io::Result<()> {
     Capabilities { effective: 0, ..Capabilities::only(held) }.apply()?;
     let kept = if programs.are_in_reach() { 0 } else { held & !capabilities::PERFMON };
     Capabilities::only(kept).apply()
@@ -140,7 +140,7 @@ fn follow(pid: u32, caller: Caller, held: u64) -> Result<Programs, String> {
         return Err(format!("the collector follows only its user's processes, and {pid} is not one"));
     }
     let programs = Programs::start(pid, Some(caller))?;
-    give_up(held, &programs)
+    drop_capabilities(held, &programs)
         .map_err(|error| format!("the collector cannot give up its privileges: {error}"))?;
     Ok(programs)
 }
@@ -165,7 +165,7 @@ fn take_slot(uid: u32) -> Result<UnixDatagram, String> {
 }
 
 fn serve(socket: &UnixStream, caller: Caller) -> io::Result<()> {
-    let held = match step_down(caller) {
+    let held = match become_caller(caller) {
         Ok(held) => held,
         Err(reason) => return send_answer(socket, Err(reason)),
     };

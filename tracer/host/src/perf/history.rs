@@ -7,7 +7,7 @@ use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running, Storage, U
 
 use super::pace::MOST_DOUBT;
 use super::votes::Votes;
-use crate::journal::{Activity, Journal, Task};
+use crate::process_table::{Activity, ProcessTable, Task};
 use crate::procfs::Schedstat;
 
 /// A major fault that ends within this much running after a block was the reason for it.
@@ -179,7 +179,7 @@ impl History {
     }
 
     /// Notes the spans that started before `horizon`, and drops those that ended before it.
-    pub fn release(&mut self, journal: &mut Journal, task: Task, horizon: Ns) {
+    pub fn release(&mut self, processes: &mut ProcessTable, task: Task, horizon: Ns) {
         while let Some(span) = self.spans.front().filter(|span| span.start < horizon) {
             let end = self.spans.get(1).map(|next| next.start);
             let activity = match (&span.seen, span.state, end) {
@@ -187,10 +187,10 @@ impl History {
                 (None, Blocked, Some(end)) => self.votes.verdict(end - span.start),
                 _ => None,
             };
-            journal.enter(task, span.start, activity.unwrap_or(span.state.into()), 0);
+            processes.enter(task, span.start, activity.unwrap_or(span.state.into()), 0);
             let Some(end) = end.filter(|&end| end < horizon) else { break };
             if span.queued > 0 {
-                journal.enter(task, end - span.queued, Runnable, 0);
+                processes.enter(task, end - span.queued, Runnable, 0);
             }
             self.spans.pop_front();
         }
@@ -200,7 +200,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::Note;
+    use crate::process_table::Update;
     use stepscope_traces::ThreadState::Sleep;
 
     const MS: Ns = 1_000_000;
@@ -218,10 +218,10 @@ mod tests {
                 history.major_fault(8 * MS);
             }
         }
-        let mut journal = Journal::default();
-        history.release(&mut journal, Task::leader(1), Ns::MAX);
-        let blocks = journal.notes.iter().filter_map(|note| match note {
-            Note::State { activity, .. } if activity.state != Running => Some(activity.state),
+        let mut processes = ProcessTable::default();
+        history.release(&mut processes, Task::leader(1), Ns::MAX);
+        let blocks = processes.updates.iter().filter_map(|note| match note {
+            Update::State { activity, .. } if activity.state != Running => Some(activity.state),
             _ => None,
         });
         assert_eq!(Vec::from_iter(blocks), [Sleep, Storage, Storage, Blocked]);

@@ -13,9 +13,9 @@ use stepscope_process::thread_cpu_time;
 use stepscope_traces::Ns;
 use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
 
-use crate::journal::{Activity, Journal, Task};
+use crate::process_table::{Activity, ProcessTable, Task};
 use crate::procfs::{COST_RATIO, Proc, Schedstat, jittered};
-use crate::worker::{Source, now};
+use crate::source_thread::{Source, now};
 use history::History;
 use pace::Pace;
 use rings::{Change, Entry, Rings};
@@ -83,12 +83,12 @@ impl Switches {
     }
 
     /// Says whether the rings fill fast.
-    fn read_records(&mut self, journal: &mut Journal) -> bool {
+    fn read_records(&mut self, processes: &mut ProcessTable) -> bool {
         let entries = self.rings.read();
         let are_crowded = self.rings.are_crowded_by(entries.len());
         for entry in entries {
             self.apply_samples(entry.at);
-            self.record(journal, entry);
+            self.record(processes, entry);
         }
         self.apply_samples(Ns::MAX);
         are_crowded
@@ -106,22 +106,22 @@ impl Switches {
         }
     }
 
-    fn record(&mut self, journal: &mut Journal, Entry { at, task, change }: Entry) {
+    fn record(&mut self, processes: &mut ProcessTable, Entry { at, task, change }: Entry) {
         match change {
-            Change::Fork { parent } => self.fork(journal, task, parent, at),
-            Change::Name { name, by_exec: true } => self.exec(journal, task, at, &name),
-            Change::Name { name, by_exec: false } => journal.name(task, &name),
-            Change::Exit => self.exit(journal, task, at),
-            Change::Run => self.switch(journal, task, at, Running),
-            Change::Preempt => self.switch(journal, task, at, Runnable),
-            Change::Block => self.switch(journal, task, at, Blocked),
+            Change::Fork { parent } => self.fork(processes, task, parent, at),
+            Change::Name { name, by_exec: true } => self.exec(processes, task, at, &name),
+            Change::Name { name, by_exec: false } => processes.name(task, &name),
+            Change::Exit => self.exit(processes, task, at),
+            Change::Run => self.switch(processes, task, at, Running),
+            Change::Preempt => self.switch(processes, task, at, Runnable),
+            Change::Block => self.switch(processes, task, at, Blocked),
             Change::MajorFault => {
                 let settled = self.threads.get_mut(&task).map_or(0, |thread| thread.major_fault(at));
                 self.pace.add_doubt(-settled);
             }
             Change::Overflow { until } => {
-                self.release_all(journal);
-                journal.lose_sight(at);
+                self.release_all(processes);
+                processes.lose_sight(at);
                 self.watched_since = self.watched_since.max(until);
                 self.needs_survey = true;
                 self.discarded.get_or_insert(0);
@@ -129,41 +129,41 @@ impl Switches {
         }
     }
 
-    fn fork(&mut self, journal: &mut Journal, task: Task, parent: Task, at: Ns) {
-        let name = journal.thread_name(parent).unwrap_or_default();
+    fn fork(&mut self, processes: &mut ProcessTable, task: Task, parent: Task, at: Ns) {
+        let name = processes.thread_name(parent).unwrap_or_default();
         if task.pid == task.tid {
-            journal.process(task.pid, parent.pid, at, &name);
+            processes.process(task.pid, parent.pid, at, &name);
         }
-        journal.name(task, &name);
-        self.begin(journal, task, at, Runnable);
+        processes.name(task, &name);
+        self.begin(processes, task, at, Runnable);
     }
 
     /// The thread that calls exec takes the leader's id, and the others have ended.
-    fn exec(&mut self, journal: &mut Journal, task: Task, at: Ns, name: &str) {
-        journal.process(task.pid, 0, at, name);
-        for former in journal.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
-            self.exit(journal, former, at);
+    fn exec(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, name: &str) {
+        processes.process(task.pid, 0, at, name);
+        for former in processes.tasks_of(task.pid).into_iter().filter(|&former| former != task) {
+            self.exit(processes, former, at);
         }
-        self.begin(journal, task, at, Running);
+        self.begin(processes, task, at, Running);
     }
 
-    fn begin(&mut self, journal: &mut Journal, task: Task, at: Ns, state: ThreadState) {
+    fn begin(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, state: ThreadState) {
         if at >= self.watched_since {
             self.threads.entry(task).or_default();
-            self.switch(journal, task, at, state);
+            self.switch(processes, task, at, state);
         }
     }
 
-    fn exit(&mut self, journal: &mut Journal, task: Task, at: Ns) {
+    fn exit(&mut self, processes: &mut ProcessTable, task: Task, at: Ns) {
         if let Some(mut history) = self.threads.remove(&task) {
-            history.release(journal, task, Ns::MAX);
+            history.release(processes, task, Ns::MAX);
         }
-        journal.end(task, at);
+        processes.end(task, at);
     }
 
-    fn switch(&mut self, journal: &mut Journal, task: Task, at: Ns, state: ThreadState) {
+    fn switch(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, state: ThreadState) {
         if at >= self.watched_since {
-            let doubt = self.history(journal, task).switch(at, state);
+            let doubt = self.history(processes, task).switch(at, state);
             self.pace.add_doubt(doubt);
             self.line_up(task);
         } else if let Some(discarded) = &mut self.discarded {
@@ -171,9 +171,9 @@ impl Switches {
         }
     }
 
-    fn history(&mut self, journal: &mut Journal, task: Task) -> &mut History {
+    fn history(&mut self, processes: &mut ProcessTable, task: Task) -> &mut History {
         self.threads.entry(task).or_insert_with(|| {
-            journal.add(task);
+            processes.add(task);
             History::unseen_since(self.watched_since)
         })
     }
@@ -188,16 +188,16 @@ impl Switches {
         }
     }
 
-    fn survey(&mut self, journal: &mut Journal) {
-        self.update_tree(journal);
-        for task in journal.tasks() {
-            self.history(journal, task);
+    fn survey(&mut self, processes: &mut ProcessTable) {
+        self.update_tree(processes);
+        for task in processes.tasks() {
+            self.history(processes, task);
             self.line_up(task);
         }
     }
 
-    fn update_tree(&mut self, journal: &mut Journal) -> Duration {
-        self.proc.as_mut().map_or(LONGEST_PERIOD, |proc| proc.update_tree(journal))
+    fn update_tree(&mut self, processes: &mut ProcessTable) -> Duration {
+        self.proc.as_mut().map_or(LONGEST_PERIOD, |proc| proc.update_tree(processes))
     }
 
     /// Each block is sampled at most once, so a thread that stays asleep costs nothing.
@@ -244,26 +244,26 @@ impl Switches {
         }
     }
 
-    fn release_all(&mut self, journal: &mut Journal) {
+    fn release_all(&mut self, processes: &mut ProcessTable) {
         self.line.clear();
         for (task, mut history) in self.threads.drain() {
-            history.release(journal, task, Ns::MAX);
+            history.release(processes, task, Ns::MAX);
         }
     }
 }
 
 impl Source for Switches {
-    fn poll(&mut self, journal: &mut Journal) -> Duration {
-        let are_rings_crowded = self.read_records(journal);
-        if journal.closed_at.is_some() {
-            return self.update_tree(journal);
+    fn poll(&mut self, processes: &mut ProcessTable) -> Duration {
+        let are_rings_crowded = self.read_records(processes);
+        if processes.closed_at.is_some() {
+            return self.update_tree(processes);
         }
         let start = thread_cpu_time();
         if std::mem::take(&mut self.needs_survey) {
-            self.survey(journal);
+            self.survey(processes);
         }
         let is_close =
-            self.proc.as_mut().is_some_and(|proc| self.pace.is_close(proc.is_job_busy(journal), now()));
+            self.proc.as_mut().is_some_and(|proc| self.pace.is_close(proc.is_job_busy(processes), now()));
         self.sample_blocked_threads(if is_close { 0 } else { RESTING_GAP });
         let pause = match (is_close, are_rings_crowded) {
             (true, _) => ((thread_cpu_time() - start) * COST_RATIO).clamp(PERIOD, LONGEST_PERIOD),
@@ -273,33 +273,33 @@ impl Source for Switches {
         if now() - self.released_at > RELEASE_PERIOD {
             self.released_at = now();
             for (&task, history) in &mut self.threads {
-                history.release(journal, task, self.released_at - HELD_FOR);
+                history.release(processes, task, self.released_at - HELD_FOR);
             }
         }
         jittered(pause)
     }
 
-    fn open(&mut self, journal: &mut Journal) {
+    fn open(&mut self, processes: &mut ProcessTable) {
         match self.rings.set_enabled(true) {
             Ok(()) => (self.watched_since, self.needs_survey) = (now(), true),
-            Err(error) => journal.warn(format!("what threads did is unknown: perf events failed: {error}")),
+            Err(error) => processes.warn(format!("what threads did is unknown: perf events failed: {error}")),
         }
     }
 
-    fn close(&mut self, journal: &mut Journal) {
-        self.read_records(journal);
+    fn close(&mut self, processes: &mut ProcessTable) {
+        self.read_records(processes);
         // If the events stay on, their switches are ignored and only cost time.
         let _ = self.rings.set_enabled(false);
-        self.read_records(journal);
-        self.release_all(journal);
+        self.read_records(processes);
+        self.release_all(processes);
         self.watched_since = Ns::MAX;
     }
 
-    fn finish(&mut self, journal: &mut Journal) {
+    fn finish(&mut self, processes: &mut ProcessTable) {
         match self.rings.lost + self.discarded.unwrap_or(0) {
-            0 if self.discarded.is_some() => journal.warn_of_loss("some"),
+            0 if self.discarded.is_some() => processes.warn_of_loss("some"),
             0 => {}
-            lost => journal.warn_of_loss(format_args!("at least {lost}")),
+            lost => processes.warn_of_loss(format_args!("at least {lost}")),
         }
     }
 }

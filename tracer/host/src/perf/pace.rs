@@ -1,4 +1,7 @@
-//! How closely to sample blocks. Beside a job that needs its CPUs, only while the votes leave doubt.
+//! How often to sample the reasons of blocked threads.
+//!
+//! Sampling takes CPU time from a job that needs its CPUs. Beside such a job it is frequent only while the samples so
+//! far (`votes`) leave the reasons of blocks in doubt.
 
 use std::time::Duration;
 

@@ -13,9 +13,9 @@ use perf_event_open::sample::record::{Record, RecordId, Task as PerfTask};
 use stepscope_traces::Ns;
 
 use crate::clock::from_kernel;
-use crate::journal::Task;
-use crate::refusal::Standing;
-use crate::worker::now;
+use crate::process_table::Task;
+use crate::refusal::Permissions;
+use crate::source_thread::now;
 
 /// Sizes to try, largest first. Every user may lock 512 KiB for each CPU, shared among their profilers,
 /// and `ulimit -l` beyond that.
@@ -108,7 +108,7 @@ fn make_room_for(descriptors: usize) -> io::Result<()> {
 impl Rings {
     /// The error is the cause and the fix.
     pub fn open(root_pid: u32) -> Result<Self, String> {
-        let explain = |error| Standing::of_this_thread().explain_perf(&error);
+        let explain = |error| Permissions::of_this_thread().explain_perf(&error);
         let cpus = online_cpus();
         make_room_for(cpus.len()).map_err(explain)?;
         // SAFETY: `sysconf` has no preconditions.

@@ -1,15 +1,16 @@
-//! Gives a block that was too short to sample the reason of the thread's sampled blocks of like length.
+//! Estimates the reason of a block that was too short to be sampled.
 //!
-//! Samples fall at random, so they hit each reason in proportion to the time spent on it. A file or a peer
-//! is named only by recent samples, since a job moves on from one to the next. Where too few of those are of blocks
-//! of like length, the thread's other samples decide.
+//! Each sample of a blocked thread is a vote for a reason. Samples fall at random, so each reason gets votes in
+//! proportion to the time spent on it. An unsampled block takes its reason from the votes of the same thread's blocks of
+//! similar length. Its file or peer comes from recent votes only, since a job moves on from one to the next; if too few
+//! of those are of similar length, the thread's other votes decide.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use stepscope_traces::Ns;
 
-use crate::journal::Activity;
+use crate::process_table::Activity;
 
 /// How many of the latest samples of each class of length are kept.
 const KEPT: usize = 16;

@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 
 use super::path;
-use crate::journal::Task;
+use crate::process_table::Task;
 use stepscope_ebpf_abi::{DESCRIPTORS, target};
 
 pub enum Target {

@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 use stepscope_process::{Load, Stat};
 use stepscope_traces::{Ns, ThreadState};
 
-use crate::journal::{Activity, Journal, Task};
+use crate::process_table::{Activity, ProcessTable, Task};
 
 /// Reading `/proc` takes at most about one part in this many of a CPU.
 pub const COST_RATIO: u32 = 10;
@@ -47,13 +47,13 @@ impl Proc {
     }
 
     /// Whether looking takes a CPU from the job.
-    pub fn is_job_busy(&mut self, journal: &Journal) -> bool {
-        self.load.update(journal.pids());
+    pub fn is_job_busy(&mut self, processes: &ProcessTable) -> bool {
+        self.load.update(processes.pids());
         self.load.is_busy()
     }
 
     /// `None` if the thread has ended.
-    pub fn look_at(&mut self, task: Task) -> Option<Look> {
+    pub fn sample_thread(&mut self, task: Task) -> Option<ThreadSample> {
         let Stat { state, major_faults, .. } = stat(task)?;
         // Lustre waits as `I`, which is `D` that does not count as load.
         let wait = matches!(state, 'S' | 'D' | 'I').then(|| self.wait(task));
@@ -63,13 +63,13 @@ impl Proc {
             None if state == 'R' => ThreadState::Running.into(),
             None => ThreadState::Blocked.into(),
         };
-        Some(Look { activity, is_in_fault, major_faults })
+        Some(ThreadSample { activity, is_in_fault, major_faults })
     }
 }
 
 /// What a thread does now.
 #[derive(Clone)]
-pub struct Look {
+pub struct ThreadSample {
     /// `Running` includes waiting for a CPU.
     pub activity: Activity,
     pub is_in_fault: bool,
@@ -98,7 +98,7 @@ fn stat(task: Task) -> Option<Stat> {
 pub struct Schedstat {
     pub running: Ns,
     pub queued: Ns,
-    pub turns: i64,
+    pub timeslices: i64,
 }
 
 impl Schedstat {
@@ -106,8 +106,8 @@ impl Schedstat {
     pub fn of(task: Task) -> Option<Self> {
         let text = read(task, "schedstat")?;
         let mut numbers = text.split_whitespace().map_while(|number| number.parse().ok());
-        Some(Self { running: numbers.next()?, queued: numbers.next()?, turns: numbers.next()? })
-            .filter(|totals| totals.turns > 0)
+        Some(Self { running: numbers.next()?, queued: numbers.next()?, timeslices: numbers.next()? })
+            .filter(|totals| totals.timeslices > 0)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::journal::Task;
+use crate::process_table::Task;
 
 const KEPT_FOR: Duration = Duration::from_secs(5);
 

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use stepscope_process::thread_cpu_time;
 use stepscope_traces::Ns;
 
-use crate::journal::Task;
-use crate::worker::now;
+use crate::process_table::Task;
+use crate::source_thread::now;
 
 /// The kernel walks all of the machine's connections to list them, so a table is read again only after this
 /// many times as long as that took.

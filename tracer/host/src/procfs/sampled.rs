@@ -10,9 +10,9 @@ use stepscope_process::{Budget, Stopwatch, thread_cpu_time};
 use stepscope_traces::Ns;
 use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running, Storage};
 
-use super::{COST_RATIO, Look, Proc, Schedstat, jittered};
-use crate::journal::{Journal, Task};
-use crate::worker::{Source, now};
+use super::{COST_RATIO, Proc, Schedstat, ThreadSample, jittered};
+use crate::process_table::{ProcessTable, Task};
+use crate::source_thread::{Source, now};
 
 const PERIOD: Duration = Duration::from_millis(5);
 /// Beside a job that needs its CPUs: the share of one that sampling takes, as far as the longest period allows.
@@ -36,7 +36,7 @@ struct Thread {
     /// What the last sample stands for.
     state: ThreadState,
     /// The latest block that a sample saw, and when.
-    block: Option<(Look, Ns)>,
+    block: Option<(ThreadSample, Ns)>,
     /// At the last sample, and whether that was recorded as a page fault of unknown cause.
     major_faults: Option<u64>,
     was_in_fault: bool,
@@ -56,8 +56,9 @@ impl Thread {
     fn count_faults(&mut self, at: Ns, major_faults: u64, totals: Option<Schedstat>) -> bool {
         let faults =
             self.major_faults.replace(major_faults).map_or(0, |before| major_faults.saturating_sub(before));
-        let turns = self.totals.zip(totals).map_or(0, |(before, after)| after.turns - before.turns);
-        if faults > 0 && faults as i64 * 2 > turns {
+        let timeslices =
+            self.totals.zip(totals).map_or(0, |(before, after)| after.timeslices - before.timeslices);
+        if faults > 0 && faults as i64 * 2 > timeslices {
             self.faulted_at = Some(at);
         }
         faults > 0
@@ -81,7 +82,7 @@ impl Thread {
         self.state = match is_ready {
             true if owed >= -slack => ready,
             // A wait for a CPU enters the totals only when it ends.
-            true if before.turns == after.turns && before.running == after.running => Runnable,
+            true if before.timeslices == after.timeslices && before.running == after.running => Runnable,
             false if owed > slack && before != after => ready,
             _ => Blocked,
         };
@@ -108,17 +109,17 @@ impl Sampler {
         })
     }
 
-    fn sample(&mut self, journal: &mut Journal, task: Task) {
+    fn sample(&mut self, processes: &mut ProcessTable, task: Task) {
         let (at, totals) = (now(), Schedstat::of(task));
         let thread = self.threads.entry(task).or_default();
         let unchanged = thread.is_still_blocked(totals).then(|| thread.block.take()).flatten();
-        let Some(seen) = unchanged.map(|(block, _)| block).or_else(|| self.proc.look_at(task)) else {
-            return journal.end(task, at);
+        let Some(seen) = unchanged.map(|(block, _)| block).or_else(|| self.proc.sample_thread(task)) else {
+            return processes.end(task, at);
         };
         let last = std::mem::replace(&mut thread.sampled_at, at);
         if thread.count_faults(at, seen.major_faults, totals) && thread.was_in_fault {
             // The kernel counts a fault when it ends, wherever the thread slept in it. This replaces the last state.
-            journal.enter(task, 0, Storage, 0);
+            processes.enter(task, 0, Storage, 0);
         }
         let is_ready = seen.activity.state == Running;
         let is_in_fault = seen.is_in_fault && seen.activity.state == Blocked;
@@ -137,33 +138,33 @@ impl Sampler {
             (state, _) => state.into(),
         };
         thread.was_in_fault = is_in_fault && activity.state == Blocked;
-        journal.enter(task, at, activity, 0);
+        processes.enter(task, at, activity, 0);
     }
 }
 
 impl Source for Sampler {
-    fn poll(&mut self, journal: &mut Journal) -> Duration {
+    fn poll(&mut self, processes: &mut ProcessTable) -> Duration {
         if self.tree_due <= Instant::now() {
-            self.tree_due = Instant::now() + self.proc.update_tree(journal);
-            self.threads.retain(|&task, _| journal.has(task));
+            self.tree_due = Instant::now() + self.proc.update_tree(processes);
+            self.threads.retain(|&task, _| processes.has(task));
         }
-        if journal.closed_at.is_some() {
+        if processes.closed_at.is_some() {
             return self.tree_due.saturating_duration_since(Instant::now());
         }
         let start = thread_cpu_time();
-        for task in journal.tasks() {
-            self.sample(journal, task);
+        for task in processes.tasks() {
+            self.sample(processes, task);
         }
         let period = PERIOD.max((thread_cpu_time() - start) * COST_RATIO);
-        let is_busy = self.proc.is_job_busy(journal);
+        let is_busy = self.proc.is_job_busy(processes);
         jittered(period.max(self.while_busy.spend_if(is_busy, self.stopwatch.lap(), LONGEST_BUSY_PERIOD)))
     }
 
-    fn open(&mut self, _: &mut Journal) {}
+    fn open(&mut self, _: &mut ProcessTable) {}
 
-    fn close(&mut self, _: &mut Journal) {
+    fn close(&mut self, _: &mut ProcessTable) {
         self.threads.clear();
     }
 
-    fn finish(&mut self, _: &mut Journal) {}
+    fn finish(&mut self, _: &mut ProcessTable) {}
 }

@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use stepscope_process::thread_cpu_time;
 
 use super::{Proc, stat};
-use crate::journal::{Journal, Task};
-use crate::worker::now;
+use crate::process_table::{ProcessTable, Task};
+use crate::source_thread::now;
 
 const PERIOD: Duration = Duration::from_millis(25);
 const PERIOD_BESIDE_A_BUSY_JOB: Duration = Duration::from_millis(200);
@@ -24,14 +24,14 @@ fn numbers_in(folder: &str) -> Option<FxHashSet<u32>> {
 impl Proc {
     /// Adds the processes and threads that have appeared, and ends those that have gone. Says how long to
     /// wait before looking again.
-    pub fn update_tree(&mut self, journal: &mut Journal) -> Duration {
+    pub fn update_tree(&mut self, processes: &mut ProcessTable) -> Duration {
         let start = thread_cpu_time();
-        self.add_children(journal);
-        for pid in Vec::from_iter(journal.pids()) {
-            update_threads(journal, pid);
+        self.add_children(processes);
+        for pid in Vec::from_iter(processes.pids()) {
+            update_threads(processes, pid);
         }
         let cost = thread_cpu_time() - start;
-        let period = if self.is_job_busy(journal) { PERIOD_BESIDE_A_BUSY_JOB } else { PERIOD };
+        let period = if self.is_job_busy(processes) { PERIOD_BESIDE_A_BUSY_JOB } else { PERIOD };
         period.max(cost * COST_RATIO)
     }
 
@@ -40,31 +40,31 @@ impl Proc {
         self.outsiders.insert(pid);
     }
 
-    fn add_children(&mut self, journal: &mut Journal) {
+    fn add_children(&mut self, processes: &mut ProcessTable) {
         let Some(pids) = numbers_in("/proc") else { return };
         self.outsiders.retain(|pid| pids.contains(pid));
         let fresh =
-            pids.into_iter().filter(|&pid| !journal.has_process(pid) && !self.outsiders.contains(&pid));
+            pids.into_iter().filter(|&pid| !processes.has_process(pid) && !self.outsiders.contains(&pid));
         let mut fresh: Vec<_> = fresh.filter_map(|pid| Some((pid, stat(Task::leader(pid))?))).collect();
-        while let Some(index) = fresh.iter().position(|(_, stat)| journal.has_process(stat.parent)) {
+        while let Some(index) = fresh.iter().position(|(_, stat)| processes.has_process(stat.parent)) {
             let (pid, stat) = fresh.swap_remove(index);
-            journal.process(pid, stat.parent, now(), &stat.command);
+            processes.process(pid, stat.parent, now(), &stat.command);
         }
         self.outsiders.extend(fresh.iter().map(|(pid, _)| pid));
     }
 }
 
-fn update_threads(journal: &mut Journal, pid: u32) {
-    let mut gone: FxHashSet<Task> = journal.tasks_of(pid).into_iter().collect();
+fn update_threads(processes: &mut ProcessTable, pid: u32) {
+    let mut gone: FxHashSet<Task> = processes.tasks_of(pid).into_iter().collect();
     for tid in numbers_in(&format!("/proc/{pid}/task")).unwrap_or_default() {
         let task = Task { pid, tid };
         let Some(stat) = stat(task) else { continue };
-        if tid == pid && journal.process_name(pid) != Some(&stat.command) {
-            let parent = if journal.has_process(stat.parent) { stat.parent } else { 0 };
-            journal.process(pid, parent, now(), &stat.command);
+        if tid == pid && processes.process_name(pid) != Some(&stat.command) {
+            let parent = if processes.has_process(stat.parent) { stat.parent } else { 0 };
+            processes.process(pid, parent, now(), &stat.command);
         }
-        journal.name(task, &stat.command);
+        processes.name(task, &stat.command);
         gone.remove(&task);
     }
-    gone.into_iter().for_each(|task| journal.end(task, now()));
+    gone.into_iter().for_each(|task| processes.end(task, now()));
 }

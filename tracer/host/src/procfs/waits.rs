@@ -4,7 +4,7 @@ use stepscope_traces::ThreadState::{self, Blocked, Network, Pipe, Running, Stora
 
 use super::descriptors::{self, Memory, Target};
 use super::{Proc, read};
-use crate::journal::{Activity, Task};
+use crate::process_table::{Activity, Task};
 use crate::{calls, wait_channels};
 use stepscope_ebpf_abi::{MAP_ANONYMOUS, call, target};
 

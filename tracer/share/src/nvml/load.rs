@@ -30,7 +30,7 @@ pub struct Load {
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct ProcessLoad {
-    /// Whether it has the device open now. If not, only a sample or a glance names it.
+    /// Whether it has the device open now. If not, only a sample or a poll names it.
     pub listed: bool,
     pub is_mps_client: bool,
     pub busy_percent: f64,
@@ -95,16 +95,16 @@ impl Load {
         Ok(())
     }
 
-    /// Adds what the `glances` since the last reading saw. Each look stands for the time since the one before.
-    pub(super) fn add_glances(&mut self, glances: &[Self]) {
-        for (&pid, seen) in glances.iter().flat_map(|glance| &glance.processes) {
+    /// Adds what the `polls` since the last reading saw. Each look stands for the time since the one before.
+    pub(super) fn add_polls(&mut self, polls: &[Self]) {
+        for (&pid, seen) in polls.iter().flat_map(|poll| &poll.processes) {
             let process = self.processes.entry(pid).or_default();
             process.memory_bytes = process.memory_bytes.max(seen.memory_bytes);
             process.is_mps_client |= seen.is_mps_client;
         }
-        self.mps |= glances.iter().any(|glance| glance.mps);
+        self.mps |= polls.iter().any(|poll| poll.mps);
         for (pid, process) in &mut self.processes {
-            let looks = glances.iter().map(|glance| glance.processes.contains_key(pid));
+            let looks = polls.iter().map(|poll| poll.processes.contains_key(pid));
             let looks: Vec<bool> = looks.chain([process.listed]).collect();
             let unseen = |count: usize| count as f64 / looks.len() as f64;
             process.absent_before = unseen(looks.iter().take_while(|&&seen| !seen).count());

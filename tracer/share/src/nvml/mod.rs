@@ -1,7 +1,7 @@
 //! Reads the node's devices through NVML.
 //!
 //! NVML names a process by its pid alone, which says nothing once it has ended. So on a card whose processes
-//! come and go, the list of them is also glanced at between readings.
+//! come and go, the list of them is also polled between readings.
 
 mod gpm;
 mod load;
@@ -20,10 +20,10 @@ use stepscope_traces::ledger::Gpu;
 
 /// After an error NVML is started again, since a GPU that comes back is not seen otherwise; but no more often.
 const RESTART_AFTER: Duration = Duration::from_secs(30);
-/// For how long a card is glanced at after a sign that its processes come and go…
-const GLANCE_FOR: Duration = Duration::from_secs(60);
+/// For how long a card is polled after a sign that its processes come and go…
+const POLL_FOR: Duration = Duration::from_secs(60);
 /// …and at first, before there can have been one.
-const GLANCE_AT_FIRST: Duration = Duration::from_secs(2);
+const POLL_AT_FIRST: Duration = Duration::from_secs(2);
 
 /// One device over one interval.
 #[derive(Debug, Default, Clone)]
@@ -55,27 +55,27 @@ pub struct Gpus<Open> {
     opened: Instant,
     failed: bool,
     meters: Meters,
-    /// By UUID, as are the glances since.
+    /// By UUID, as are the polls since.
     last: BTreeMap<String, Load>,
-    glances: BTreeMap<String, Vec<Load>>,
-    /// Until when to glance at each card, by its index.
-    glance_until: BTreeMap<u32, Instant>,
+    polls: BTreeMap<String, Vec<Load>>,
+    /// Until when to poll each card, by its index.
+    poll_until: BTreeMap<u32, Instant>,
 }
 
 impl<Open: Fn() -> Result<Nvml, String>> Gpus<Open> {
     pub fn new(open: Open) -> Self {
         let (nvml, opened, mut meters) = (open(), Instant::now(), Meters::default());
-        let mut glance_until = BTreeMap::new();
+        let mut poll_until = BTreeMap::new();
         for nvml in nvml.iter() {
             for index in 0..nvml.device_count().unwrap_or(0) {
-                glance_until.insert(index, opened + GLANCE_AT_FIRST);
+                poll_until.insert(index, opened + POLL_AT_FIRST);
                 // The first interval needs a sample to be compared with.
                 let devices = devices(nvml, index).unwrap_or_default();
                 devices.iter().for_each(|(_, reading)| _ = metered(&mut meters, nvml, reading, &devices));
             }
         }
-        let (last, glances) = Default::default();
-        Self { open, failed: nvml.is_err(), nvml, opened, meters, last, glances, glance_until }
+        let (last, polls) = Default::default();
+        Self { open, failed: nvml.is_err(), nvml, opened, meters, last, polls, poll_until }
     }
 
     /// Why NVML did not start.
@@ -83,19 +83,19 @@ impl<Open: Fn() -> Result<Nvml, String>> Gpus<Open> {
         self.nvml.as_ref().err().map(String::as_str)
     }
 
-    pub fn wants_glances(&self) -> bool {
-        !self.glance_until.is_empty()
+    pub fn wants_polls(&self) -> bool {
+        !self.poll_until.is_empty()
     }
 
     /// The pids that are now on the cards whose processes come and go.
-    pub fn glance(&mut self) -> Vec<u32> {
+    pub fn poll(&mut self) -> Vec<u32> {
         let (Ok(nvml), mut pids) = (&self.nvml, Vec::new()) else { return Vec::new() };
-        let cards = self.glance_until.range(..nvml.device_count().unwrap_or(0));
+        let cards = self.poll_until.range(..nvml.device_count().unwrap_or(0));
         for (device, reading) in cards.flat_map(|(&index, _)| devices(nvml, index).unwrap_or_default()) {
             let mut load = Load::default();
             if load.list_processes(&device).is_ok() {
                 pids.extend(load.processes.keys());
-                self.glances.entry(reading.gpu.uuid).or_default().push(load);
+                self.polls.entry(reading.gpu.uuid).or_default().push(load);
             }
         }
         pids
@@ -110,14 +110,14 @@ impl<Open: Fn() -> Result<Nvml, String>> Gpus<Open> {
             (self.nvml, self.opened) = ((self.open)(), Instant::now());
         }
         let known_problems = problems.len();
-        self.glance_until.retain(|_, until| *until > Instant::now());
+        self.poll_until.retain(|_, until| *until > Instant::now());
         let readings = self.read_all(time, problems);
         self.failed = problems.len() > known_problems;
         self.last = readings
             .iter()
             .filter_map(|reading| Some((reading.gpu.uuid.clone(), reading.load.clone()?)))
             .collect();
-        self.glances.clear();
+        self.polls.clear();
         self.nvml.iter().for_each(|nvml| self.meters.retain(nvml, |uuid| self.last.contains_key(uuid)));
         readings
     }
@@ -130,18 +130,18 @@ impl<Open: Fn() -> Result<Nvml, String>> Gpus<Open> {
             nvml.device_count().inspect_err(|error| problems.push(format!("NVML lists no GPU: {error}")));
         let mut readings = Vec::new();
         for index in 0..count.unwrap_or(0) {
-            let mut complain =
+            let mut report_error =
                 |error: &NvmlError| problems.push(format!("NVML cannot read GPU {index}: {error}"));
-            let devices = devices(nvml, index).inspect_err(&mut complain).unwrap_or_default();
+            let devices = devices(nvml, index).inspect_err(&mut report_error).unwrap_or_default();
             for (device, reading) in &devices {
                 let last = self.last.get(&reading.gpu.uuid);
-                let mut load = Load::read(device, time, last).inspect_err(&mut complain).ok();
+                let mut load = Load::read(device, time, last).inspect_err(&mut report_error).ok();
                 if let Some(load) = &mut load {
-                    load.add_glances(self.glances.get(&reading.gpu.uuid).map_or(&[], Vec::as_slice));
+                    load.add_polls(self.polls.get(&reading.gpu.uuid).map_or(&[], Vec::as_slice));
                     load.busy_percent =
                         metered(&mut self.meters, nvml, reading, &devices).or(load.busy_percent);
                     if load.has_turnover(last) {
-                        self.glance_until.insert(index, Instant::now() + GLANCE_FOR);
+                        self.poll_until.insert(index, Instant::now() + POLL_FOR);
                     }
                 }
                 readings.push(Reading { load, ..reading.clone() });

@@ -3,7 +3,7 @@
 use crate::terminal::notice;
 use std::time::{Duration, Instant};
 use stepscope_traces::packed::Timeline;
-use stepscope_wire::AREA_VARIABLE;
+use stepscope_wire::SHARED_MEMORY_VARIABLE;
 
 /// Helpers such as Python's resource tracker end a moment after their parent.
 const GRACE: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ pub fn tell_of(timeline: &Timeline, tracer: u32) {
 
 /// The pid alone could be another's by now.
 fn is_of_our_job(pid: i64, tracer: u32) -> bool {
-    let ours = format!("{AREA_VARIABLE}=/proc/{tracer}/");
+    let ours = format!("{SHARED_MEMORY_VARIABLE}=/proc/{tracer}/");
     let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
     environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(ours.as_bytes()))
 }

@@ -9,37 +9,37 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use stepscope_traces::recording::{Event, Sink, event};
 use stepscope_traces::{Interval, Ns, SourceKind, SourceStatus, SpanKind};
-use watch::Finding;
+use watch::UnreachedProcess;
 
 /// Beyond this many, a job's Python processes are not remembered.
 const MOST_HOOKED: usize = 4096;
 
 pub struct Unreached {
     programs: Sender<(u32, Ns)>,
-    findings: Receiver<Finding>,
+    reports: Receiver<UnreachedProcess>,
     told: FxHashSet<(Obstacle, SourceKind)>,
     /// The latest process that showed no sign of having anything to record.
-    suspect: Option<Finding>,
+    suspect: Option<UnreachedProcess>,
     /// Whether a source inside the job has spoken, or is known to be blocked.
     is_explained: bool,
     /// The processes that the hook runs in, and whether each was seen to train or compile.
     hooked: FxHashMap<u32, bool>,
     /// Children of those that are without the hook, one for each line of descent. Whether they are only tools,
     /// as a compiler's workers are, shows once their parent has trained.
-    children: FxHashMap<Vec<u32>, Finding>,
+    children: FxHashMap<Vec<u32>, UnreachedProcess>,
 }
 
 impl Unreached {
     /// Without a `root` it finds nothing.
     pub fn start(root: Option<u32>) -> Self {
-        let ((programs, inbox), (outbox, findings)) = (channel(), channel());
+        let ((programs, inbox), (outbox, reports)) = (channel(), channel());
         if let Some(root) = root {
             let thread = std::thread::Builder::new().name("unreached".into());
             let _ = thread.spawn(move || watch::run(root, &inbox, &outbox));
         }
         Self {
             programs,
-            findings,
+            reports,
             told: FxHashSet::default(),
             suspect: None,
             is_explained: false,
@@ -67,23 +67,23 @@ impl Unreached {
 
     /// It never waits.
     pub fn drain(&mut self, sink: &mut dyn Sink) {
-        while let Ok(finding) = self.findings.try_recv() {
-            let mut hooked_ancestors = finding.ancestors.clone();
+        while let Ok(report) = self.reports.try_recv() {
+            let mut hooked_ancestors = report.ancestors.clone();
             hooked_ancestors.retain(|pid| self.hooked.contains_key(pid));
-            match finding.missed {
-                None => self.suspect = Some(finding),
+            match report.missed {
+                None => self.suspect = Some(report),
                 Some(SourceKind::Python)
-                    if finding.obstacle == Obstacle::ReplacedPythonPath && !hooked_ancestors.is_empty() =>
+                    if report.obstacle == Obstacle::ReplacedPythonPath && !hooked_ancestors.is_empty() =>
                 {
-                    self.children.entry(hooked_ancestors).or_insert(finding);
+                    self.children.entry(hooked_ancestors).or_insert(report);
                 }
-                Some(source) => self.tell(&finding, source, sink),
+                Some(source) => self.tell(&report, source, sink),
             }
         }
     }
 
-    fn tell(&mut self, finding: &Finding, source: SourceKind, sink: &mut dyn Sink) {
-        let &Finding { pid, since, obstacle, .. } = finding;
+    fn tell(&mut self, report: &UnreachedProcess, source: SourceKind, sink: &mut dyn Sink) {
+        let &UnreachedProcess { pid, since, obstacle, .. } = report;
         self.is_explained = true;
         let missing = if source == SourceKind::Gpu {
             // Its thread would pass for one that computes on the CPU, or waits.
@@ -94,9 +94,9 @@ impl Unreached {
             "PyTorch's steps and batches are not marked"
         };
         if self.told.insert((obstacle, source)) {
-            let reason = sink.text(&cause(finding));
+            let reason = sink.text(&cause(report));
             sink.event(event::Status { pid, source, on: false, method: 0, reason }.into());
-            sink.warning(&warning(missing, finding));
+            sink.warning(&warning(missing, report));
         }
     }
 
@@ -117,10 +117,10 @@ impl Unreached {
     }
 }
 
-fn cause(finding: &Finding) -> String {
-    format!("{} {}", finding.name, finding.obstacle.cause())
+fn cause(report: &UnreachedProcess) -> String {
+    format!("{} {}", report.name, report.obstacle.cause())
 }
 
-fn warning(missing: &str, finding: &Finding) -> String {
-    format!("{missing}, since {}. {}", cause(finding), finding.obstacle.fix())
+fn warning(missing: &str, report: &UnreachedProcess) -> String {
+    format!("{missing}, since {}. {}", cause(report), report.obstacle.fix())
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use stepscope_traces::SourceKind;
-use stepscope_wire::{AREA_VARIABLE, SHIM_VARIABLE};
+use stepscope_wire::{SHARED_MEMORY_VARIABLE, SHIM_VARIABLE};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Obstacle {
@@ -37,7 +37,7 @@ impl Obstacle {
                 entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.strip_suffix(b"\0")
             })
         };
-        let (Some(shim), Some(area)) = (variable(SHIM_VARIABLE), variable(AREA_VARIABLE)) else {
+        let (Some(shim), Some(shm)) = (variable(SHIM_VARIABLE), variable(SHARED_MEMORY_VARIABLE)) else {
             return Some(vec![Self::ClearedEnvironment]);
         };
         let lacks = |file: &[u8]| {
@@ -50,7 +50,7 @@ impl Obstacle {
         }
         let differs = |namespace| link(process, namespace) != link(own, namespace);
         let user = |process: &Path| process.metadata().map(|folder| folder.uid()).ok();
-        let descriptor = area.split(|&byte| byte == b' ').next()?;
+        let descriptor = shm.split(|&byte| byte == b' ').next()?;
         if differs("ns/net") && (lacks(descriptor) || differs("ns/user") || user(process) != user(own)) {
             return Some(vec![Self::OtherNamespaces]);
         }

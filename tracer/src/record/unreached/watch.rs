@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LIBRARIES: [(SourceKind, &str); 2] =
     [(SourceKind::Gpu, "/libcuda.so"), (SourceKind::Python, "/libtorch_python.so")];
 
-pub struct Finding {
+pub struct UnreachedProcess {
     pub pid: u32,
     pub since: Ns,
     pub name: String,
@@ -29,7 +29,7 @@ pub struct Finding {
 }
 
 /// `programs` gives a pid and a time for each fork and `exec`.
-pub fn run(root: u32, programs: &Receiver<(u32, Ns)>, findings: &Sender<Finding>) {
+pub fn run(root: u32, programs: &Receiver<(u32, Ns)>, reports: &Sender<UnreachedProcess>) {
     // After `unshare --pid`, /proc may number processes otherwise than we do.
     if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
         return;
@@ -47,7 +47,7 @@ pub fn run(root: u32, programs: &Receiver<(u32, Ns)>, findings: &Sender<Finding>
         }
         let now = Instant::now();
         // Without a host source, nothing tells of the first process's `exec`.
-        watched.retain(|&pid, process| process.due > now || process.look(pid, findings) || pid == root);
+        watched.retain(|&pid, process| process.due > now || process.look(pid, reports) || pid == root);
     }
 }
 
@@ -71,7 +71,7 @@ impl Watched {
     }
 
     /// Says whether to look again.
-    fn look(&mut self, pid: u32, findings: &Sender<Finding>) -> bool {
+    fn look(&mut self, pid: u32, reports: &Sender<UnreachedProcess>) -> bool {
         self.due = Instant::now() + self.first_seen.elapsed().min(LONGEST_PAUSE);
         let folder = PathBuf::from(format!("/proc/{pid}"));
         let Some(obstacles) = Obstacle::of(&folder).filter(|found| !found.is_empty()) else { return false };
@@ -94,7 +94,7 @@ impl Watched {
                 if !self.reported.contains(&(obstacle, missed)) {
                     self.reported.push((obstacle, missed));
                     let name = name.trim_end().to_owned();
-                    let _ = findings.send(Finding {
+                    let _ = reports.send(UnreachedProcess {
                         pid,
                         since: self.since,
                         name,

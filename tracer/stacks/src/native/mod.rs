@@ -8,7 +8,7 @@ pub(crate) use symbols::Symbols;
 
 use crate::pace::SHORTEST_PERIOD;
 use crate::process::Process;
-use crate::stacks::{Finding, Stacks, sample_now};
+use crate::stacks::{Message, Stacks, sample_now};
 use perf_event_open::config::{Clock, Cpu, Opts, Proc, RegsMask, SampleOn, Size};
 use perf_event_open::count::Counter;
 use perf_event_open::event::sw::Software;
@@ -50,7 +50,7 @@ impl NativeProcess {
             for (at, registers, memory) in timer.iter().flat_map(Timer::samples) {
                 let stack =
                     stacks.number(self.space.unwind(process, symbols, registers, &memory).into_iter().rev());
-                stacks.send(Finding::Sample(StackSample { at, ..sample_now(process.pid, tid, stack) }));
+                stacks.send(Message::Sample(StackSample { at, ..sample_now(process.pid, tid, stack) }));
             }
         }
         let threads = process.threads();
@@ -91,7 +91,7 @@ impl NativeProcess {
             && error.raw_os_error() != Some(libc::ESRCH)
         {
             let problem = format!("native threads are sampled only while blocked: perf_event_open: {error}");
-            stacks.send(Finding::Problem(problem));
+            stacks.send(Message::Problem(problem));
         }
         self.timers.insert(tid, timer.ok());
     }

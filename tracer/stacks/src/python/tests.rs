@@ -1,7 +1,7 @@
 //! The walker against each interpreter's own account of its stacks.
 
 use super::*;
-use crate::stacks::Finding;
+use crate::stacks::Message;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ fn the_walker_is_proven_and_reads_what_the_interpreter_says() {
         let mut job = Command::new(need!(tool(folder)).join("bin/python"));
         job.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/parked.py"));
         let mut job = job.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (outbox, findings) = std::sync::mpsc::channel();
+        let (outbox, messages) = std::sync::mpsc::channel();
         let (mut stacks, mut reader) = (Stacks::new(outbox), None);
         let mut frames = vec![Vec::new()];
         for line in BufReader::new(job.stdout.take().unwrap()).lines() {
@@ -24,8 +24,8 @@ fn the_walker_is_proven_and_reads_what_the_interpreter_says() {
             wait_until(&format!("{folder} is seen at {truth}"), || {
                 let was_proven = reader.is_walker_proven;
                 let samples = reader.sample(&process, &mut stacks);
-                for finding in findings.try_iter() {
-                    let Finding::Stack { caller, frame } = finding else { continue };
+                for message in messages.try_iter() {
+                    let Message::Stack { caller, frame } = message else { continue };
                     let own = json!([frame.function, frame.file, frame.line]);
                     frames.push([&frames[caller as usize][..], &[own]].concat());
                 }

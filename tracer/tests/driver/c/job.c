@@ -245,35 +245,35 @@ static void signals(void) {
     OK(system(command));
 }
 
-static int (*next_record)(), rival_kernels;
+static int (*next_record)(), other_profiler_kernels;
 
-static void rival_request(void **buffer, size_t *size, size_t *most) { *buffer = malloc(*size = 1 << 20), *most = 0; }
+static void other_profiler_request(void **buffer, size_t *size, size_t *most) { *buffer = malloc(*size = 1 << 20), *most = 0; }
 
 // Counts the kernels whose start is on CUPTI's default clock.
-static void rival_complete(void *context, unsigned stream, void *buffer, size_t size, size_t filled) {
+static void other_profiler_complete(void *context, unsigned stream, void *buffer, size_t size, size_t filled) {
     for (unsigned long *record = NULL; !next_record(buffer, filled, &record);)
-        rival_kernels += (unsigned)record[0] == 10 && labs(record[2] / (1000 * MS) - time(NULL)) < 600;
+        other_profiler_kernels += (unsigned)record[0] == 10 && labs(record[2] / (1000 * MS) - time(NULL)) < 600;
     free(buffer);
 }
 
 // `find` is dlsym, or for a tool that is not in the job's code, a way past the shim.
-static void rival(void *(*find)(void *, const char *), int launches_before) {
+static void other_profiler(void *(*find)(void *, const char *), int launches_before) {
     void *cupti = dlopen(getenv("STEPSCOPE_CUPTI"), RTLD_NOW), *subscriber;
 #define CUPTI(name) ((int (*)())find(cupti, name))
     launch_several(launches_before);
     next_record = CUPTI("cuptiActivityGetNextRecord");
-    OK(CUPTI("cuptiSubscribe")(&subscriber, rival_request, NULL));
-    OK(CUPTI("cuptiActivityRegisterCallbacks")(rival_request, rival_complete));
+    OK(CUPTI("cuptiSubscribe")(&subscriber, other_profiler_request, NULL));
+    OK(CUPTI("cuptiActivityRegisterCallbacks")(other_profiler_request, other_profiler_complete));
     OK(CUPTI("cuptiActivityEnable")(10));
     launch_several(20);
     OK(cuCtxSynchronize());
     OK(CUPTI("cuptiActivityFlushAll")(1));
-    printf("%d", rival_kernels);
+    printf("%d", other_profiler_kernels);
 }
 
-static void rival_first(void) { rival(dlsym, 0); }
-static void rival_later(void) { rival(dlsym, 50); }
-static void rival_outside(void) { rival(dlsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym"), 0); }
+static void other_profiler_first(void) { other_profiler(dlsym, 0); }
+static void other_profiler_later(void) { other_profiler(dlsym, 50); }
+static void other_profiler_outside(void) { other_profiler(dlsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym"), 0); }
 
 #define JOB(name) if (!strcmp(arguments[1], #name)) return name(), 0
 
@@ -293,8 +293,8 @@ int main(int count, char **arguments) {
     JOB(flood);
     JOB(window);
     JOB(signals);
-    JOB(rival_first);
-    JOB(rival_later);
-    JOB(rival_outside);
+    JOB(other_profiler_first);
+    JOB(other_profiler_later);
+    JOB(other_profiler_outside);
     return 2;
 }

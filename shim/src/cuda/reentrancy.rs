@@ -4,22 +4,22 @@ use std::cell::Cell;
 
 /// Marks this thread as in the shim. Hooks that it reaches meanwhile only forward, so neither our own calls
 /// nor those of a wrapper behind us are recorded.
-pub(crate) struct Inside(());
+pub(crate) struct ReentrancyGuard(());
 
 thread_local! {
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IN_SHIM: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Inside {
+impl ReentrancyGuard {
     #[inline]
     pub fn enter() -> Option<Self> {
-        (!INSIDE.replace(true)).then(|| Self(()))
+        (!IN_SHIM.replace(true)).then(|| Self(()))
     }
 }
 
-impl Drop for Inside {
+impl Drop for ReentrancyGuard {
     #[inline]
     fn drop(&mut self) {
-        INSIDE.set(false);
+        IN_SHIM.set(false);
     }
 }

@@ -1,7 +1,8 @@
-//! A second way to the area, for a process that cannot open the tracer's descriptor through `/proc`: it has
-//! another user, fewer capabilities or a pid namespace of its own.
+//! Hands out the shared memory's descriptor over a Unix socket.
 //!
-//! It is an abstract socket, so it leaves no file. Anyone can knock, but only the job has the key.
+//! A process of the job first opens the tracer's descriptor through `/proc`. That fails if it has another user, fewer
+//! capabilities or a pid namespace of its own, and it then asks here. The socket is abstract, so it leaves no file,
+//! and anyone can send to it: a request counts only with the key from the job's environment.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,14 +13,14 @@ use std::time::Duration;
 
 /// The tracer answers within a drain, unless it has been stopped.
 const PATIENCE: Duration = Duration::from_secs(2);
-const MOST_KNOCKS_A_DRAIN: usize = 64;
+const MOST_REQUESTS_A_DRAIN: usize = 64;
 
-pub(crate) struct Door {
+pub(crate) struct FdSocket {
     socket: UnixDatagram,
     pub key: String,
 }
 
-impl Door {
+impl FdSocket {
     pub fn open(name: &str) -> io::Result<Self> {
         let mut random = [0; 16];
         File::open("/dev/urandom")?.read_exact(&mut random)?;
@@ -28,22 +29,22 @@ impl Door {
         Ok(Self { socket, key: format!("{:032x}", u128::from_ne_bytes(random)) })
     }
 
-    /// Hands `area` to those who ask, and passes on why any process could not map it. It never waits.
-    pub fn answer(&self, area: &File, mut complaint: impl FnMut(io::Error)) {
+    /// Hands `memfd` to those who ask, and passes on why any process could not map it. It never waits.
+    pub fn answer(&self, memfd: &File, mut on_error: impl FnMut(io::Error)) {
         let mut message = [0; 64];
-        for _ in 0..MOST_KNOCKS_A_DRAIN {
+        for _ in 0..MOST_REQUESTS_A_DRAIN {
             let Ok((length, sender)) = self.socket.recv_from(&mut message) else { return };
             match message[..length].strip_prefix(self.key.as_bytes()) {
-                Some([]) => drop(send_file(&sender, area)),
-                Some(&[errno]) => complaint(io::Error::from_raw_os_error(errno.into())),
+                Some([]) => drop(send_file(&sender, memfd)),
+                Some(&[errno]) => on_error(io::Error::from_raw_os_error(errno.into())),
                 _ => {}
             }
         }
     }
 }
 
-/// Asks for the area. Anyone could answer, so the caller must check what it gets.
-pub(crate) fn knock(name: &str, key: &str) -> io::Result<File> {
+/// Asks for the shared memory. Anyone could answer, so the caller must check what it gets.
+pub(crate) fn request_fd(name: &str, key: &str) -> io::Result<File> {
     let own_name = format!("{name}-{}-{}", std::process::id(), crate::now());
     let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(own_name)?)?;
     send(&socket, name, key.as_bytes())?;
@@ -51,8 +52,8 @@ pub(crate) fn knock(name: &str, key: &str) -> io::Result<File> {
     receive_file(&socket)
 }
 
-/// Tells the tracer why this process has no area.
-pub(crate) fn complain(name: &str, key: &str, error: &io::Error) {
+/// Tells the tracer why this process has no shared memory.
+pub(crate) fn report_error(name: &str, key: &str, error: &io::Error) {
     let message = [key.as_bytes(), &[error.raw_os_error().unwrap_or(libc::EINVAL) as u8]].concat();
     let _ = UnixDatagram::unbound().and_then(|socket| send(&socket, name, &message));
 }

@@ -7,7 +7,7 @@ pub(crate) const REASON: &str = "another profiler, such as torch.profiler or Nsi
 
 static SEEN: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn notice() {
+pub(crate) fn note() {
     SEEN.store(true, SeqCst);
 }
 

@@ -13,7 +13,7 @@ fn a_launch_makes_no_system_call_and_allocates_nothing() {
     let rig = Rig::new();
     let driver = rig.library(&repository().join("xtask/jobs/instant_driver.c"), "libcuda.so.1", &[]);
     let flags = [&format!("-DSETTLING={SETTLING}"), &format!("-DWATCHED={WATCHED}"), utf8(&driver)];
-    let program = rig.compile(&source("routine.c"), "program", &flags);
+    let program = rig.compile(&source("fast_path.c"), "program", &flags);
     for timing in [GpuTiming::Off, GpuTiming::Cupti] {
         let mut command = rig.sandbox.command(&program);
         let recorded = rig.record_and(command.env("STEPSCOPE_CUPTI", &driver), timing, |_| false);

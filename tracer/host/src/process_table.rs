@@ -1,4 +1,4 @@
-//! The job's processes and threads as known so far, and the notes that tell the recording of each change.
+//! The job's processes and threads as known so far, and the updates that tell the recording of each change.
 
 use std::sync::Arc;
 
@@ -35,14 +35,14 @@ impl From<ThreadState> for Activity {
 
 /// An event whose texts the sink has not seen yet.
 #[derive(Debug)]
-pub enum Note {
+pub enum Update {
     Process { at: Ns, pid: u32, parent: u32, name: Arc<str> },
     ThreadName { task: Task, name: Arc<str> },
     State { task: Task, at: Ns, activity: Activity, waker: u32 },
     Warning(String),
 }
 
-impl Note {
+impl Update {
     pub fn write(self, sink: &mut dyn Sink) {
         let event = match self {
             Self::Process { at, pid, parent, name } => {
@@ -79,14 +79,14 @@ struct Process {
 
 /// Holds live threads only, so its size does not grow with the run.
 #[derive(Default)]
-pub struct Journal {
-    pub notes: Vec<Note>,
+pub struct ProcessTable {
+    pub updates: Vec<Update>,
     /// When the window closed, if it is closed.
     pub closed_at: Option<Ns>,
     processes: FxHashMap<u32, Process>,
 }
 
-impl Journal {
+impl ProcessTable {
     pub fn has_process(&self, pid: u32) -> bool {
         self.processes.contains_key(&pid)
     }
@@ -127,7 +127,7 @@ impl Journal {
     /// The process was forked by `parent`, or with a `parent` of zero ran a new program.
     pub fn process(&mut self, pid: u32, parent: u32, at: Ns, name: &str) {
         self.processes.entry(pid).or_default().name = Some(name.into());
-        self.notes.push(Note::Process { at, pid, parent, name: name.into() });
+        self.updates.push(Update::Process { at, pid, parent, name: name.into() });
         self.name(Task::leader(pid), name);
     }
 
@@ -135,7 +135,7 @@ impl Journal {
         let thread = self.thread(task);
         if thread.name.as_deref() != Some(name) {
             let name = thread.name.insert(name.into()).clone();
-            self.notes.push(Note::ThreadName { task, name });
+            self.updates.push(Update::ThreadName { task, name });
         }
     }
 
@@ -153,7 +153,7 @@ impl Journal {
         thread.since = at.max(thread.since + 1);
         thread.activity = activity.clone();
         let at = thread.since;
-        self.notes.push(Note::State { task, at, activity, waker });
+        self.updates.push(Update::State { task, at, activity, waker });
     }
 
     pub fn end(&mut self, task: Task, at: Ns) {
@@ -174,7 +174,7 @@ impl Journal {
     }
 
     pub fn warn(&mut self, message: String) {
-        self.notes.push(Note::Warning(message));
+        self.updates.push(Update::Warning(message));
     }
 
     pub fn warn_of_loss(&mut self, records: impl std::fmt::Display) {

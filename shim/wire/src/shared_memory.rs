@@ -1,6 +1,6 @@
 //! The layout of the shared memory, and how the tracer makes it and the job finds it.
 
-use crate::door::{self, Door};
+use crate::fd_socket::{self, FdSocket};
 use crate::mapping::{GRAIN, Mapping};
 use crate::record::Slot;
 use std::cell::UnsafeCell;
@@ -24,7 +24,7 @@ const LARGE_SLOTS: usize = 1 << 17;
 
 const SLOTS_OFFSET: usize = size_of::<Header>().next_multiple_of(GRAIN);
 const TOTAL_SLOTS: usize = SMALL_RINGS.end * SMALL_SLOTS + (RINGS - SMALL_RINGS.end) * LARGE_SLOTS;
-const AREA_BYTES: usize = SLOTS_OFFSET + TOTAL_SLOTS * size_of::<Slot>();
+const TOTAL_BYTES: usize = SLOTS_OFFSET + TOTAL_SLOTS * size_of::<Slot>();
 
 const _: () = assert!((SMALL_SLOTS * size_of::<Slot>()).is_multiple_of(GRAIN));
 
@@ -62,7 +62,7 @@ pub(crate) struct Header {
     recording: AtomicU32,
     last_timings: AtomicU32,
     tracer: Liveness,
-    pub shared: Counters,
+    pub counters: Counters,
     pub rings: [RingHeader; RINGS],
 }
 
@@ -73,7 +73,7 @@ pub(crate) struct Counters {
     /// Of the processor's time-stamp counter; zero where that is not to be used.
     tick_length: AtomicU64,
     /// Records dropped because no ring was free.
-    pub homeless: AtomicU64,
+    pub dropped_no_ring: AtomicU64,
     /// The `errno` of a process that could not map a thread's first ring, or zero.
     pub mapping_error: AtomicU32,
     /// A bit for each ring that is taken, so that neither side has to visit the others.
@@ -138,23 +138,23 @@ impl Liveness {
 
 /// The shared memory as one process sees it. Nothing is ever unmapped: threads write to it for as long as they live.
 #[derive(Clone, Copy)]
-pub struct Area {
+pub struct SharedMemory {
     header: NonNull<Header>,
     /// Where each ring's slots are; null until this process first needs them.
     rings: &'static [AtomicPtr<Slot>; RINGS],
 }
 
 // SAFETY: the header is all atomics and mutexes, and each ring's slots are handed over by its head and tail.
-unsafe impl Send for Area {}
+unsafe impl Send for SharedMemory {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Area {}
+unsafe impl Sync for SharedMemory {}
 
-impl Area {
-    /// Makes an area that is [recording](Self::recording) for as long as the calling thread lives, and
+impl SharedMemory {
+    /// Makes shared memory that is [recording](Self::recording) for as long as the calling thread lives, and
     /// gives its address.
     ///
     /// It is a memfd, so it takes nothing from `/dev/shm`, which loaders need, and leaves no file behind.
-    pub(crate) fn create(settings: Settings) -> io::Result<(Self, File, Option<Door>, String)> {
+    pub(crate) fn create(settings: Settings) -> io::Result<(Self, File, Option<FdSocket>, String)> {
         let name = format!("stepscope-{}", crate::now());
         let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         let c_name = CString::new(name.as_str())?;
@@ -165,40 +165,42 @@ impl Area {
         }
         // SAFETY: the descriptor is new and ours.
         let file = unsafe { File::from_raw_fd(descriptor) };
-        file.set_len(AREA_BYTES as u64)?;
+        file.set_len(TOTAL_BYTES as u64)?;
         // A shrunken file would kill its users with SIGBUS.
         // SAFETY: a plain call on a descriptor of ours.
         unsafe { libc::fcntl(descriptor, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) };
 
-        let area = Self::map(&file)?;
-        let header = area.header();
+        let shm = Self::map(&file)?;
+        let header = shm.header();
         header.gpu_timing.store(settings.gpu_timing as u32, Relaxed);
         header.call_sites.store(settings.call_sites.into(), Relaxed);
         header.tracer.hold();
-        area.set_recording(true);
+        shm.set_recording(true);
         // Asked of /proc itself, whose numbers are another namespace's after `unshare --pid`.
         let pid = std::fs::read_link("/proc/self")?;
-        let door = Door::open(&name).ok();
-        let (inode, key) = (file.metadata()?.ino(), door.as_ref().map_or("-", |door| &door.key));
+        let fd_socket = FdSocket::open(&name).ok();
+        let (inode, key) =
+            (file.metadata()?.ino(), fd_socket.as_ref().map_or("-", |fd_socket| &fd_socket.key));
         let address = format!("/proc/{}/fd/{descriptor} {name} {inode} {key}", pid.display());
-        Ok((area, file, door, address))
+        Ok((shm, file, fd_socket, address))
     }
 
-    /// Maps the area at `address`, the value of [`crate::AREA_VARIABLE`]. It leaves no descriptor open.
+    /// Maps the shared memory at `address`, the value of [`crate::SHARED_MEMORY_VARIABLE`].
+    /// It leaves no descriptor open.
     pub fn attach(address: &str) -> io::Result<Self> {
         let [path, name, inode, key] = address.split(' ').collect::<Vec<_>>()[..] else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
-        let file = Self::open(path, name).or_else(|_| door::knock(name, key))?;
+        let file = Self::open(path, name).or_else(|_| fd_socket::request_fd(name, key))?;
         let metadata = file.metadata()?;
-        if metadata.len() != AREA_BYTES as u64 || inode.parse() != Ok(metadata.ino()) {
+        if metadata.len() != TOTAL_BYTES as u64 || inode.parse() != Ok(metadata.ino()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        Self::map(&file).inspect_err(|error| door::complain(name, key, error))
+        Self::map(&file).inspect_err(|error| fd_socket::report_error(name, key, error))
     }
 
     fn open(path: &str, name: &str) -> io::Result<File> {
-        // The tracer may be gone and its pid reused: open nothing that is not the area.
+        // The tracer may be gone and its pid reused: open nothing that is not the shared memory.
         if !std::fs::read_link(path)?.to_string_lossy().starts_with(&format!("/memfd:{name} ")) {
             return Err(io::ErrorKind::NotFound.into());
         }
@@ -214,7 +216,7 @@ impl Area {
             return Ok(Self { header: header.leak().cast(), rings });
         }
         // Emulators cannot map a ring later.
-        let whole = Mapping::of_file(file, AREA_BYTES)?.leak();
+        let whole = Mapping::of_file(file, TOTAL_BYTES)?.leak();
         for (ring, place) in rings.iter().enumerate() {
             // SAFETY: every ring is inside the mapping.
             place.store(unsafe { whole.add(offset_and_slots(ring).0) }.cast().as_ptr(), Relaxed);
@@ -249,11 +251,11 @@ impl Area {
     }
 
     pub(crate) fn tick_length(self) -> u64 {
-        self.header().shared.tick_length.load(Relaxed)
+        self.header().counters.tick_length.load(Relaxed)
     }
 
     pub(crate) fn set_tick_length(self, length: u64) {
-        self.header().shared.tick_length.store(length, Relaxed);
+        self.header().counters.tick_length.store(length, Relaxed);
     }
 
     #[inline]
