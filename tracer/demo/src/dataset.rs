@@ -1,12 +1,12 @@
 //! Images in files, each stored as the differences between neighbouring pixels.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::time::Duration;
 use stepscope_process::thread_cpu_time;
 
 use anyhow::{Context, Result};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use tempfile::TempDir;
 
 pub const IMAGE_BYTES: usize = 3 * 224 * 224;
@@ -44,8 +44,7 @@ impl Dataset {
     /// Makes the next read of an image go to the disk, as with a data set larger than memory.
     fn evict(&self, index: usize) {
         if let Ok(file) = File::open(self.path(index)) {
-            // SAFETY: advice on an open file.
-            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+            let _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
         }
     }
 

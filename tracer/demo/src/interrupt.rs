@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
+use nix::sys::signal::{Signal, raise};
 
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 
@@ -26,9 +27,8 @@ pub fn defer(job: impl FnOnce() -> Result<()>) -> Result<()> {
     handle_with(note as *const () as libc::sighandler_t);
     let result = job();
     handle_with(libc::SIG_DFL);
-    if check().is_err() {
-        // SAFETY: it has no preconditions.
-        unsafe { libc::raise(RECEIVED.load(Relaxed)) };
+    if let Ok(signal) = Signal::try_from(RECEIVED.load(Relaxed)) {
+        raise(signal)?;
     }
     result
 }

@@ -1,9 +1,11 @@
 //! Worker processes, each of which decodes its share of every batch and sends it down a pipe.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::{prctl, wait::waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::dataset::{Dataset, IMAGE_BYTES};
 
@@ -14,7 +16,7 @@ pub const BATCH_BYTES: usize = WORKERS * SHARE_BYTES;
 
 pub struct Loader {
     pipes: Vec<PipeReader>,
-    workers: Vec<libc::pid_t>,
+    workers: Vec<Pid>,
 }
 
 impl Loader {
@@ -23,17 +25,16 @@ impl Loader {
         let mut loader = Self { pipes: Vec::new(), workers: Vec::new() };
         for worker in 0..WORKERS {
             let (reader, writer) = io::pipe()?;
-            // SAFETY: it only sizes our pipe, so that a worker can be a batch or two ahead.
-            unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETPIPE_SZ, SHARE_BYTES as i32) };
+            // So that a worker can be a batch or two ahead.
+            let _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(SHARE_BYTES as i32));
             loader.pipes.push(reader);
             // SAFETY: there is no other thread, and the child never returns from here.
-            match unsafe { libc::fork() } {
-                -1 => return Err(io::Error::last_os_error()).context("cannot start a loader worker"),
-                0 => {
+            match unsafe { fork() }.context("cannot start a loader worker")? {
+                ForkResult::Child => {
                     loader.pipes.clear();
                     run_worker(|| produce(dataset, worker, batches, writer))
                 }
-                pid => loader.workers.push(pid),
+                ForkResult::Parent { child } => loader.workers.push(child),
             }
         }
         Ok(loader)
@@ -50,15 +51,13 @@ impl Drop for Loader {
         // A worker that has batches left ends when it finds its pipe closed.
         self.pipes.clear();
         for &pid in &self.workers {
-            // SAFETY: it is our child, and its status is not wanted.
-            unsafe { libc::waitpid(pid, std::ptr::null_mut(), 0) };
+            let _ = waitpid(pid, None);
         }
     }
 }
 
 fn run_worker(work: impl FnOnce() -> Result<()>) -> ! {
-    // SAFETY: the name is terminated.
-    unsafe { libc::prctl(libc::PR_SET_NAME, c"loader-worker".as_ptr()) };
+    let _ = prctl::set_name(c"loader-worker");
     let result = work().inspect_err(|error| eprintln!("loader worker: {error:#}"));
     // SAFETY: it ends the child without the parent's destructors, which would remove the data set.
     unsafe { libc::_exit(result.is_err().into()) }

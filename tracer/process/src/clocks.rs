@@ -1,24 +1,16 @@
 //! CPU-time clocks.
 
+use nix::time::ClockId;
+use nix::unistd::Pid;
 use std::time::{Duration, Instant};
 
-fn read(clock: libc::clockid_t) -> Option<Duration> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is a valid place for the result.
-    let failed = unsafe { libc::clock_gettime(clock, &mut time) } != 0;
-    (!failed).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
-
 pub fn thread_cpu_time() -> Duration {
-    read(libc::CLOCK_THREAD_CPUTIME_ID).unwrap_or_default()
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
 }
 
 /// Of all its threads. What one that is running has used since the last tick may be missing.
 pub fn cpu_time_of(pid: u32) -> Option<Duration> {
-    let mut clock = 0;
-    // SAFETY: `clock` is a valid place for the result.
-    let found = unsafe { libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) } == 0;
-    found.then(|| read(clock))?
+    ClockId::pid_cpu_clock_id(Pid::from_raw(pid as i32)).and_then(ClockId::now).ok().map(Duration::from)
 }
 
 #[derive(Debug, Clone, Copy)]

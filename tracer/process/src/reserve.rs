@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 const SHARE_OF_DISK: u64 = 20;
@@ -53,12 +52,7 @@ impl Reserve {
 
 /// `None` where the file system does not say, as with some mounts of object stores.
 fn space(file: &File) -> Option<Space> {
-    // SAFETY: all zeroes are a valid `statvfs`, and the descriptor is open.
-    let (result, disk) = unsafe {
-        let mut disk: libc::statvfs = std::mem::zeroed();
-        (libc::fstatvfs(file.as_raw_fd(), &mut disk), disk)
-    };
-    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-    (result == 0 && disk.f_blocks > 0)
-        .then(|| Space { total: bytes(disk.f_blocks), free: bytes(disk.f_bavail) })
+    let disk = nix::sys::statvfs::fstatvfs(file).ok().filter(|disk| disk.blocks() > 0)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.fragment_size());
+    Some(Space { total: bytes(disk.blocks()), free: bytes(disk.blocks_available()) })
 }

@@ -1,8 +1,8 @@
 //! What the node's own files say of its processes, users, containers and pods.
 
 use crate::cgroup::Cgroup;
+use nix::unistd::User;
 use std::cell::Cell;
-use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -139,11 +139,5 @@ impl Node {
 
 /// Asks the system's directory, such as LDAP.
 fn account_name(uid: u32) -> Option<String> {
-    let (mut text, mut found) = ([0; 4096], std::ptr::null_mut());
-    // SAFETY: all zeroes are a valid `passwd`; on success its name is a C string in `text`.
-    unsafe {
-        let mut account: libc::passwd = std::mem::zeroed();
-        libc::getpwuid_r(uid, &mut account, text.as_mut_ptr(), text.len(), &mut found);
-        (!found.is_null()).then(|| CStr::from_ptr(account.pw_name).to_string_lossy().into_owned())
-    }
+    Some(User::from_uid(uid.into()).ok()??.name)
 }

@@ -1,6 +1,7 @@
 //! The intervals of a watch, which SIGINT, SIGTERM or SIGHUP ends.
 
 use crate::time::{Calendar, Tick, clock_offset, nanoseconds, steady_clock};
+use nix::sys::signal::{SigSet, Signal};
 use std::time::{Duration, Instant};
 use stepscope_traces::{Interval, Ns};
 
@@ -16,27 +17,18 @@ pub struct Pace {
     end: Option<Instant>,
     last: Ns,
     calendar: Calendar,
-    signals: libc::sigset_t,
+    signals: SigSet,
     over: bool,
 }
 
 impl Pace {
     /// It blocks the signals, so call it before any thread is started.
     pub fn new(interval: Duration) -> Self {
-        // SAFETY: the set is initialised before it is used, and only this thread's mask changes.
-        let signals = unsafe {
-            let mut signals = std::mem::zeroed();
-            libc::sigemptyset(&mut signals);
-            for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
-                let mut action: libc::sigaction = std::mem::zeroed();
-                libc::sigaction(signal, std::ptr::null(), &mut action);
-                if signal != libc::SIGHUP || action.sa_sigaction != libc::SIG_IGN {
-                    libc::sigaddset(&mut signals, signal);
-                }
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-            signals
-        };
+        let mut signals = Signal::SIGINT | Signal::SIGTERM;
+        if !is_ignored(Signal::SIGHUP) {
+            signals.add(Signal::SIGHUP);
+        }
+        let _ = signals.thread_block();
         let calendar = Calendar::new(clock_offset());
         Self {
             interval,
@@ -61,7 +53,7 @@ impl Pace {
         while let Some(left) = due.checked_duration_since(Instant::now()) {
             let left = libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos().into() };
             // SAFETY: both arguments are valid, and the details of the signal may be left out.
-            if unsafe { libc::sigtimedwait(&self.signals, std::ptr::null_mut(), &left) } > 0 {
+            if unsafe { libc::sigtimedwait(self.signals.as_ref(), std::ptr::null_mut(), &left) } > 0 {
                 return true;
             }
         }
@@ -88,5 +80,15 @@ impl Pace {
             }
         }
         None
+    }
+}
+
+/// As under `nohup`.
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and without a new action the call only reads the present one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as libc::c_int, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -61,10 +61,7 @@ pub fn wall_clock() -> Ns {
 
 /// Nanoseconds since boot, with the time that the machine slept.
 pub(crate) fn steady_clock() -> Ns {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a `timespec`.
-    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
-    time.tv_sec * 1_000_000_000 + time.tv_nsec
+    nix::time::ClockId::CLOCK_BOOTTIME.now().map_or(0, |time| nanoseconds(time.into()))
 }
 
 /// What the wall clock is ahead of the steady one by. Being preempted between the two makes it look less.

@@ -3,6 +3,9 @@
 //! A thread that waits for a frozen file system cannot be killed, and its process cannot end until it wakes. So
 //! once the job may run, only helpers write, and stepscope leaves behind one that does not answer.
 
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{self, ForkResult, Pid};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -14,7 +17,7 @@ use std::time::Duration;
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Helper {
-    pub pid: libc::pid_t,
+    pub pid: Pid,
     /// It closes when the helper ends.
     pub socket: UnixStream,
 }
@@ -27,31 +30,28 @@ impl Helper {
     /// No other thread holds a lock that `work` takes, and `work` uses no descriptor of ours but `kept`.
     pub unsafe fn fork(kept: Option<RawFd>, work: impl FnOnce(&UnixStream)) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
+        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the caller's promise. The copy ends without running destructors or the exit handlers of
         // libraries, which are the parent's.
-        unsafe {
-            let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-            let pid = libc::fork();
-            if pid == 0 {
-                drop(socket);
-                close_all_but([kept, Some(theirs.as_raw_fd())]);
-                let _ = catch_unwind(AssertUnwindSafe(|| work(&theirs)));
-                libc::_exit(0);
+        let forked = unsafe {
+            match unistd::fork() {
+                Ok(ForkResult::Child) => {
+                    drop(socket);
+                    close_all_but([kept, Some(theirs.as_raw_fd())]);
+                    let _ = catch_unwind(AssertUnwindSafe(|| work(&theirs)));
+                    libc::_exit(0);
+                }
+                Ok(ForkResult::Parent { child }) => Ok(Self { pid: child, socket }),
+                Err(error) => Err(error.into()),
             }
-            let forked = if pid < 0 { Err(io::Error::last_os_error()) } else { Ok(Self { pid, socket }) };
-            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-            forked
-        }
+        };
+        before.thread_set_mask()?;
+        forked
     }
 
     /// Waits for a helper whose socket has closed, and says whether it ended by itself.
     pub fn reap(self) -> bool {
-        let mut status = 0;
-        // SAFETY: `status` is a valid place.
-        unsafe { libc::waitpid(self.pid, &mut status, 0) };
-        status == 0
+        waitpid(self.pid, None) == Ok(WaitStatus::Exited(self.pid, 0))
     }
 }
 
@@ -64,12 +64,11 @@ unsafe fn close_all_but(kept: [Option<RawFd>; 2]) {
     let open: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     let is_kept = |descriptor| kept.contains(&Some(descriptor));
     for descriptor in open.into_iter().filter(|&it| it > libc::STDERR_FILENO && !is_kept(it)) {
-        // SAFETY: the caller's promise.
-        unsafe { libc::close(descriptor) };
+        let _ = unistd::close(descriptor);
     }
     let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
-    for stream in (libc::STDIN_FILENO..=libc::STDERR_FILENO).filter(|&it| !is_kept(it)) {
-        // SAFETY: as above.
-        unsafe { libc::dup2(null.as_raw_fd(), stream) };
+    let redirections = [unistd::dup2_stdin, unistd::dup2_stdout, unistd::dup2_stderr];
+    for (_, redirect) in (0..).zip(redirections).filter(|&(stream, _)| !is_kept(stream)) {
+        let _ = redirect(&null);
     }
 }

@@ -21,7 +21,9 @@ pub struct Task {
 impl Task {
     pub fn of_this_process() -> Option<Self> {
         // `doctor` and `demo` start runs of their own, and look for them in the folders that they name.
-        let parent = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok();
+        let parent = procfs::process::Process::new(nix::unistd::getppid().as_raw())
+            .and_then(|parent| parent.exe())
+            .ok();
         if parent.is_some() && parent == std::env::current_exe().ok() {
             return None;
         }

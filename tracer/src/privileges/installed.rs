@@ -3,9 +3,11 @@
 use super::ownership::{mount_flags, protected, user};
 use crate::terminal::notice;
 use anyhow::{Context, Result, ensure};
-use std::ffi::CString;
+use nix::sys::stat::{Mode, umask};
+use nix::sys::statvfs::FsFlags;
+use nix::unistd::Group;
+use rustix::fs::{XattrFlags, fsetxattr};
 use std::fs::{DirBuilder, File, Permissions};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::{env, io};
@@ -60,12 +62,12 @@ pub fn install_collector(options: &InstallOptions) -> Result<()> {
 }
 
 fn install(folder: &Path, group: Option<u32>) -> Result<()> {
-    // SAFETY: `umask` takes a number. Root's own may be too strict for a folder that users must enter.
-    unsafe { libc::umask(0o022) };
+    // Root's own may be too strict for a folder that users must enter.
+    umask(Mode::S_IWGRP | Mode::S_IWOTH);
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
     let folder = protected(folder)?;
     ensure!(
-        mount_flags(&folder)? & (libc::ST_NOSUID | libc::ST_NOEXEC) == 0,
+        !mount_flags(&folder)?.intersects(FsFlags::ST_NOSUID | FsFlags::ST_NOEXEC),
         "it is mounted nosuid or noexec; name another folder with --into"
     );
     let mut copy = tempfile::NamedTempFile::new_in(&folder)?;
@@ -81,16 +83,11 @@ fn install(folder: &Path, group: Option<u32>) -> Result<()> {
 /// why where they are withheld.
 fn grant_tracing(file: &File) -> io::Result<()> {
     const REVISION_2: u32 = 0x0200_0000;
-    let value = [REVISION_2, TRACING as u32, 0, (TRACING >> 32) as u32, 0].map(u32::to_le);
-    let (name, length) = (c"security.capability", size_of_val(&value));
-    // SAFETY: the name is a C string, and the length is the value's.
-    let result =
-        unsafe { libc::fsetxattr(file.as_raw_fd(), name.as_ptr(), value.as_ptr().cast(), length, 0) };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    let value = [REVISION_2, TRACING as u32, 0, (TRACING >> 32) as u32, 0].map(u32::to_le_bytes);
+    Ok(fsetxattr(file, "security.capability", value.as_flattened(), XattrFlags::empty())?)
 }
 
 fn group_id(name: &str) -> Result<u32> {
-    // SAFETY: the name is a C string, and there is no other thread to overwrite the entry.
-    let known = unsafe { libc::getgrnam(CString::new(name)?.as_ptr()).as_ref().map(|group| group.gr_gid) };
+    let known = Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
     known.or_else(|| name.parse().ok()).with_context(|| format!("there is no group {name}"))
 }

@@ -11,6 +11,7 @@ pub use installed::{InstallOptions, install_collector};
 use crate::options::{HostMethod, RunOptions};
 use crate::terminal::notice;
 use anyhow::{Context, Result};
+use nix::unistd::{getgid, getuid, setresgid, setresuid};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::{Command, ExitCode};
@@ -65,8 +66,7 @@ fn start_collector(by_sudo: bool) -> Option<Elevated> {
 }
 
 fn real_ids() -> (u32, u32) {
-    // SAFETY: plain queries.
-    unsafe { (libc::getuid(), libc::getgid()) }
+    (getuid().as_raw(), getgid().as_raw())
 }
 
 /// Gives up what this binary's capabilities or set-uid bit gave an ordinary user, and ambient capabilities
@@ -93,13 +93,12 @@ pub fn drop_privileges() -> Result<()> {
 }
 
 fn become_user(uid: u32, gid: u32, capabilities: Capabilities) -> Result<()> {
-    // SAFETY: these calls take numbers.
-    let changed = unsafe { libc::setresgid(gid, gid, gid) == 0 && libc::setresuid(uid, uid, uid) == 0 };
-    let changed = if changed { capabilities.apply() } else { Err(io::Error::last_os_error()) };
+    let (user, group) = (uid.into(), gid.into());
+    let changed = setresgid(group, group, group).and_then(|()| setresuid(user, user, user));
+    let changed = changed.map_err(io::Error::from).and_then(|()| capabilities.apply());
     changed.with_context(|| format!("cannot give up privileges and go on as user {uid}"))?;
     // Changing either closed this process to its user, whose job reaches the rings through /proc.
-    // SAFETY: as above.
-    unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 1u64) };
+    let _ = nix::sys::prctl::set_dumpable(true);
     Ok(())
 }
 

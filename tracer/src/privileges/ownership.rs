@@ -1,17 +1,15 @@
 //! Whether another user could change a file that we are about to load or run.
 
 use anyhow::{Result, ensure};
-use std::ffi::CString;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 const OTHERS_WRITE: u32 = 0o022;
 
 pub fn user() -> u32 {
-    // SAFETY: `geteuid` has no preconditions.
-    unsafe { libc::geteuid() }
+    nix::unistd::geteuid().as_raw()
 }
 
 /// In a user namespace, the host's root is among the owners that show as the overflow id.
@@ -43,13 +41,6 @@ pub fn protected(path: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-pub fn mount_flags(folder: &Path) -> Result<libc::c_ulong> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: all zeroes are a valid `statvfs`, and the path is a C string.
-    let (result, mount) = unsafe {
-        let mut mount: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(path.as_ptr(), &mut mount), mount)
-    };
-    ensure!(result == 0, std::io::Error::last_os_error());
-    Ok(mount.f_flag)
+pub fn mount_flags(folder: &Path) -> io::Result<FsFlags> {
+    Ok(statvfs(folder)?.flags())
 }

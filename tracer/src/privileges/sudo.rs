@@ -3,8 +3,8 @@
 use super::{Variables, become_user, environment_of, real_ids, replace_environment, variable, words_of};
 use crate::terminal::notice;
 use anyhow::{Context, Result};
-use std::ffi::{CStr, CString, OsStr, OsString};
-use std::os::unix::ffi::OsStringExt;
+use nix::unistd::{User, initgroups, setgroups};
+use std::ffi::{CString, OsStr, OsString};
 use std::path::Path;
 use std::{env, io};
 use stepscope_host::capabilities::Capabilities;
@@ -33,20 +33,18 @@ impl Invoker {
 
     /// Takes that user's ids, groups and environment.
     pub fn take_over(self) -> Result<()> {
-        let (account, before_sudo) = (Account::of(self.uid), environment_before_sudo());
-        // SAFETY: the name is a C string, and the list of groups is empty.
-        let joined = unsafe {
-            match &account {
-                Some(account) => libc::initgroups(account.name.as_ptr(), self.gid),
-                None => libc::setgroups(0, std::ptr::null()),
-            }
+        let (account, before_sudo) =
+            (User::from_uid(self.uid.into()).ok().flatten(), environment_before_sudo());
+        let joined = match &account {
+            Some(account) => initgroups(&CString::new(&*account.name)?, self.gid.into()),
+            None => setgroups(&[]),
         };
-        (if joined == 0 { Ok(()) } else { Err(io::Error::last_os_error()) })
+        joined
+            .map_err(io::Error::from)
             .context("cannot take the groups of the user who ran sudo (--as-root runs the job as root)")?;
         become_user(self.uid, self.gid, Capabilities::default())?;
 
-        let user =
-            account.as_ref().map_or(self.uid.to_string(), |account| account.name.to_string_lossy().into());
+        let user = account.as_ref().map_or(self.uid.to_string(), |account| account.name.clone());
         let what_is_lost = match before_sudo {
             Some(_) => "its environment is put back, but sudo may have reset its limits and umask",
             None => "sudo has reset PATH, LD_LIBRARY_PATH and most of its environment",
@@ -57,7 +55,7 @@ impl Invoker {
         ));
         let with_account = || {
             let others = env::vars_os().filter(|(name, _)| !is_about_sudo(name));
-            others.chain(account.into_iter().flat_map(Account::variables)).collect()
+            others.chain(account.into_iter().flat_map(variables_of)).collect()
         };
         replace_environment(before_sudo.unwrap_or_else(with_account));
         Ok(())
@@ -93,25 +91,7 @@ fn environment_before_sudo() -> Option<Variables> {
     Some(variables)
 }
 
-struct Account {
-    name: CString,
-    home: CString,
-}
-
-impl Account {
-    fn of(uid: u32) -> Option<Self> {
-        // SAFETY: there is no other thread to overwrite the entry, whose fields are C strings.
-        unsafe {
-            let entry = libc::getpwuid(uid).as_ref()?;
-            Some(Self {
-                name: CStr::from_ptr(entry.pw_name).into(),
-                home: CStr::from_ptr(entry.pw_dir).into(),
-            })
-        }
-    }
-
-    fn variables(self) -> [(OsString, OsString); 3] {
-        [("HOME", self.home), ("LOGNAME", self.name.clone()), ("USER", self.name)]
-            .map(|(name, value)| (name.into(), OsString::from_vec(value.into_bytes())))
-    }
+fn variables_of(account: User) -> [(OsString, OsString); 3] {
+    [("HOME", account.dir.into()), ("LOGNAME", account.name.clone().into()), ("USER", account.name.into())]
+        .map(|(name, value)| (name.into(), value))
 }

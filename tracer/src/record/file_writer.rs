@@ -77,8 +77,7 @@ struct Backlog {
 }
 
 fn serve(mut socket: &UnixStream, file: File, reserve: Reserve) {
-    // SAFETY: the name is a C string.
-    unsafe { libc::prctl(libc::PR_SET_NAME, c"stepscope-write".as_ptr()) };
+    let _ = nix::sys::prctl::set_name(c"stepscope-write");
     let ((sender, pieces), backlog) = (channel(), Arc::new(Backlog::default()));
     let receiving = socket.try_clone().and_then(|input| {
         let backlog = backlog.clone();

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use stepscope_process::Stat;
 use stepscope_wire::Source;
 use stepscope_wire::record::Record;
 
@@ -70,7 +71,7 @@ impl Namespaces {
 
 pub(super) fn descends_from_us(pid: u32) -> bool {
     const DEEPEST: usize = 256;
-    let parent = |pid: &u32| status_field(format!("/proc/{pid}").as_ref(), "PPid:").pop();
+    let parent = |pid: &u32| Some(Stat::of_process(*pid)?.parent);
     std::iter::successors(parent(&pid), parent).take(DEEPEST).any(|ancestor| ancestor == std::process::id())
 }
 
@@ -84,12 +85,9 @@ fn namespace_of(process: &Path) -> Option<u64> {
 
 /// Its number in each namespace that it is in, outermost first.
 fn numbers_of(thread: &Path) -> Vec<u32> {
-    status_field(thread, "NSpid:")
-}
-
-fn status_field(thread: &Path, name: &str) -> Vec<u32> {
+    // Not through procfs, which refuses the file if the thread's name is not UTF-8.
     let status = fs::read(thread.join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    let numbers = stepscope_process::field(name, &status).unwrap_or_default();
+    let numbers = stepscope_process::field("NSpid:", &status).unwrap_or_default();
     numbers.split_whitespace().filter_map(|number| number.parse().ok()).collect()
 }

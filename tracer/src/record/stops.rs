@@ -6,6 +6,8 @@
 //! Ctrl-Z, Slurm and a cgroup's freezer stop the tracer too, so no poll sees them. They are recognised afterwards: the
 //! poll comes late although this thread was not waiting for a CPU, and the process has hardly run meanwhile.
 
+use procfs::FromRead;
+use procfs::process::Schedstat;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
@@ -98,8 +100,7 @@ fn watch(pids: &Receiver<u32>, found: &Sender<(u32, Interval)>, end: &Receiver<(
 
 /// How long this thread has waited for a CPU in all.
 fn time_queued() -> Ns {
-    let totals = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    totals.split(' ').nth(1).and_then(|queued| queued.parse().ok()).unwrap_or(0)
+    Schedstat::from_file("/proc/thread-self/schedstat").map_or(0, |totals| totals.run_delay as Ns)
 }
 
 #[derive(Default)]

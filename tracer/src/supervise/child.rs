@@ -2,16 +2,19 @@
 
 use super::environment::Environment;
 use super::signals::{self, Inherited};
-use libc::{c_int, pid_t};
+use libc::c_int;
+use nix::unistd::{ForkResult, Pid, fork, getpgid, getpgrp};
+use procfs::ProcResult;
+use procfs::process::{Process, all_processes};
+use rustix::process::{WaitOptions, waitpid};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use stepscope_process::Stat;
 
 pub struct HeldChild {
-    pid: pid_t,
+    pid: Pid,
     /// Closing it lets the child go on, so the job runs even if stepscope dies first.
     gate: PipeWriter,
     exec_error: PipeReader,
@@ -23,9 +26,8 @@ impl HeldChild {
         let (mut gate_in_child, gate) = io::pipe()?;
         let (exec_error, mut exec_error_in_child) = io::pipe()?;
         // SAFETY: there is no other thread, so the child may run any code.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            0 => {
+        match unsafe { fork() }? {
+            ForkResult::Child => {
                 drop(gate);
                 let _ = gate_in_child.read_to_end(&mut Vec::new());
                 let error = exec(command, environment, *inherited);
@@ -34,12 +36,12 @@ impl HeldChild {
                 // SAFETY: leaves without running the parent's destructors.
                 unsafe { libc::_exit(127) }
             }
-            pid => Ok(Self { pid, gate, exec_error }),
+            ForkResult::Parent { child } => Ok(Self { pid: child, gate, exec_error }),
         }
     }
 
     pub fn pid(&self) -> u32 {
-        self.pid as u32
+        self.pid.as_raw() as u32
     }
 
     /// Fails as `exec` did.
@@ -49,8 +51,7 @@ impl HeldChild {
         if self.exec_error.read_exact(&mut errno).is_err() {
             return Ok(Child { pid: self.pid });
         }
-        // SAFETY: the child is ours and is exiting.
-        unsafe { libc::waitpid(self.pid, std::ptr::null_mut(), 0) };
+        let _ = nix::sys::wait::waitpid(self.pid, None);
         Err(io::Error::from_raw_os_error(c_int::from_ne_bytes(errno)))
     }
 }
@@ -63,16 +64,12 @@ fn exec(command: &[OsString], environment: &Environment, inherited: Inherited) -
         // SAFETY: a forked child has one thread.
         unsafe { std::env::set_var(name, value) };
     }
-    let restore = move || {
-        inherited.restore();
-        Ok(())
-    };
     // SAFETY: as above.
-    unsafe { job.pre_exec(restore) }.exec()
+    unsafe { job.pre_exec(move || inherited.restore()) }.exec()
 }
 
 pub struct Child {
-    pid: pid_t,
+    pid: Pid,
 }
 
 impl Child {
@@ -82,15 +79,13 @@ impl Child {
 
     /// Whether signals to our process group reach it.
     pub fn in_our_group(&self) -> bool {
-        // SAFETY: plain queries.
-        unsafe { libc::getpgid(self.pid) == libc::getpgrp() }
+        getpgid(Some(self.pid)) == Ok(getpgrp())
     }
 
     /// The job's processes as they are now, parents first.
     pub fn tree(&self) -> Tree {
-        let mut children: HashMap<pid_t, Vec<Member>> = HashMap::new();
-        let folders = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        for member in folders.filter_map(|folder| Member::read(folder.file_name().to_str()?.parse().ok()?)) {
+        let mut children: HashMap<Pid, Vec<Member>> = HashMap::new();
+        for member in all_processes().into_iter().flatten().filter_map(Member::of) {
             children.entry(member.parent).or_default().push(member);
         }
         let mut members = Vec::from_iter(Member::read(self.pid));
@@ -103,33 +98,35 @@ impl Child {
     }
 
     pub fn ended(&self) -> Option<Ending> {
-        let mut status = 0;
-        // SAFETY: `status` is a valid place.
-        let ended = unsafe { libc::waitpid(self.pid, &mut status, libc::WNOHANG) } == self.pid;
-        ended.then(|| match libc::WIFSIGNALED(status) {
-            true => Ending::Signalled(libc::WTERMSIG(status)),
-            false => Ending::Exited(libc::WEXITSTATUS(status) as u8),
-        })
+        let pid = rustix::process::Pid::from_raw(self.pid.as_raw())?;
+        let (_, status) = waitpid(Some(pid), WaitOptions::NOHANG).ok()??;
+        let exited = || Some(Ending::Exited(status.exit_status()? as u8));
+        status.terminating_signal().map(Ending::Signalled).or_else(exited)
     }
 }
 
-fn send(pid: pid_t, signal: c_int) {
+/// By number, since nix has no names for the real-time signals.
+fn send(pid: Pid, signal: c_int) {
     // SAFETY: `kill` touches no memory.
-    unsafe { libc::kill(pid, signal) };
+    unsafe { libc::kill(pid.as_raw(), signal) };
 }
 
 struct Member {
-    pid: pid_t,
-    parent: pid_t,
+    pid: Pid,
+    parent: Pid,
     /// Tells the process from a later one with its pid.
     started: u64,
 }
 
 impl Member {
     /// `None` for a process that has ended.
-    fn read(pid: pid_t) -> Option<Self> {
-        let stat = Stat::of_process(pid as u32).filter(|stat| !stat.is_zombie())?;
-        Some(Self { pid, parent: stat.parent as pid_t, started: stat.started })
+    fn of(process: ProcResult<Process>) -> Option<Self> {
+        let stat = process.and_then(|process| process.stat()).ok().filter(|stat| stat.state != 'Z')?;
+        Some(Self { pid: Pid::from_raw(stat.pid), parent: Pid::from_raw(stat.ppid), started: stat.starttime })
+    }
+
+    fn read(pid: Pid) -> Option<Self> {
+        Self::of(Process::new(pid.as_raw()))
     }
 }
 
@@ -169,11 +166,10 @@ impl Ending {
             Self::Exited(status) => status.into(),
             Self::Signalled(signal) => {
                 // A core of ours would overwrite the job's.
-                // SAFETY: this `prctl` takes a number.
-                unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
+                let _ = nix::sys::prctl::set_dumpable(false);
                 signals::set_ignored(signal, false);
-                signals::change_mask(libc::SIG_UNBLOCK, &signals::set_of([signal]));
-                send(std::process::id() as pid_t, signal);
+                let _ = signals::set_of([signal]).thread_unblock();
+                send(Pid::this(), signal);
                 // A container's first process cannot signal itself.
                 (128 + signal as u8).into()
             }

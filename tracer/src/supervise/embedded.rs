@@ -4,6 +4,7 @@
 
 use crate::privileges::ownership::{mount_flags, protected, user};
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::sys::statvfs::FsFlags;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -65,7 +66,7 @@ fn extract_under(home: &Path) -> Result<PathBuf> {
     ensure!(fs::symlink_metadata(home)?.uid() == user(), "it is another user's");
     let home = protected(home)?;
     ensure!(can_be_preloaded(&home), "LD_PRELOAD cannot name the path that it links to");
-    ensure!(mount_flags(&home)? & libc::ST_NOEXEC == 0, "it is mounted noexec");
+    ensure!(!mount_flags(&home)?.contains(FsFlags::ST_NOEXEC), "it is mounted noexec");
 
     let folder = home.join(HASH);
     for (name, bytes) in FILES {

@@ -1,8 +1,9 @@
 //! Signal masks and dispositions: ours, and those that the job must inherit.
 
 use libc::c_int;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::io::unix::AsyncFd;
 
@@ -14,24 +15,16 @@ pub fn relayed() -> impl Iterator<Item = c_int> {
         .chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-pub fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
-    // SAFETY: `sigemptyset` initialises the set that `sigaddset` then changes.
+/// By number, since nix has no names for the real-time signals.
+pub fn set_of(signals: impl IntoIterator<Item = c_int>) -> SigSet {
+    let mut set = *SigSet::empty().as_ref();
+    // SAFETY: the set is initialised, and `sigaddset` checks each number.
     unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigemptyset(&mut set);
         for signal in signals {
             libc::sigaddset(&mut set, signal);
         }
-        set
+        SigSet::from_sigset_t_unchecked(set)
     }
-}
-
-/// Changes this thread's mask, and gives the one before.
-pub fn change_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
-    let mut before = set_of([]);
-    // SAFETY: both sets are valid.
-    unsafe { libc::pthread_sigmask(how, set, &mut before) };
-    before
 }
 
 /// Ignores a signal or restores its default, and says whether it was ignored.
@@ -55,15 +48,15 @@ static NOTE_PIPE_DISPOSITION: extern "C" fn() = {
 /// The state of signals that the job would have started with.
 #[derive(Clone, Copy)]
 pub struct Inherited {
-    mask: libc::sigset_t,
+    mask: SigSet,
     ignored: [(c_int, bool); 3],
 }
 
 impl Inherited {
     /// Blocks every signal that a [`Receiver`] takes. Call before any thread is started.
-    pub fn take_over() -> Self {
-        Self {
-            mask: change_mask(libc::SIG_BLOCK, &received()),
+    pub fn take_over() -> io::Result<Self> {
+        Ok(Self {
+            mask: received().thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
             ignored: [
                 (libc::SIGPIPE, PIPE_WAS_IGNORED.load(Ordering::Relaxed)),
                 // Ignoring it would discard the job's exit status.
@@ -71,18 +64,18 @@ impl Inherited {
                 // A limit on file size must fail a write, not end us.
                 (libc::SIGXFSZ, set_ignored(libc::SIGXFSZ, true)),
             ],
-        }
+        })
     }
 
-    pub fn restore(&self) {
+    pub fn restore(&self) -> io::Result<()> {
         for (signal, ignored) in self.ignored {
             set_ignored(signal, ignored);
         }
-        change_mask(libc::SIG_SETMASK, &self.mask);
+        Ok(self.mask.thread_set_mask()?)
     }
 }
 
-fn received() -> libc::sigset_t {
+fn received() -> SigSet {
     set_of(relayed().chain([libc::SIGCHLD]))
 }
 
@@ -94,28 +87,17 @@ pub struct Signal {
 }
 
 /// The relayed signals and SIGCHLD, as a stream.
-pub struct Receiver(AsyncFd<OwnedFd>);
+pub struct Receiver(AsyncFd<SignalFd>);
 
 impl Receiver {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the set is valid.
-        let descriptor = unsafe { libc::signalfd(-1, &received(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
-        if descriptor < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new and ours, and stays open for as long as it is owned.
-        Ok(Self(unsafe { AsyncFd::register(OwnedFd::from_raw_fd(descriptor)) }?))
+        let signals = SignalFd::with_flags(&received(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        // SAFETY: the descriptor stays open for as long as it is owned.
+        Ok(Self(unsafe { AsyncFd::register(signals) }?))
     }
 
     pub async fn next(&self) -> io::Result<Signal> {
-        let read = |descriptor: &OwnedFd| {
-            // SAFETY: all zeroes are a valid `signalfd_siginfo`, and `read` writes no more than its size.
-            let (length, info) = unsafe {
-                let mut info: libc::signalfd_siginfo = std::mem::zeroed();
-                (libc::read(descriptor.as_raw_fd(), (&raw mut info).cast(), size_of_val(&info)), info)
-            };
-            if length < 0 { Err(io::Error::last_os_error()) } else { Ok(info) }
-        };
+        let read = |signals: &SignalFd| signals.read_signal()?.ok_or(io::ErrorKind::WouldBlock.into());
         let info = self.0.async_io(tokio::io::Interest::READABLE, read).await?;
         let number = info.ssi_signo as c_int;
         let from_keyboard =

@@ -31,10 +31,8 @@ impl Witness {
         socket.set_read_timeout(Some(Duration::from_secs(2)))?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0(NAME).args(job).stdout(Stdio::null()).stderr(Stdio::null()).stdin(OwnedFd::from(theirs));
-        let block = || {
-            signals::change_mask(libc::SIG_BLOCK, &signals::set_of(signals::relayed()));
-            Ok(())
-        };
+        let relayed = signals::set_of(signals::relayed());
+        let block = move || Ok(relayed.thread_block()?);
         // SAFETY: changing the signal mask is async-signal-safe.
         Ok(Self { process: unsafe { command.pre_exec(block) }.spawn()?, socket })
     }
@@ -64,11 +62,10 @@ pub fn serve_if_witness() {
     let patience = libc::timespec { tv_sec: 0, tv_nsec: PATIENCE.subsec_nanos().into() };
     for signal in io::stdin().lock().bytes().map_while(Result::ok) {
         let wanted = signals::set_of([signal.into()]);
-        // SAFETY: the set, the timeout and the one-byte answer are valid, and stdin is our socket.
-        unsafe {
-            let got = libc::sigtimedwait(&wanted, std::ptr::null_mut(), &patience) > 0;
-            libc::write(libc::STDIN_FILENO, [u8::from(got)].as_ptr().cast(), 1);
-        }
+        // SAFETY: the set and the timeout are valid, and the details of the signal may be left out.
+        let got = unsafe { libc::sigtimedwait(wanted.as_ref(), std::ptr::null_mut(), &patience) } > 0;
+        // It is our socket.
+        let _ = nix::unistd::write(io::stdin(), &[got.into()]);
     }
     std::process::exit(0);
 }

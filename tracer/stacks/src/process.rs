@@ -1,6 +1,8 @@
 //! One program in one process, as it can be seen from outside.
 
-use std::io;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+use std::io::{self, IoSliceMut};
 
 /// The random bytes that the kernel gives a program at `exec`. Forks share them, and so share addresses.
 pub(crate) type Program = [u8; 16];
@@ -36,11 +38,8 @@ impl Process {
 
     /// Reads as far as the memory is mapped.
     pub fn read_into(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
-        // SAFETY: the kernel writes only to `bytes`.
-        let read = unsafe { libc::process_vm_readv(self.pid as libc::pid_t, &local, 1, &remote, 1, 0) };
-        usize::try_from(read).map_err(|_| io::Error::last_os_error())
+        let remote = RemoteIoVec { base: address as usize, len: bytes.len() };
+        Ok(process_vm_readv(Pid::from_raw(self.pid as i32), &mut [IoSliceMut::new(bytes)], &[remote])?)
     }
 
     pub fn threads(&self) -> Vec<u32> {

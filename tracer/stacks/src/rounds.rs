@@ -5,6 +5,7 @@ use crate::pace::{self, Pace};
 use crate::process::{self, Process, Program};
 use crate::python::{self, Interpreter, PythonProcess};
 use crate::stacks::{Message, Stacks, sample_now};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use rustc_hash::FxHashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
@@ -52,16 +53,9 @@ struct Shared {
 pub(crate) fn spawn(inbox: Receiver<Request>, outbox: Sender<Message>) -> std::io::Result<()> {
     silence_panics();
     // The thread inherits the mask, so it never takes a signal that is meant for the supervisor.
-    // SAFETY: both sets are valid places.
-    let before = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-        before
-    };
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let spawned = std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || run(&inbox, outbox));
-    // SAFETY: it is the set that the call above gave.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    before.thread_set_mask()?;
     spawned.map(drop)
 }
 

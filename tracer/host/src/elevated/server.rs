@@ -4,12 +4,19 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use libc::c_int;
+use nix::fcntl::{OFlag, open};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, SigmaskHow, kill};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::stat::Mode;
+use nix::unistd::{self, Gid, Pid, Uid};
+use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::protocol::{Request, send_answer};
 use crate::capabilities::{self, Capabilities};
@@ -18,15 +25,6 @@ use stepscope_ebpf_abi::{Caller, VERSION};
 
 /// Each locks kernel memory and adds to every context switch of the machine. This is one for each GPU of a large node.
 const MOST_FOR_A_USER: u32 = 16;
-
-fn checked(result: c_int) -> io::Result<c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
-fn set_option(option: c_int, value: u64) -> io::Result<()> {
-    // SAFETY: the options used here take numbers.
-    checked(unsafe { libc::prctl(option, value, 0u64, 0u64, 0u64) }).map(drop)
-}
 
 /// Starts a collector for whoever started this program, with a socket for stdin. Call before any thread is
 /// started.
@@ -43,19 +41,13 @@ pub fn serve_on_stdin() -> Result<(), String> {
 }
 
 fn peer_of_stdin() -> io::Result<Caller> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (place, mut length) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the place and its length are those of a `ucred`.
-    checked(unsafe {
-        libc::getsockopt(libc::STDIN_FILENO, libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut length)
-    })?;
-    Ok(Caller { pid: peer.pid as u32, uid: peer.uid, gid: peer.gid })
+    let peer = getsockopt(&io::stdin(), sockopt::PeerCredentials)?;
+    Ok(Caller { pid: peer.pid() as u32, uid: peer.uid(), gid: peer.gid() })
 }
 
 /// The variable counts only for root, whose environment sudo has written.
 fn starting_user() -> Option<u32> {
-    // SAFETY: `getuid` has no preconditions.
-    match (unsafe { libc::getuid() }, std::env::var("SUDO_UID")) {
+    match (unistd::getuid().as_raw(), std::env::var("SUDO_UID")) {
         (0, Ok(user)) => user.parse().ok(),
         (user, _) => Some(user),
     }
@@ -64,36 +56,34 @@ fn starting_user() -> Option<u32> {
 /// Serves in a child with a session of its own, so that sudo can end and leave the terminal to the job.
 /// Signals for the job do not end it.
 pub fn detach(socket: UnixStream, caller: Caller) -> io::Result<()> {
-    // SAFETY: both sets are valid places. There is no other thread, so the child may run any code, and it
-    // leaves without running the parent's destructors.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::sigprocmask(libc::SIG_BLOCK, &all, &mut before);
-        let forked = checked(libc::fork());
-        if matches!(forked, Ok(0)) {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    // SAFETY: there is no other thread, so the child may run any code, and it leaves without running the parent's
+    // destructors.
+    let forked = unsafe {
+        let forked = unistd::fork();
+        if forked.is_ok_and(|side| side.is_child()) {
             let _ = catch_unwind(AssertUnwindSafe(|| serve(&isolate(socket)?, caller)));
             libc::_exit(0);
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        forked.map(drop)
-    }
+        forked
+    };
+    before.thread_set_mask()?;
+    Ok(forked.map(drop)?)
 }
 
 /// Leaves the caller's session, environment, folder and descriptors. The socket becomes stdin.
 fn isolate(socket: UnixStream) -> io::Result<UnixStream> {
-    let (socket, null) = (std::mem::ManuallyDrop::new(socket), c"/dev/null");
-    // SAFETY: the strings are C strings, there is no other thread, and no owner of a descriptor that is
-    // closed here runs again.
+    unistd::setsid()?;
+    let _ = prctl::set_name(c"stepscope-ebpf");
+    unistd::chdir("/")?;
+    unistd::dup2_stdin(&socket)?;
+    let null = open("/dev/null", OFlag::O_WRONLY, Mode::empty())?;
+    unistd::dup2_stdout(&null).and_then(|()| unistd::dup2_stderr(&null))?;
+    // Either may be a standard stream already. If not, it is closed below.
+    let _ = (socket.into_raw_fd(), null.into_raw_fd());
+    // SAFETY: there is no other thread, and no owner of a descriptor that is closed here runs again.
     unsafe {
-        checked(libc::setsid())?;
         libc::clearenv();
-        libc::prctl(libc::PR_SET_NAME, c"stepscope-ebpf".as_ptr());
-        checked(libc::chdir(c"/".as_ptr()))?;
-        checked(libc::dup2(socket.as_raw_fd(), libc::STDIN_FILENO))?;
-        let null = checked(libc::open(null.as_ptr(), libc::O_WRONLY))?;
-        checked(libc::dup2(null, libc::STDOUT_FILENO))?;
-        checked(libc::dup2(null, libc::STDERR_FILENO))?;
         // A kernel without this call cannot load the probes either, and the collector then ends at once.
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
         Ok(UnixStream::from_raw_fd(libc::STDIN_FILENO))
@@ -109,18 +99,16 @@ fn become_caller(caller: Caller) -> Result<u64, String> {
          no_new_privs, and in a container without --cap-add BPF --cap-add PERFMON)",
     )?;
     let steps = || {
-        // SAFETY: plain calls; the list of groups is empty.
-        unsafe {
-            if libc::geteuid() == 0 {
-                set_option(libc::PR_SET_KEEPCAPS, 1)?;
-                checked(libc::setgroups(0, std::ptr::null()))?;
-                checked(libc::setresgid(caller.gid, caller.gid, caller.gid))?;
-                checked(libc::setresuid(caller.uid, caller.uid, caller.uid))?;
-            }
+        if unistd::geteuid().is_root() {
+            let (uid, gid) = (Uid::from(caller.uid), Gid::from(caller.gid));
+            prctl::set_keepcaps(true)?;
+            unistd::setgroups(&[])?;
+            unistd::setresgid(gid, gid, gid)?;
+            unistd::setresuid(uid, uid, uid)?;
         }
         // Its own user must not get at the descriptors of the programs.
-        set_option(libc::PR_SET_DUMPABLE, 0)?;
-        set_option(libc::PR_SET_NO_NEW_PRIVS, 1)?;
+        prctl::set_dumpable(false)?;
+        prctl::set_no_new_privs()?;
         Capabilities::only(needed).apply()
     };
     steps().map(|()| needed).map_err(failed)
@@ -135,8 +123,7 @@ fn drop_capabilities(held: u64, programs: &Programs) -> io::Result<()> {
 
 fn follow(pid: u32, caller: Caller, held: u64) -> Result<Programs, String> {
     // This is for the message. What protects other users is the check that the kernel programs make.
-    // SAFETY: signal zero is not sent.
-    if !c_int::try_from(pid).is_ok_and(|pid| pid > 0 && unsafe { libc::kill(pid, 0) } == 0) {
+    if !i32::try_from(pid).is_ok_and(|pid| pid > 0 && kill(Pid::from_raw(pid), None).is_ok()) {
         return Err(format!("the collector follows only its user's processes, and {pid} is not one"));
     }
     let programs = Programs::start(pid, Some(caller))?;
@@ -201,20 +188,16 @@ struct Requests<'a> {
 
 impl<'a> Requests<'a> {
     fn open(socket: &'a UnixStream, caller: Caller) -> Self {
-        // SAFETY: the call takes numbers, and a descriptor that it gives is new.
-        let caller = unsafe {
-            checked(libc::syscall(libc::SYS_pidfd_open, caller.pid, 0) as c_int)
-                .map(|fd| OwnedFd::from_raw_fd(fd))
-        };
-        Self { socket, caller: caller.ok() }
+        let pid = rustix::process::Pid::from_raw(caller.pid as i32);
+        Self { socket, caller: pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()) }
     }
 
     fn next(&self) -> io::Result<Request> {
-        let descriptors = [self.socket.as_raw_fd(), self.caller.as_ref().map_or(-1, AsRawFd::as_raw_fd)];
-        let mut watched = descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        // SAFETY: the pointer and the count are the array's. With every signal blocked it is not interrupted.
-        checked(unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as _, -1) })?;
-        if watched[1].revents != 0 {
+        let descriptors = [self.socket.as_fd()].into_iter().chain(self.caller.as_ref().map(AsFd::as_fd));
+        let mut watched: Vec<_> = descriptors.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        // With every signal blocked it is not interrupted.
+        poll(&mut watched, PollTimeout::NONE)?;
+        if watched.get(1).is_some_and(|caller| caller.any() != Some(false)) {
             return Err(io::ErrorKind::NotConnected.into());
         }
         Request::receive(self.socket)

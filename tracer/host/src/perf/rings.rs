@@ -2,6 +2,8 @@
 
 use std::{fs, io};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{SysconfVar, sysconf};
 use perf_event_open::config::{
     Clock, Cpu, ExtraRecord, Inherit, Opts, Priv, Proc, RecordIdFormat, SampleOn, WakeUp, WakeUpOn,
 };
@@ -87,21 +89,15 @@ fn online_cpus() -> Vec<u32> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let cpus: Vec<u32> = list.trim().split(',').filter_map(range).flatten().collect();
-    // SAFETY: `sysconf` has no preconditions.
-    let configured = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as u32;
+    let configured = sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(1) as u32;
     if cpus.is_empty() { (0..configured).collect() } else { cpus }
 }
 
 /// Raises the tracer's own limit as far as it may. The job has been forked and keeps its own.
 fn make_room_for(descriptors: usize) -> io::Result<()> {
     let needed = (descriptors + SPARE_DESCRIPTORS) as libc::rlim_t;
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointers are to an `rlimit`.
-    let has_room = unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) != 0
-            || limit.rlim_cur >= needed
-            || libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: needed, ..limit }) == 0
-    };
+    let lacking = getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|&(soft, _)| soft < needed);
+    let has_room = lacking.is_none_or(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, needed, hard).is_ok());
     if has_room { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EMFILE)) }
 }
 
@@ -111,8 +107,7 @@ impl Rings {
         let explain = |error| Permissions::of_this_thread().explain_perf(&error);
         let cpus = online_cpus();
         make_room_for(cpus.len()).map_err(explain)?;
-        // SAFETY: `sysconf` has no preconditions.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as usize;
         for ring_bytes in RING_BYTES.map(|bytes| bytes.max(page_bytes)) {
             let open = |&cpu| {
                 Counter::new(Software::MajorPageFault, (Proc(root_pid), Cpu(cpu)), options(ring_bytes))

@@ -2,7 +2,6 @@
 //!
 //! Nothing here opens or stats the job's files: that could hang on a network file system.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
@@ -66,13 +65,9 @@ impl Target {
 }
 
 fn protocol(link: String) -> Option<String> {
-    let link = CString::new(link).ok()?;
     let mut name = [0u8; 32];
-    // SAFETY: both strings end in a zero byte, and the length is the buffer's.
-    let length = unsafe {
-        libc::getxattr(link.as_ptr(), c"system.sockprotoname".as_ptr(), name.as_mut_ptr().cast(), name.len())
-    };
-    Some(String::from_utf8_lossy(name.get(..usize::try_from(length).ok()?)?).trim_end_matches('\0').into())
+    let length = rustix::fs::getxattr(link, "system.sockprotoname", &mut name[..]).ok()?;
+    Some(String::from_utf8_lossy(name.get(..length)?).trim_end_matches('\0').into())
 }
 
 /// The descriptors in an epoll set.

@@ -24,7 +24,7 @@ pub fn run(options: &RunOptions, command: &[OsString], collector: Option<Elevate
         options.stop_after.is_none_or(|last| last > options.skip_steps),
         "--stop-after must be more than --skip-steps, or no step is recorded"
     );
-    let inherited = Inherited::take_over();
+    let inherited = Inherited::take_over().context("cannot watch for signals")?;
     let job = describe(options, command);
     let (output, file) = OutputDir::create(options.output.as_deref(), &job.command)?;
     let file = FileWriter::start(file).inspect_err(|_| output.discard()).context("cannot start a process")?;
@@ -108,5 +108,5 @@ fn epoch_offset() -> Ns {
 }
 
 pub fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

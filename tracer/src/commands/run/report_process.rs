@@ -4,10 +4,13 @@
 
 use crate::output_dir::helper::{Helper, PATIENCE};
 use crate::terminal::notice;
+use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
+use nix::unistd::dup2_stderr;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use stepscope_process::{kilobytes_in, spare_memory};
+use stepscope_process::{cpu_time_of, kilobytes_in, spare_memory};
 
 #[derive(PartialEq)]
 pub enum Outcome {
@@ -22,8 +25,9 @@ pub fn make_reports(report: impl FnOnce()) -> Outcome {
     // Nobody waits for a terminal to be closed. What goes to any other stderr is passed on by us.
     let terminal = io::stderr().is_terminal().then_some(libc::STDERR_FILENO);
     let work = |socket: &UnixStream| {
-        // SAFETY: it replaces a descriptor that is only ever written to by its number.
-        unsafe { libc::dup2(terminal.unwrap_or(socket.as_raw_fd()), libc::STDERR_FILENO) };
+        if terminal.is_none() {
+            let _ = dup2_stderr(socket);
+        }
         confine(spare);
         report();
     };
@@ -56,7 +60,7 @@ fn relay_until_it_ends(helper: &mut Helper) -> Outcome {
         match helper.socket.read(&mut buffer) {
             Ok(length @ 1..) => drop(io::stderr().write_all(&buffer[..length])),
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                let before = std::mem::replace(&mut used, cpu_time(helper.pid));
+                let before = std::mem::replace(&mut used, cpu_time_of(helper.pid.as_raw() as u32));
                 idle_looks = if used.is_some() && used == before { idle_looks + 1 } else { 0 };
             }
             _ => return Outcome::Ended,
@@ -65,28 +69,13 @@ fn relay_until_it_ends(helper: &mut Helper) -> Outcome {
     Outcome::Stuck
 }
 
-fn cpu_time(pid: libc::pid_t) -> Option<(i64, i64)> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: both are valid places.
-    let is_known = unsafe {
-        libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
-    };
-    is_known.then_some((time.tv_sec, time.tv_nsec))
-}
-
 /// Has an allocation fail before the kernel must choose a victim, and makes this process its first choice.
 fn confine(spare: Option<u64>) {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mapped = kilobytes_in("/proc/self/status", "VmData:");
     let most_data = spare.zip(mapped).map_or(libc::RLIM_INFINITY, |(spare, mapped)| mapped + spare / 10 * 9);
-    // SAFETY: plain calls that concern only this process; the pointers are to an `rlimit`.
-    unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        for (resource, most) in [(libc::RLIMIT_DATA, most_data), (libc::RLIMIT_CORE, 0)] {
-            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            if libc::getrlimit(resource, &mut limit) == 0 {
-                libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit.rlim_cur.min(most), ..limit });
-            }
-        }
+    let _ = prctl::set_pdeathsig(Signal::SIGKILL);
+    for (resource, most) in [(Resource::RLIMIT_DATA, most_data), (Resource::RLIMIT_CORE, 0)] {
+        let _ = getrlimit(resource).and_then(|(soft, hard)| setrlimit(resource, soft.min(most), hard));
     }
 }

@@ -1,6 +1,9 @@
 //! Processes that outlive the command, as when a script starts the training with `&` and does not wait.
 
 use crate::terminal::notice;
+use procfs::process::Process;
+use std::ffi::OsStr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 use stepscope_traces::packed::Timeline;
 use stepscope_wire::SHARED_MEMORY_VARIABLE;
@@ -31,7 +34,7 @@ pub fn tell_of(timeline: &Timeline, tracer: u32) {
 
 /// The pid alone could be another's by now.
 fn is_of_our_job(pid: i64, tracer: u32) -> bool {
-    let ours = format!("{SHARED_MEMORY_VARIABLE}=/proc/{tracer}/");
-    let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(ours.as_bytes()))
+    let environment = Process::new(pid as i32).and_then(|process| process.environ()).unwrap_or_default();
+    let address = environment.get(OsStr::new(SHARED_MEMORY_VARIABLE));
+    address.is_some_and(|address| Path::new(address).starts_with(format!("/proc/{tracer}")))
 }

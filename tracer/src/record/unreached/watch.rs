@@ -31,7 +31,7 @@ pub struct UnreachedProcess {
 /// `programs` gives a pid and a time for each fork and `exec`.
 pub fn run(root: u32, programs: &Receiver<(u32, Ns)>, reports: &Sender<UnreachedProcess>) {
     // After `unshare --pid`, /proc may number processes otherwise than we do.
-    if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
+    if !procfs::process::Process::myself().is_ok_and(|own| own.pid as u32 == std::process::id()) {
         return;
     }
     let mut watched = FxHashMap::from_iter([(root, Watched::new(0))]);
