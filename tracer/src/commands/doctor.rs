@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
 use stepscope_host::{Elevated, Method};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{SourceKind, SpanKind};
 
 const PYTORCH_JOB: &str = "

@@ -5,7 +5,7 @@ use super::search::PassedOver;
 use crate::output_dir::layout;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Ns};
 
 /// How far apart two nodes' wall clocks may be.

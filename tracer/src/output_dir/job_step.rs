@@ -137,6 +137,6 @@ fn began_ns(path: &Path) -> Option<i64> {
     // Looking into a pipe would take its first bytes from the reader.
     path.is_file().then_some(())?;
     File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut start)).ok()?;
-    let origin = recording::read_packed(&start, &|_| {}).ok()?.origin;
+    let origin = recording::read(&start, &|_| {}).ok()?.origin;
     origin.recorded.start.checked_add(origin.epoch_offset?)
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
-use stepscope_analyzer::{Analysis, FlameOptions, analyze_packed};
-use stepscope_traces::packed::Timeline;
+use stepscope_analyzer::{Analysis, FlameOptions, analyze};
+use stepscope_traces::Timeline;
 
 /// Larger job steps are not merged inside the job, whose memory limit and time that would count against.
 const MOST_MERGED_BYTES: u64 = 16 << 20;
@@ -41,7 +41,7 @@ fn write_own(
     tracer: u32,
 ) -> Summary {
     let job = [timeline];
-    let mut analysis = analyze_packed(&job, &[], &options.into());
+    let mut analysis = analyze(&job, &[], &options.into());
     let whole = if output.task.is_some() { output.job_step() } else { &output.root };
     analysis.expect_ranks_elsewhere(&how_to_merge(whole));
     let summary = write_files(&analysis, &output.folder, &output.folder);
@@ -85,7 +85,7 @@ fn write_merged(
         return Ok(());
     }
     let job = load::job_steps(&attempts)?;
-    let mut analysis = analyze_packed(&job, &[], &options.into());
+    let mut analysis = analyze(&job, &[], &options.into());
     if task.count.is_none_or(|count| ended < count as usize) {
         analysis.expect_ranks_elsewhere(&how_to_merge(job_step));
     }

@@ -5,7 +5,7 @@ use procfs::process::Process;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use stepscope_traces::packed::Timeline;
+use stepscope_traces::Timeline;
 use stepscope_wire::SHARED_MEMORY_VARIABLE;
 
 /// Helpers such as Python's resource tracker end a moment after their parent.
