@@ -1,11 +1,13 @@
-//! Our numbers for the threads of a job that has pid namespaces of its own.
+//! Translates the pids and tids of a job that has pid namespaces of its own.
 //!
-//! The shim gives the numbers that a thread knows itself by, and every other source gives ours.
+//! The shim writes the ids that a thread has in its own namespace, while every other source gives those of the
+//! tracer's. `NSpid` in `/proc` lists both, so the namespace's threads are scanned whenever an id is new.
 
 use rustc_hash::FxHashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use stepscope_process::Stat;
 use stepscope_wire::Source;
 use stepscope_wire::record::Record;
 
@@ -32,7 +34,7 @@ impl Namespaces {
         };
         if matches!(record, Some(Record::Process(_))) {
             // The kernel reuses the numbers of namespaces too.
-            self.survey(namespace);
+            self.scan(namespace);
         }
         let named = match record {
             Some(Record::Process(process)) => Some(&mut process.parent),
@@ -47,7 +49,7 @@ impl Namespaces {
 
     fn our_number(&mut self, namespace: u64, theirs: u32) -> u32 {
         if !self.ours.contains_key(&(namespace, theirs)) {
-            self.survey(namespace);
+            self.scan(namespace);
         }
         *self.ours.entry((namespace, theirs)).or_insert_with(|| {
             self.next_spare += 1;
@@ -55,7 +57,7 @@ impl Namespaces {
         })
     }
 
-    fn survey(&mut self, namespace: u64) {
+    fn scan(&mut self, namespace: u64) {
         let depth = numbers_of("/proc/self".as_ref()).len().saturating_sub(1);
         let members = entries("/proc".into()).filter(|process| namespace_of(process) == Some(namespace));
         for thread in members.flat_map(|process| entries(process.join("task"))) {
@@ -69,7 +71,7 @@ impl Namespaces {
 
 pub(super) fn descends_from_us(pid: u32) -> bool {
     const DEEPEST: usize = 256;
-    let parent = |pid: &u32| status_field(format!("/proc/{pid}").as_ref(), "PPid:").pop();
+    let parent = |pid: &u32| Some(Stat::of_process(*pid)?.parent);
     std::iter::successors(parent(&pid), parent).take(DEEPEST).any(|ancestor| ancestor == std::process::id())
 }
 
@@ -83,12 +85,9 @@ fn namespace_of(process: &Path) -> Option<u64> {
 
 /// Its number in each namespace that it is in, outermost first.
 fn numbers_of(thread: &Path) -> Vec<u32> {
-    status_field(thread, "NSpid:")
-}
-
-fn status_field(thread: &Path, name: &str) -> Vec<u32> {
+    // Not through procfs, which refuses the file if the thread's name is not UTF-8.
     let status = fs::read(thread.join("status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
-    let numbers = stepscope_process::field(name, &status).unwrap_or_default();
+    let numbers = stepscope_process::field("NSpid:", &status).unwrap_or_default();
     numbers.split_whitespace().filter_map(|number| number.parse().ok()).collect()
 }
