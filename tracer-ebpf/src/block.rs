@@ -19,14 +19,14 @@ const SET_WORDS: u64 = 16;
 const ANONYMOUS: u32 = 0x0904_1934;
 
 #[inline(always)]
-pub fn report(context: *mut c_void, task: u64, thread: &Thread, state: u32) {
+pub fn report(context: *mut c_void, task: u64, thread: &Thread, state: u32, cpu_time: u32) {
     /// `TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE`. A task that is stopped or traced waits on no call.
     const WAITING: u32 = 3;
     let Some(scratch) = SCRATCH.get_ptr_mut(0) else { return };
     // SAFETY: nothing else uses this CPU's value now, and all-zero bytes are a `Block`.
     let (scratch, empty) = unsafe { (&mut *scratch, core::mem::zeroed()) };
     scratch.block = empty;
-    scratch.block.header = header(kind::BLOCK, thread, 0);
+    scratch.block.header = header(kind::BLOCK, thread, cpu_time);
     if state & WAITING != 0 {
         read_call(scratch, task);
         find_target(scratch, task, thread);

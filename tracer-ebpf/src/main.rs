@@ -92,10 +92,11 @@ fn sched_switch(context: RawTracePointContext) -> i32 {
     let (preempted, previous, next): (u64, u64, u64) = (context.arg(0), context.arg(1), context.arg(2));
     if let Some(thread) = followed(previous) {
         let state: u32 = read(previous + offset!(task_state));
+        let cpu_time = (read::<u64>(previous + offset!(task_cpu_time)) >> 10) as u32;
         if preempted as u8 != 0 || state == 0 {
-            send_plain(kind::PREEMPT, thread, 0);
+            send_plain(kind::PREEMPT, thread, cpu_time);
         } else {
-            block::report(context.as_ptr(), previous, thread, state);
+            block::report(context.as_ptr(), previous, thread, state, cpu_time);
         }
     }
     if let Some(thread) = followed(next) {

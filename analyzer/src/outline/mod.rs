@@ -138,11 +138,13 @@ impl Sketch {
         };
         let (mut kept, mut census) = (Kept::default(), Census::of(&self.marks, Interval::default()));
         let mut inferred: Vec<Option<Inferred>> = vec![None; devices.len()];
+        let mut surveyed = Interval::new(time.start, time.start);
         // The device may be far behind the host, so windows go on until it has run what was launched in `time`.
         let later = source.density.split(Interval::new(time.end, ALL.end), events / 8);
         let cores = source.density.split(time, events).into_iter().chain(later);
         parallel::fold(events as usize, cores, survey, |(core, more, counts, found)| {
             let has_caught_up = core.end >= time.end && !more.runs_work_from_before(time.end);
+            surveyed.end = core.end;
             kept.merge(more);
             census.merge(counts);
             inferred.iter_mut().zip(found).for_each(|(all, found)| append(all, found, core));
@@ -152,6 +154,12 @@ impl Sketch {
             if has_caught_up || has_enough { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
 
+        // What repeats in a few windows only is not the job's loop.
+        for found in &mut inferred {
+            let in_steps =
+                |it: &Inferred| it.times.iter().map(|&time| source.density.within(time)).sum::<u64>();
+            found.take_if(|it| in_steps(it) < source.density.within(surveyed) / 2);
+        }
         let mut timeline = self.marks;
         kept.add_to(&mut timeline);
         if time.start > ALL.start && self.steps.is_empty() {

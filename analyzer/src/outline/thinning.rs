@@ -76,7 +76,7 @@ impl Kept {
         let mut kept = vec![first, last];
         // Beside a kernel that serves all steps, the others would never end last.
         let longest = timeline.origin.recorded.len() / 2;
-        let (mut ends_last, mut ends_last_in_slot) = (first, vec![None::<&DeviceOp>; edges.len() + 1]);
+        let (mut ends_last, mut ends_last_in_slot) = (first, vec![[None::<&DeviceOp>; 2]; edges.len() + 1]);
         let mut launched_last = vec![None::<&DeviceOp>; timeline.threads.len()];
         // For each stream: its last operation so far, until one has a launch.
         let (mut unlinked, mut stream) = (FxHashMap::<u32, Result<&DeviceOp, ()>>::default(), None);
@@ -88,7 +88,9 @@ impl Kept {
             if op.time.len() > longest {
                 kept.push(op);
             } else if host.kinds.of(op).owner() == Owner::Compute {
-                let slot = &mut ends_last_in_slot[finger.search(edges, |&edge| edge <= launched)];
+                // Work without a launch may turn out to be from before the capture, and of no slot.
+                let slot = finger.search(edges, |&edge| edge <= launched);
+                let slot = &mut ends_last_in_slot[slot][usize::from(op.launch.is_some())];
                 *slot = slot.filter(|other| other.time.end > op.time.end).or(Some(op));
             }
             match op.launch {
@@ -103,7 +105,8 @@ impl Kept {
                     }
                 }
                 None => {
-                    drop(unlinked.entry(op.stream).and_modify(|it| *it = it.map(|_| op)).or_insert(Ok(op)))
+                    let last = unlinked.entry(op.stream).or_insert(Ok(op));
+                    *last = last.map(|_| op);
                 }
             }
             if !has_an_update && !std::mem::replace(&mut judged[op.name.index()], true) {
@@ -112,7 +115,12 @@ impl Kept {
             }
         }
         kept.extend(
-            ends_last_in_slot.into_iter().chain(launched_last.iter().copied()).flatten().chain([ends_last]),
+            ends_last_in_slot
+                .into_iter()
+                .flatten()
+                .chain(launched_last.iter().copied())
+                .flatten()
+                .chain([ends_last]),
         );
         kept.sort_unstable_by_key(|&op| std::ptr::from_ref(op));
         kept.dedup_by_key(|op| std::ptr::from_ref(*op));

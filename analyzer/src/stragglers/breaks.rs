@@ -61,7 +61,7 @@ fn debts(ranks: &[RankDetail], collectives: &[Vec<Attendance>]) -> FxHashMap<Key
             let RankWindow { trace: crate::rank::RankTrace { steps, .. }, core, .. } =
                 &ranks[member.rank].captures[index];
             let step = steps.get(steps.partition_point(|step| step.time.end <= start));
-            let step = step.filter(|_| core.contains(member.time.end));
+            let step = step.filter(|_| core.contains(member.time.end - 1));
             let open = debts.get_mut(&key).and_then(|all| all.last_mut()).filter(|debt| start < debt.expires);
             let wait = Interval::new(start, start + member.waiting);
             match (open, of_the_last.filter(|&(_, owed)| owed >= SHORTEST && taken.is_none()), step) {

@@ -169,7 +169,7 @@ impl<'a> Participant<'a> {
             let next = steps.partition_point(|step| step.end <= part.time.start);
             let in_step = steps.get(next).filter(|step| step.start < part.time.end).map(|_| next);
             // Only where it ends can it be matched.
-            let is_own = capture.core.contains(part.time.end);
+            let is_own = capture.core.contains(part.time.end - 1);
             let step = if is_stepless { Some(own_parts) } else { in_step }.filter(|_| is_own);
             own_parts += usize::from(is_own);
             self.parts.push(Part {

@@ -49,6 +49,7 @@ pub struct Offsets {
     pub task_state: u32,
     pub task_stack: u32,
     pub task_comm: u32,
+    pub task_cpu_time: u32,
     pub task_files: u32,
     pub task_leader: u32,
     pub task_parent: u32,
@@ -176,6 +177,7 @@ pub struct Header {
     pub kind: u32,
     pub pid: u32,
     pub tid: u32,
+    /// The parent of a fork, or the waker. When a thread leaves its CPU, its CPU time so far in units of 1,024 ns.
     pub other: u32,
 }
 

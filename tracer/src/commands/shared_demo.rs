@@ -35,8 +35,7 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
         );
     }
 
-    let mut timelines =
-        load::jobs(&recordings)?.into_iter().map(stepscope_traces::Trace::into_timeline).collect::<Vec<_>>();
+    let mut timelines = load::jobs(&recordings)?;
     let mut tally = Tally::new(Billing::default());
     add_traces(&timelines, Billing::default().period(), &mut tally);
     let training = timelines.pop().into_iter().collect();

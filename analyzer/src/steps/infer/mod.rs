@@ -44,7 +44,7 @@ impl Pattern {
             let own = (first..launches.tokens.len()).map(|index| launches.content(index));
             own.zip(&self.0).take_while(|(own, usual)| own == *usual).count()
         };
-        inferred(&launches, &cycle, cycle.typical.clone().rev().max_by_key(agreement)?)
+        inferred(&launches, &cycle, (cycle.typical.start + 1..=cycle.typical.end).max_by_key(agreement)?)
     }
 }
 

@@ -46,6 +46,7 @@ fn offsets(btf: &Btf) -> Result<Offsets> {
         task_state: at("task_struct.__state")?,
         task_stack: at("task_struct.stack")?,
         task_comm: at("task_struct.comm")?,
+        task_cpu_time: at("task_struct.se.sum_exec_runtime")?,
         task_files: at("task_struct.files")?,
         task_leader: at("task_struct.group_leader")?,
         task_parent: at("task_struct.real_parent")?,

@@ -26,6 +26,8 @@ struct Thread {
     /// Who woke it while it was still on its way off the CPU.
     early_waker: u32,
     invocation: u64,
+    /// When it last left a CPU, as the records count it.
+    cpu_time: Option<u32>,
 }
 
 #[derive(Default)]
@@ -147,6 +149,9 @@ impl States {
             processes.enter(task, since, state, 0);
             Thread { place, since, ..Thread::default() }
         });
+        if matches!(header.kind, kind::BLOCK | kind::PREEMPT) {
+            thread.leave_cpu(processes, task, at, header.other);
+        }
         let (place, activity, waker) = match (header.kind, thread.place) {
             (kind::WAKE, Place::Asleep) => (Place::Queued, Runnable.into(), header.other),
             (kind::WAKE, _) => return thread.early_waker = header.other,
@@ -166,6 +171,15 @@ impl States {
 }
 
 impl Thread {
+    /// Some kernels do not run the probe at every switch. A thread that leaves a CPU without having been seen to get
+    /// one has run since its CPU time says.
+    fn leave_cpu(&mut self, processes: &mut ProcessTable, task: Task, at: Ns, cpu_time: u32) {
+        let ran = self.cpu_time.replace(cpu_time).map(|before| Ns::from(cpu_time.wrapping_sub(before)) << 10);
+        if let Some(ran) = ran.filter(|_| matches!(self.place, Place::Queued | Place::Asleep)) {
+            processes.enter(task, (at - ran).max(self.since), Running, 0);
+        }
+    }
+
     fn block(&mut self, bytes: &[u8]) -> Activity {
         let Some((block, text)) = record::split::<Block>(bytes) else { return Blocked.into() };
         let mut activity = record::activity(&block, text);
@@ -175,5 +189,28 @@ impl Thread {
             activity.bytes = 0;
         }
         activity
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process_table::Update;
+
+    #[test]
+    fn a_thread_whose_return_to_a_cpu_was_not_reported_ran_for_its_cpu_time() {
+        let (mut states, mut processes) = (States::default(), ProcessTable::default());
+        states.watch(Some(0));
+        // It waits for 1,024 µs, and then runs for 10,240 µs.
+        for (at, cpu_time) in [(1_000_000, u32::MAX - 99), (12_264_000, 9900)] {
+            let header = Header { at, lost: 0, kind: kind::PREEMPT, pid: 7, tid: 7, other: cpu_time };
+            states.record(&mut processes, bytemuck::bytes_of(&header));
+        }
+        let change = |update: &Update| match update {
+            Update::State { at, activity, .. } => Some((at - from_kernel(0), activity.state)),
+            _ => None,
+        };
+        let changes: Vec<_> = processes.updates.iter().filter_map(change).collect();
+        assert_eq!(changes[1..], [(1_000_000, Runnable), (2_024_000, Running), (12_264_000, Runnable)]);
     }
 }
