@@ -3,6 +3,7 @@
 mod damage;
 mod kineto;
 mod links;
+mod long;
 mod nsys;
 mod refusals;
 mod sample;

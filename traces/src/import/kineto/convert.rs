@@ -2,6 +2,7 @@
 
 use super::cache::Cache;
 use super::event::Event;
+use super::fields::Field;
 use super::number::{integer, nanoseconds, trailing_integer};
 use super::parts::{Parts, split_label};
 use crate::import::capture::{Capture, Category, Correlation, Detail, Handle, Label, valid_interval};
@@ -90,8 +91,7 @@ impl Converter {
             self.untimed += 1;
             return Ok(());
         };
-        let correlation =
-            || if event.args.correlation.is_empty() { None } else { integer(event.args.correlation) };
+        let correlation = || integer(event.args.get(Field::Correlation));
         let handle = match role {
             Role::Slice(category) => return self.add_slice(event, time, category),
             Role::Call => self.add_call(event, time, correlation().unwrap_or(0))?,
@@ -101,7 +101,7 @@ impl Converter {
                 return Ok(());
             }
         };
-        if event.args.correlation.is_empty() {
+        if event.args.get(Field::Correlation).is_empty() {
             let track = self.track(event)?;
             self.uncorrelated.insert((track, time.start), handle);
         }
@@ -114,14 +114,14 @@ impl Converter {
         let label = self.labels[category as usize].get(event.name, |name| capture.label(category, name))?;
         let mut detail = Detail::default();
         if event.may_have_call_stack()
-            && let frames @ [_, ..] = event.all_args().call_stack
+            && let frames @ [_, ..] = event.all_args().get(Field::CallStack)
         {
             detail.callers = self.call_stacks.get(frames, |frames| call_stack(capture, frames))?;
         }
         if capture.is_about_a_collective(label) {
             let args = event.all_args();
             detail.bytes = args.message_bytes().or_else(|| args.first_input_bytes()).unwrap_or(0);
-            detail.ranks = integer(args.group_size).unwrap_or(0);
+            detail.ranks = integer(args.get(Field::GroupSize)).unwrap_or(0);
         }
         capture.add_slice(thread, time, label, detail);
         Ok(())
@@ -147,19 +147,19 @@ impl Converter {
             Ok((self.capture.name(name)?, vocabulary::copy_direction(name), name.contains("Pageable")))
         })?;
         let args = &event.args;
-        let stream = integer(args.stream).or_else(|| trailing_integer(event.tid)).unwrap_or(0);
+        let stream = integer(args.get(Field::Stream)).or_else(|| trailing_integer(event.tid)).unwrap_or(0);
         let mut op = DeviceOp { time, kind, name, stream, count: 1, ..DeviceOp::default() };
         match kind {
             OpKind::Kernel => {
                 (op.blocks, op.bytes) = (args.blocks().unwrap_or(0), args.message_bytes().unwrap_or(0))
             }
-            OpKind::Memset => op.bytes = integer(args.bytes).unwrap_or(0),
+            OpKind::Memset => op.bytes = integer(args.get(Field::Bytes)).unwrap_or(0),
             OpKind::Copy(_) => {
                 (op.kind, op.pageable, op.bytes) =
-                    (OpKind::Copy(direction), pageable, integer(args.bytes).unwrap_or(0));
+                    (OpKind::Copy(direction), pageable, integer(args.get(Field::Bytes)).unwrap_or(0));
             }
         }
-        let ordinal = integer(args.device).or_else(|| trailing_integer(event.pid)).unwrap_or(0);
+        let ordinal = integer(args.get(Field::Device)).or_else(|| trailing_integer(event.pid)).unwrap_or(0);
         let label = split_label(event.pid).map(|(label, _)| self.id(label)).transpose()?;
         let process = label.map(|label| self.capture.process(label));
         Ok(self.capture.add_op(process, ordinal, op, correlation))
@@ -175,7 +175,7 @@ impl Converter {
 
     fn add_metadata(&mut self, event: &Event) -> Result<(), Limit> {
         let track = self.track(event)?;
-        let text = super::json::decode(event.args.name);
+        let text = super::json::decode(event.args.get(Field::ArgName));
         if event.name == b"process_name" {
             self.process_names.insert(track.0, self.capture.name(&text)?);
         } else if event.name == b"thread_name" {

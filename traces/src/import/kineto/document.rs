@@ -1,9 +1,11 @@
-//! Walks a trace's JSON piece by piece, and finds its footing again after damage.
+//! Walks a trace's JSON item by item, and finds its footing again after damage.
 
 use super::convert::Converter;
 use super::event::Event;
+use super::fields::Fields;
 use super::header::Header;
 use super::json::{Scan, Scanner, Stop};
+use super::shapes::Shapes;
 use super::text::Text;
 use crate::Limit;
 use crate::import::counted;
@@ -63,7 +65,9 @@ pub(super) struct Document {
     pub damage: Damage,
     place: Place,
     is_bare_array: bool,
-    comma_due: bool,
+    /// Whether no more text will come than is there.
+    has_all_text: bool,
+    shapes: Shapes,
     elements: u64,
     events: u64,
 }
@@ -73,7 +77,7 @@ impl Document {
         let mut last_event = (0, 0);
         while self.place != Place::End {
             let mut scanner = Scanner::new(text.rest());
-            match self.advance(&mut scanner) {
+            match self.advance(&mut scanner, text) {
                 Ok(outcome) => {
                     let scanned = scanner.position();
                     outcome?;
@@ -86,6 +90,7 @@ impl Document {
                     }
                     self.check_expansion(text, last_event.1)?;
                 }
+                Err(Stop::Short) if !self.has_all_text => self.has_all_text = true,
                 Err(Stop::Short) if self.place != Place::Event => {
                     (self.damage.cut_short, self.place) = (true, Place::End)
                 }
@@ -105,11 +110,11 @@ impl Document {
         }
     }
 
-    /// Scans one piece. Nothing changes unless the whole piece is there.
+    /// Scans one item. Nothing changes unless the whole item is there.
     #[inline]
-    fn advance(&mut self, scanner: &mut Scanner) -> Scan<Result<(), Limit>> {
+    fn advance(&mut self, scanner: &mut Scanner, text: &Text) -> Scan<Result<(), Limit>> {
         match self.place {
-            Place::Event => return self.event(scanner),
+            Place::Event => return self.event(scanner, text),
             Place::Start => self.start(scanner)?,
             Place::Member => self.member(scanner)?,
             Place::Damage => self.pass_damage(scanner)?,
@@ -145,26 +150,26 @@ impl Document {
     }
 
     #[inline]
-    fn event(&mut self, scanner: &mut Scanner) -> Scan<Result<(), Limit>> {
-        if self.comma_due {
-            scanner.accept(b',')?;
-            self.comma_due = false;
-            return Ok(Ok(()));
-        }
+    fn event(&mut self, scanner: &mut Scanner, text: &Text) -> Scan<Result<(), Limit>> {
         if scanner.accept(b']')? {
             self.place = if self.is_bare_array { Place::End } else { Place::Member };
             return Ok(Ok(()));
         }
-        let mut event = Event::default();
-        if scanner.peek()? == b'{' {
-            event.scan(scanner)?;
+        let (rest, mut own_fields) = (scanner.rest(), Fields::default());
+        let mut fields = &own_fields;
+        if let Some(scanned) = text.scanned(scanner.position()) {
+            scanner.pass(scanned.length);
+            fields = &scanned.fields;
+        } else if scanner.peek()? == b'{' {
+            scanner.pass(self.shapes.scan(rest, &mut own_fields)?);
+            fields = &own_fields;
         } else {
             scanner.value()?;
         }
+        let event = Event::new(rest, fields);
         // An object is whole at its brace, even if the file is cut there.
-        if !event.phase.is_empty() && scanner.peek() == Err(Stop::Short) {
-            self.comma_due = true;
-        } else if !scanner.accept(b',')? && scanner.peek()? != b']' {
+        let is_last = self.has_all_text && !event.phase.is_empty() && scanner.peek() == Err(Stop::Short);
+        if !is_last && !scanner.accept(b',')? && scanner.peek()? != b']' {
             return Err(Stop::Broken);
         }
         self.count_element();
@@ -182,7 +187,7 @@ impl Document {
         }
     }
 
-    /// The piece at the start of `text` is broken, or is the last and unfinished.
+    /// The item at the start of `text` is broken, or is the last and unfinished.
     fn stumble(&mut self, stop: Stop, text: &mut Text) {
         match self.place {
             Place::Event if stop == Stop::Short && text.rest().trim_ascii().is_empty() => {}

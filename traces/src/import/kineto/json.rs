@@ -3,6 +3,7 @@
 
 use crate::Limit;
 use std::borrow::Cow;
+use std::ops::Range;
 use wide::u8x16;
 
 /// Why scanning stopped.
@@ -25,11 +26,32 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: 0, depth: 0 }
+        Self::at_depth(text, 0)
+    }
+
+    /// For text that lies inside `depth` objects or arrays.
+    pub fn at_depth(text: &'a [u8], depth: u32) -> Self {
+        Self { text, at: 0, depth }
     }
 
     pub fn position(&self) -> usize {
         self.at
+    }
+
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        &self.text[self.at..]
+    }
+
+    /// The next `N` bytes, if there are as many.
+    #[inline(always)]
+    pub fn ahead<const N: usize>(&self) -> Option<&'a [u8; N]> {
+        self.text.get(self.at..)?.first_chunk()
+    }
+
+    #[inline(always)]
+    pub fn pass(&mut self, bytes: usize) {
+        self.at += bytes;
     }
 
     /// The next byte that is not white space.
@@ -59,101 +81,119 @@ impl<'a> Scanner<'a> {
 
     /// Passes the next of two bytes, in a string or not. Returns the text before it, and the byte.
     pub fn skip_to(&mut self, one: u8, other: u8) -> Scan<(&'a [u8], u8)> {
-        let rest = &self.text[self.at..];
+        let rest = self.rest();
         let index = memchr::memchr2(one, other, rest).ok_or(Stop::Short)?;
         self.at += index + 1;
         Ok((&rest[..index], rest[index]))
     }
 
-    /// A string's bytes between its quotes, with escapes as they are.
+    /// The next 16 bytes, with zeros after the end of the text.
     #[inline(always)]
-    fn string(&mut self) -> Scan<&'a [u8]> {
-        self.expect(b'"')?;
-        let start = self.at;
+    fn block(&self) -> Scan<u8x16> {
+        Ok(match self.ahead::<16>() {
+            Some(&block) => block.into(),
+            None => padded(self.text, self.at).ok_or(Stop::Short)?,
+        })
+    }
+
+    /// Stops at the first byte that `marks` sets. Keys and numbers are too short for a call of `memchr` to pay.
+    #[inline(always)]
+    fn find(&mut self, marks: impl Fn(u8x16) -> u8x16) -> Scan<u8> {
         loop {
-            let rest = self.text.get(self.at..).ok_or(Stop::Short)?;
-            self.at += find(rest, |block| any_of(block, b"\"\\")).ok_or(Stop::Short)?;
-            if self.text[self.at] == b'"' {
-                self.at += 1;
-                return Ok(&self.text[start..self.at - 1]);
+            let marked = marks(self.block()?).to_bitmask();
+            if marked != 0 {
+                self.at += marked.trailing_zeros() as usize;
+                return self.text.get(self.at).copied().ok_or(Stop::Short);
             }
+            self.at += 16;
+        }
+    }
+
+    /// Passes the rest of a string. Returns where its bytes are, without the quotes and with escapes as they are.
+    #[inline(always)]
+    fn string(&mut self) -> Scan<Range<usize>> {
+        let start = self.at;
+        while self.find(|block| any_of(block, b"\"\\"))? != b'"' {
             self.at += 2;
         }
+        self.at += 1;
+        Ok(start..self.at - 1)
     }
 
     /// A member's key and its colon.
     #[inline(always)]
     pub fn key(&mut self) -> Scan<&'a [u8]> {
+        self.expect(b'"')?;
         let key = self.string()?;
         self.expect(b':')?;
-        Ok(key)
-    }
-
-    /// Passes `text` if exactly that comes next.
-    #[inline(always)]
-    pub fn accept_exactly<const N: usize>(&mut self, text: &[u8; N]) -> bool {
-        let found = self.text[self.at..].first_chunk() == Some(text);
-        if found {
-            self.at += N;
-        }
-        found
+        Ok(&self.text[key])
     }
 
     /// Passes the object that starts here without checking its members, if its end is plain to see: it is
     /// short, and has no escape and no other brace.
     #[inline(always)]
-    pub fn flat_object(&mut self) -> Option<&'a [u8]> {
-        let (object, mut quotes) = (&self.text[self.at..], 0);
-        for (index, &block) in object[1..].as_chunks::<16>().0.iter().enumerate().take(64) {
-            let [stops, in_block] =
-                [any_of(block.into(), b"{}\\"), any_of(block.into(), b"\"")].map(u8x16::to_bitmask);
-            // Only the parity counts.
-            quotes ^= in_block & stops.wrapping_sub(1) & !stops;
+    pub fn pass_flat_object(&mut self) -> Scan<bool> {
+        let (mut inside, mut quotes) = (Self { at: self.at + 1, ..*self }, 0);
+        for _ in 0..64 {
+            let block = inside.block()?;
+            let (stops, in_block) = (any_of(block, b"{}\\").to_bitmask(), any_of(block, b"\"").to_bitmask());
             if stops != 0 {
-                let end = 1 + 16 * index + stops.trailing_zeros() as usize;
-                let is_whole = object[end] == b'}' && quotes.count_ones().is_multiple_of(2);
-                self.at += if is_whole { end + 1 } else { 0 };
-                return is_whole.then(|| &object[..=end]);
+                let end = inside.at + stops.trailing_zeros() as usize;
+                quotes ^= in_block & (stops - 1) & !stops;
+                let is_whole = self.text[end] == b'}' && quotes.count_ones().is_multiple_of(2);
+                if is_whole {
+                    self.at = end + 1;
+                }
+                return Ok(is_whole);
             }
+            // Only the parity counts.
+            quotes ^= in_block;
+            inside.at += 16;
         }
-        None
+        Ok(false)
     }
 
     /// Any value: a string without its quotes, and anything else as it is written.
-    #[inline(always)]
+    #[inline]
     pub fn value(&mut self) -> Scan<&'a [u8]> {
-        let first = self.peek()?;
-        let start = self.at;
-        match first {
-            b'"' => return self.string(),
-            b'{' | b'[' => self.skip_container(first)?,
-            _ => self.at += find(&self.text[start..], ends_of_scalars).ok_or(Stop::Short)?,
-        }
-        Ok(&self.text[start..self.at])
+        Ok(&self.text[self.value_range()?])
     }
 
-    #[inline(never)]
-    fn skip_container(&mut self, opener: u8) -> Scan<()> {
-        if opener == b'{' {
-            self.object(|scanner, _| scanner.value().map(drop))
-        } else {
-            self.array(|scanner| scanner.value().map(drop))
+    /// Passes a value, and returns where `value` finds it.
+    #[inline(always)]
+    pub fn value_range(&mut self) -> Scan<Range<usize>> {
+        let first = self.peek()?;
+        let start = self.at;
+        if first == b'"' {
+            self.at += 1;
+            return self.string();
         }
+        if matches!(first, b'{' | b'[') {
+            self.at = self.clone().end_of_container(first)?;
+        } else {
+            self.find(ends_of_scalars)?;
+        }
+        Ok(start..self.at)
+    }
+
+    /// It takes a copy, so that the caller's scanner can stay in registers.
+    #[inline(never)]
+    fn end_of_container(mut self, opener: u8) -> Scan<usize> {
+        if opener == b'{' {
+            self.object(|scanner, _| scanner.value_range().map(drop))?;
+        } else {
+            self.array(|scanner| scanner.value_range().map(drop))?;
+        }
+        Ok(self.at)
     }
 
     /// Calls `member` with each key, and it must scan the value.
     #[inline(always)]
     pub fn object(&mut self, mut member: impl FnMut(&mut Self, &'a [u8]) -> Scan<()>) -> Scan<()> {
-        self.members(|scanner| {
+        self.list(b'{', b'}', |scanner| {
             let key = scanner.key()?;
             member(scanner, key)
         })
-    }
-
-    /// Each call of `scan` must pass one member or more, keys included.
-    #[inline(always)]
-    pub fn members(&mut self, scan: impl FnMut(&mut Self) -> Scan<()>) -> Scan<()> {
-        self.list(b'{', b'}', scan)
     }
 
     #[inline(always)]
@@ -180,23 +220,11 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Where the first byte is that `marks` sets. Keys and numbers are too short for a call of `memchr` to pay.
-#[inline(always)]
-fn find(text: &[u8], marks: impl Fn(u8x16) -> u8x16) -> Option<usize> {
-    let first_in = |block: [u8; 16]| marks(block.into()).to_bitmask().trailing_zeros() as usize;
-    let mut passed = 0;
-    while let Some(block) = text[passed..].first_chunk() {
-        match first_in(*block) {
-            index @ ..16 => return Some(passed + index),
-            _ => passed += 16,
-        }
-    }
-    Some(passed + first_in(padded(&text[passed..]))).filter(|&index| index < text.len())
-}
-
 #[cold]
-fn padded(end: &[u8]) -> [u8; 16] {
-    std::array::from_fn(|index| end.get(index).copied().unwrap_or(0))
+fn padded(text: &[u8], at: usize) -> Option<u8x16> {
+    let (mut block, end) = ([0; 16], text.get(at..).filter(|end| !end.is_empty())?);
+    block[..end.len()].copy_from_slice(end);
+    Some(block.into())
 }
 
 #[inline(always)]

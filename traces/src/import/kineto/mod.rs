@@ -4,10 +4,15 @@ mod cache;
 mod convert;
 mod document;
 mod event;
+mod fields;
 mod header;
 mod json;
 mod number;
 mod parts;
+mod pieces;
+mod shapes;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use super::SQLITE_MAGIC;
@@ -31,7 +36,11 @@ pub(super) fn read(
     rest: impl Read + Send,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Timeline, Cause> {
-    let Document { header, converter, mut damage, .. } = text::with_text(head, rest, progress, parse)??;
+    into_timeline(text::with_text(head, rest, progress, parse)?)
+}
+
+fn into_timeline(document: Document) -> Result<Timeline, Cause> {
+    let Document { header, converter, mut damage, .. } = document;
     damage.lost_events += converter.untimed;
     let gpu_method = if converter.uses_rocm { "roctracer" } else { "cupti" };
     let (mut capture, parts) = converter.into_capture();

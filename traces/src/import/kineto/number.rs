@@ -2,12 +2,15 @@
 
 /// Microseconds as nanoseconds, to the nearest.
 pub(super) fn nanoseconds(microseconds: &[u8]) -> Option<i64> {
-    scaled(microseconds, 3)
+    thousandths(microseconds).map_or_else(|| scaled(microseconds, 3), |plain| plain.try_into().ok())
 }
 
 /// A whole number, also if it is written `7.0` or `7e0`.
 pub(super) fn integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
-    T::try_from(scaled(text, 0)?).ok()
+    if text.is_empty() {
+        return None;
+    }
+    T::try_from(digits(text).map_or_else(|| scaled(text, 0), |plain| plain.try_into().ok())?).ok()
 }
 
 /// The digits that end a label such as `stream 7` or `GPU 0`.
@@ -17,34 +20,37 @@ pub(super) fn trailing_integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
     integer(text).or_else(|| integer(&text[text.len() - digits..]))
 }
 
-/// The number times ten to the power of `shift`.
-#[inline]
-fn scaled(text: &[u8], shift: i32) -> Option<i64> {
-    plain(text, shift).or_else(|| general(text.trim_ascii(), shift))
+/// The usual case: digits, with up to three decimals.
+#[inline(always)]
+fn thousandths(text: &[u8]) -> Option<u64> {
+    let (whole, decimals) = match *text {
+        [ref whole @ .., b'.', a, b, c] => (whole, [a, b, c]),
+        [ref whole @ .., b'.', a, b] => (whole, [a, b, b'0']),
+        [ref whole @ .., b'.', a] => (whole, [a, b'0', b'0']),
+        _ => return Some(digits(text)? * 1000),
+    };
+    Some(digits(whole)? * 1000 + digits(&decimals)?)
 }
 
-/// The usual case: digits, with no more decimals than `shift`.
-#[inline]
-fn plain(text: &[u8], shift: i32) -> Option<i64> {
-    // Nineteen digits cannot overflow a `u64`.
-    if text.len() > 19 || !text.first()?.is_ascii_digit() {
-        return None;
-    }
-    let lead = text.first_chunk().and_then(|&digits| eight_digits(digits));
-    let (mut value, mut point) = (lead.unwrap_or(0), None);
-    for (index, &byte) in text.iter().enumerate().skip(if lead.is_some() { 8 } else { 0 }) {
-        match byte {
-            b'0'..=b'9' => value = value * 10 + u64::from(byte - b'0'),
-            b'.' if point.is_none() => point = Some(index),
-            _ => return None,
+/// One to sixteen digits, which leave room in 64 bits for three more.
+#[inline(always)]
+fn digits(text: &[u8]) -> Option<u64> {
+    match text.len() {
+        1..=8 => text
+            .iter()
+            .try_fold(0, |value, &byte| byte.is_ascii_digit().then(|| value * 10 + u64::from(byte - b'0'))),
+        length @ 9..=16 => {
+            // The first eight bytes overlap the last eight. Zeros push the shared ones out.
+            let (first, shared_bits) = (u64::from_le_bytes(*text.first_chunk()?), 8 * (16 - length));
+            let high = first << shared_bits | u64::from_le_bytes([b'0'; 8]) & ((1 << shared_bits) - 1);
+            Some(eight_digits(high.to_le_bytes())? * 100_000_000 + eight_digits(*text.last_chunk()?)?)
         }
+        _ => None,
     }
-    let decimals = point.map_or(0, |point| text.len() - point - 1) as i32;
-    value.checked_mul(10_u64.pow(u32::try_from(shift - decimals).ok()?))?.try_into().ok()
 }
 
 /// Joins neighbours three times over, where a loop would take eight multiplications in a row.
-#[inline]
+#[inline(always)]
 fn eight_digits(text: [u8; 8]) -> Option<u64> {
     const EACH: u64 = u64::from_le_bytes([1; 8]);
     let digits = u64::from_le_bytes(text) ^ (EACH * u64::from(b'0'));
@@ -56,9 +62,10 @@ fn eight_digits(text: [u8; 8]) -> Option<u64> {
     Some((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff)
 }
 
+/// The number, however it is written, times ten to the power of `shift`.
 #[cold]
-fn general(text: &[u8], shift: i32) -> Option<i64> {
-    let text = std::str::from_utf8(text).ok()?;
+fn scaled(text: &[u8], shift: i32) -> Option<i64> {
+    let text = std::str::from_utf8(text.trim_ascii()).ok()?;
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |magnitude| (-1, magnitude));
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
