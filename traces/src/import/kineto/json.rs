@@ -96,7 +96,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Stops at the first byte that `marks` sets. Keys and numbers are too short for a call of `memchr` to pay.
+    /// Stops at the first byte that `marks` sets. Keys and numbers are too short for `memchr` to pay.
     #[inline(always)]
     fn find(&mut self, marks: impl Fn(u8x16) -> u8x16) -> Scan<u8> {
         loop {
@@ -109,7 +109,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Passes the rest of a string. Returns where its bytes are, without the quotes and with escapes as they are.
+    /// Passes the rest of a string. Returns where its bytes are, between the quotes.
     #[inline(always)]
     fn string(&mut self) -> Scan<Range<usize>> {
         let start = self.at;

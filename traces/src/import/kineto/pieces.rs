@@ -12,7 +12,9 @@ use std::io::{self, ErrorKind, Read};
 use std::sync::mpsc::Receiver;
 
 /// Room before a piece's text for the unfinished event of the piece before, which saves copying the rest.
-pub(super) const HEADROOM: usize = 16 << 10;
+/// It is not a whole number of pages, which would put the text 16 bytes past the start of one. On AMD
+/// processors the kernel takes five times as long to copy a file there.
+pub(super) const HEADROOM: usize = 18 << 10;
 /// A read that meets damage in a gzip stream loses what it had inflated, so none is longer than this.
 const READ_BYTES: usize = 64 << 10;
 /// After this many wrong guesses or damaged events, the rest of a piece is left to the parser.
