@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use std::io;
+use stepscope_analyzer::Options;
 use stepscope_analyzer::audit::{Audit, JobKind, Precision, Terms};
 
 #[derive(Args)]
@@ -82,11 +83,8 @@ pub fn audit(options: &AuditOptions) -> Result<()> {
         kind: options.kind,
     };
     let audit = Audit::new(
-        load::job(&options.input.traces)?
-            .into_iter()
-            .map(stepscope_traces::Trace::into_timeline)
-            .collect::<Vec<_>>(),
-        &(&options.input.analysis).into(),
+        load::job(&options.input.traces)?,
+        &Options { drops_other_ranks: true, ..options.input.options() },
         &terms,
     )?;
     let colour = terminal::wants_colour(&io::stdout());

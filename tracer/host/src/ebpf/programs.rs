@@ -10,9 +10,9 @@ use aya::{Ebpf, EbpfLoader};
 
 use super::batch::{Batch, Feed};
 use super::{config, record, stacks};
-use crate::refusal::Standing;
-use crate::shared::{Block, Caller, Config, Totals, call, kind};
-use crate::worker::now;
+use crate::refusal::Permissions;
+use crate::source_thread::now;
+use stepscope_ebpf_abi::{Block, Caller, Config, Totals, call, kind};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../tracer-ebpf/probes.o");
 
@@ -32,7 +32,7 @@ pub struct Programs {
     /// `None` on kernels where the address of a fault cannot name a file.
     faults: Option<FaultWatch>,
     ring: RingBuf<MapData>,
-    totals: Array<MapData, Totals>,
+    totals: Array<MapData, [u8; size_of::<Totals>()]>,
 }
 
 struct FaultWatch {
@@ -58,8 +58,8 @@ fn attach_all(object: &mut Ebpf, names: &[&str]) -> Result<Vec<RawTracePointLink
 impl Programs {
     /// With a `caller`, they follow only what is that user's. The error is the cause and the fix.
     pub fn start(root_pid: u32, caller: Option<Caller>) -> Result<Self, String> {
-        let standing = Standing::of_this_thread();
-        if let Some(reason) = standing.bars_ebpf() {
+        let permissions = Permissions::of_this_thread();
+        if let Some(reason) = permissions.obstacle_to_ebpf() {
             return Err(reason);
         }
         // A new loader parses the kernel's types for itself, needlessly, so ours are found meanwhile.
@@ -68,11 +68,14 @@ impl Programs {
         let mut loader = EbpfLoader::new();
         loader.btf(None);
         let config = beside.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(configure)?;
-        Self::load(loader, &config).map_err(|error| standing.explain_ebpf(&error))
+        Self::load(loader, &config).map_err(|error| permissions.explain_ebpf(&error))
     }
 
     fn load<'a>(mut loader: EbpfLoader<'a>, config: &'a Config) -> Result<Self> {
-        let mut object = loader.override_global("CONFIG", config, true).load(OBJECT).context("load")?;
+        let mut object = loader
+            .override_global("CONFIG", bytemuck::bytes_of(config), true)
+            .load(OBJECT)
+            .context("load")?;
         let names_faults = config.finds_mappings != 0;
         for name in TREE.into_iter().chain(SCHEDULER).chain(names_faults.then_some(FAULTS)) {
             program(&mut object, name)?.load().with_context(|| format!("load {name}"))?;
@@ -120,7 +123,7 @@ fn is_block_in_fault(bytes: &[u8]) -> bool {
 
 impl Feed for Programs {
     fn read(&mut self, batch: &mut Batch) -> Result<(), String> {
-        batch.begin(self.totals.get(&0, 0).unwrap_or_default(), now());
+        batch.begin(self.totals.get(&0, 0).map(bytemuck::cast).unwrap_or_default(), now());
         let mut blocks_in_faults = false;
         while !batch.is_full()
             && let Some(record) = self.ring.next()

@@ -2,6 +2,8 @@
 
 use std::{fs, io};
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{SysconfVar, sysconf};
 use perf_event_open::config::{
     Clock, Cpu, ExtraRecord, Inherit, Opts, Priv, Proc, RecordIdFormat, SampleOn, WakeUp, WakeUpOn,
 };
@@ -13,9 +15,9 @@ use perf_event_open::sample::record::{Record, RecordId, Task as PerfTask};
 use stepscope_traces::Ns;
 
 use crate::clock::from_kernel;
-use crate::journal::Task;
-use crate::refusal::Standing;
-use crate::worker::now;
+use crate::process_table::Task;
+use crate::refusal::Permissions;
+use crate::source_thread::now;
 
 /// Sizes to try, largest first. Every user may lock 512 KiB for each CPU, shared among their profilers,
 /// and `ulimit -l` beyond that.
@@ -87,32 +89,25 @@ fn online_cpus() -> Vec<u32> {
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
     let cpus: Vec<u32> = list.trim().split(',').filter_map(range).flatten().collect();
-    // SAFETY: `sysconf` has no preconditions.
-    let configured = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) } as u32;
+    let configured = sysconf(SysconfVar::_NPROCESSORS_CONF).ok().flatten().unwrap_or(1) as u32;
     if cpus.is_empty() { (0..configured).collect() } else { cpus }
 }
 
 /// Raises the tracer's own limit as far as it may. The job has been forked and keeps its own.
 fn make_room_for(descriptors: usize) -> io::Result<()> {
     let needed = (descriptors + SPARE_DESCRIPTORS) as libc::rlim_t;
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the pointers are to an `rlimit`.
-    let has_room = unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) != 0
-            || limit.rlim_cur >= needed
-            || libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: needed, ..limit }) == 0
-    };
+    let lacking = getrlimit(Resource::RLIMIT_NOFILE).ok().filter(|&(soft, _)| soft < needed);
+    let has_room = lacking.is_none_or(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, needed, hard).is_ok());
     if has_room { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::EMFILE)) }
 }
 
 impl Rings {
     /// The error is the cause and the fix.
     pub fn open(root_pid: u32) -> Result<Self, String> {
-        let explain = |error| Standing::of_this_thread().explain_perf(&error);
+        let explain = |error| Permissions::of_this_thread().explain_perf(&error);
         let cpus = online_cpus();
         make_room_for(cpus.len()).map_err(explain)?;
-        // SAFETY: `sysconf` has no preconditions.
-        let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as usize;
         for ring_bytes in RING_BYTES.map(|bytes| bytes.max(page_bytes)) {
             let open = |&cpu| {
                 Counter::new(Software::MajorPageFault, (Proc(root_pid), Cpu(cpu)), options(ring_bytes))
