@@ -19,7 +19,7 @@ const TRAINING: [&str; 6] = [
 ];
 
 fn read(file: &Path) -> Timeline {
-    read_trace(file, &|_| {}).unwrap()
+    read_trace(file, &Default::default(), &|_| {}).unwrap().into_timeline()
 }
 
 fn read_folder(folder: &Path) -> Vec<Timeline> {

@@ -7,9 +7,11 @@ pub mod ledger;
 mod limit;
 pub mod ordered;
 pub mod recording;
+mod spill;
 pub mod timeline;
 mod trace;
 
 pub use limit::Limit;
+pub use spill::{Spill, SpillLimits};
 pub use timeline::*;
 pub use trace::Trace;

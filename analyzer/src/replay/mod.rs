@@ -148,7 +148,8 @@ mod tests {
         let entries =
             |folder: std::path::PathBuf| folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
         for folder in entries(need!(real_traces())).filter(|path| path.is_dir()) {
-            let job = entries(folder.clone()).map(|file| import::read(&file, &|_| {}).unwrap());
+            let job = entries(folder.clone())
+                .map(|file| import::read(&file, &Default::default(), &|_| {}).unwrap().into_timeline());
             let survey = Survey::new(job, &Options::default()).unwrap();
             let analysis = survey.analyze().unwrap();
             let replay = |window: &[RankDetail]| {

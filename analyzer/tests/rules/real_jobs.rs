@@ -17,7 +17,10 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub fn read(folder: &Path) -> Vec<Timeline> {
-    entries(folder).iter().map(|file| read_trace(file, &|_| {}).unwrap()).collect()
+    entries(folder)
+        .iter()
+        .map(|file| read_trace(file, &Default::default(), &|_| {}).unwrap().into_timeline())
+        .collect()
 }
 
 fn case(name: &str) -> Option<Value> {

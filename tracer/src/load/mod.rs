@@ -15,7 +15,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use stepscope_traces::{Trace, import, recording};
+use stepscope_traces::{Spill, Trace, import, recording};
 
 enum Loaded {
     Trace(Box<Trace>),
@@ -137,10 +137,11 @@ fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {
     }
     let mut results: Vec<Result<Loaded>> =
         files.iter().map(|_| Err(anyhow!("a file was not read"))).collect();
+    let spill = Spill::default();
     let queue = Mutex::new(files.iter().zip(&mut results));
     let work = || {
         while let Some((file, result)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
-            *result = file.read(&|bytes| bar.inc(bytes));
+            *result = file.read(&spill, &|bytes| bar.inc(bytes));
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(files.len());
@@ -155,8 +156,8 @@ fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {
 }
 
 impl TraceFile {
-    fn read(&self, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
-        match read(&self.path, progress) {
+    fn read(&self, spill: &Spill, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
+        match read(&self.path, spill, progress) {
             Ok(Loaded::Trace(mut trace)) => {
                 trace.timeline.restart = self.restart;
                 Ok(Loaded::Trace(trace))
@@ -167,12 +168,12 @@ impl TraceFile {
     }
 }
 
-fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
+fn read(path: &Path, spill: &Spill, progress: &(dyn Fn(u64) + Sync)) -> Result<Loaded> {
     if is_recording(path) {
         return read_recording(path, progress).map(|trace| Loaded::Trace(trace.into()));
     }
-    match import::read(path, progress) {
-        Ok(timeline) => Ok(Loaded::Trace(Box::new(timeline.into()))),
+    match import::read(path, spill, progress) {
+        Ok(trace) => Ok(Loaded::Trace(trace.into())),
         Err(error) if error.is_not_a_trace() || error.is_without_events() => {
             Ok(Loaded::SomethingElse(anyhow!("{error}")))
         }

@@ -6,14 +6,20 @@ use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_analyzer::sharing::{Billing, Tally, each_record};
 use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, Options, Survey, Table};
-use stepscope_traces::Interval;
-use stepscope_traces::Timeline;
-use stepscope_traces::Trace;
+use stepscope_traces::{Interval, Spill, SpillLimits, Timeline, Trace};
 
 const OWNERS: [&str; 5] = ["compute_ns", "communication_ns", "copy_ns", "waiting_ns", "unknown_ns"];
 
 pub fn check_import(file: &Path) -> bool {
-    stepscope_traces::import::read(file, &|_| {}).map(check_timeline).is_ok()
+    // Taken from the input, so that a finding replays.
+    let spill = match file.metadata().unwrap().len() % 2 {
+        0 => Spill::default(),
+        _ => Spill::new(
+            std::env::temp_dir(),
+            SpillLimits { list_bytes: 4000, block_rows: 20, whole_events: 0 },
+        ),
+    };
+    stepscope_traces::import::read(file, &spill, &|_| {}).map(check_trace).is_ok()
 }
 
 pub fn check_trace(trace: Trace) {
@@ -24,7 +30,7 @@ pub fn check_trace(trace: Trace) {
     check_timeline(trace.into_timeline());
 }
 
-pub fn check_timeline(timeline: Timeline) {
+fn check_timeline(timeline: Timeline) {
     check_order(&timeline);
     // Taken from the input, so that a finding replays.
     let choice = timeline.threads.iter().map(|thread| thread.spans.len() + thread.calls.len()).sum::<usize>();

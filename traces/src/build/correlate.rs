@@ -5,7 +5,11 @@
 //! clocks the first after it.
 
 use crate::ordered::{Finger, sort_nearly_sorted};
+use crate::spill::cells;
+use crate::timeline::lists::Row;
 use crate::{CallRef, Ns};
+use std::collections::VecDeque;
+use std::iter::Peekable;
 
 /// What ties device work to the call that queued it. It is unique only within a process; zero is none.
 pub type Correlation = u64;
@@ -59,8 +63,67 @@ impl Launches {
             return Some(first.call);
         }
         let after = rest.partition_point(|launch| (launch.correlation, launch.start) <= (correlation, at));
-        let near =
-            rest[after.saturating_sub(1)..].iter().take(MAX_CANDIDATES).take_while(has_same_correlation_id);
+        let near = rest[after.saturating_sub(1)..].iter().take(2).take_while(has_same_correlation_id);
         near.min_by_key(|launch| launch.misfit(at)).map(|launch| launch.call)
+    }
+}
+
+/// A launch that operations of several processes may have to share out.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub launch: Launch,
+    pub is_graph: bool,
+    /// Whether it has all the work that it can have queued.
+    pub is_taken: bool,
+}
+
+cells!(Launch { correlation, start, call });
+cells!(Candidate { launch, is_graph, is_taken });
+
+impl Row for Candidate {
+    type Key = Launch;
+
+    #[inline]
+    fn key(&self) -> Launch {
+        self.launch
+    }
+}
+
+impl Candidate {
+    pub fn take(&mut self) -> CallRef {
+        self.is_taken = !self.is_graph;
+        self.launch.call
+    }
+}
+
+/// Sorted launches that pass by, for operations that come in order of their ids and starts.
+pub struct Sweep<I: Iterator> {
+    later: Peekable<I>,
+    near: VecDeque<Candidate>,
+}
+
+impl<I: Iterator<Item = Candidate>> Sweep<I> {
+    pub fn new(launches: I) -> Self {
+        Self { later: launches.peekable(), near: VecDeque::new() }
+    }
+
+    /// The launches with this id that are nearest to `at`.
+    pub fn same_correlation_id(&mut self, id: Correlation, at: Ns) -> impl Iterator<Item = &mut Candidate> {
+        let Self { later, near } = self;
+        if near.front().is_some_and(|it| it.launch.correlation != id) {
+            near.clear();
+        }
+        while later.next_if(|it| it.launch.correlation < id).is_some() {}
+        loop {
+            while near.get(MAX_CANDIDATES).is_some_and(|it| it.launch.start <= at) {
+                near.pop_front();
+            }
+            let is_full =
+                near.len().checked_sub(MAX_CANDIDATES).is_some_and(|index| near[index].launch.start > at);
+            match later.next_if(|it| !is_full && it.launch.correlation == id) {
+                Some(next) => near.push_back(next),
+                None => return near.iter_mut(),
+            }
+        }
     }
 }

@@ -10,6 +10,8 @@ pub struct Tables {
     pub timeline: Timeline,
     pub ids: Ids,
     patterns: Patterns,
+    /// That of the last event, which is mostly the next one's too.
+    recent_thread: Option<((i64, i64), ThreadId)>,
 }
 
 /// The handles for the numbers that a source uses.
@@ -43,12 +45,18 @@ impl Tables {
 
     #[inline]
     pub fn thread(&mut self, pid: i64, tid: i64) -> ThreadId {
-        self.ids.thread(pid, tid).unwrap_or_else(|| {
-            let process = self.process(pid);
-            let thread = self.timeline.add_thread(Thread { process, tid, ..Thread::default() });
-            self.ids.threads.insert((pid, tid), thread);
-            thread
-        })
+        match self.recent_thread {
+            Some((recent, thread)) if recent == (pid, tid) => thread,
+            _ => self.find_or_add_thread(pid, tid),
+        }
+    }
+
+    fn find_or_add_thread(&mut self, pid: i64, tid: i64) -> ThreadId {
+        let process = self.process(pid);
+        let add = || self.timeline.add_thread(Thread { process, tid, ..Thread::default() });
+        let thread = *self.ids.threads.entry((pid, tid)).or_insert_with(add);
+        self.recent_thread = Some(((pid, tid), thread));
+        thread
     }
 
     /// An index into the timeline's devices.

@@ -56,6 +56,12 @@ pub(super) enum Cause {
     Unreadable,
     #[error("the SQLite file is damaged ({0}); export it again with `nsys export --type sqlite`")]
     Database(#[from] rusqlite::Error),
+    #[error(
+        "its events do not fit in memory, and cannot be kept in {}: {error}; free some space there, or set TMPDIR to \
+         another folder",
+        folder.display()
+    )]
+    Spill { folder: PathBuf, error: String },
     #[error("{0}, which is beyond any real trace; the file is damaged, so export it again")]
     Limit(#[from] Limit),
 }

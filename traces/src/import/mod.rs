@@ -1,53 +1,66 @@
 //! Other tools' traces, read into timelines.
 
-mod capture;
 mod error;
 mod kineto;
 mod nsys;
-mod vocabulary;
 
 pub use error::ImportError;
 pub use kineto::KINETO;
 pub use nsys::NSYS;
 
-use crate::Limit;
-use crate::Timeline;
+use crate::build::TimelineBuilder;
+use crate::{Limit, Producer, Spill, Trace};
 use error::Cause;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+/// The first that detects a file reads it.
+const IMPORTERS: [&dyn Importer; 2] = [&nsys::Nsys, &kineto::Kineto];
+
+const HEAD_BYTES: u64 = 64;
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
-const NSIGHT_REPORT_MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report";
+
+trait Importer {
+    fn producer(&self) -> Producer;
+
+    /// Whether a file that starts with these bytes is for this importer.
+    fn detect(&self, head: &[u8]) -> bool;
+
+    /// Gives `builder` the file's events, and finishes it.
+    fn read(&self, input: Input, builder: TimelineBuilder) -> Result<Trace, Cause>;
+}
+
+/// A file, which may be a pipe.
+struct Input<'a> {
+    path: &'a Path,
+    head: &'a [u8],
+    /// It goes on after `head`.
+    rest: File,
+    progress: &'a (dyn Fn(u64) + Sync),
+}
 
 /// Reads a Kineto trace or an Nsight Systems SQLite export, whatever the file is called.
 ///
-/// `progress` is given each further number of bytes of the file that has been consumed.
-pub fn read(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, ImportError> {
-    let refuse = |cause| ImportError::new(path, refine(cause, path));
-    let mut timeline = import(path, progress).map_err(refuse)?;
-    Limit::check_devices(&timeline).map_err(|limit| refuse(limit.into()))?;
-    timeline.origin.label = path.display().to_string();
-    Ok(timeline)
+/// Events that do not fit in memory go to `spill`, which all the files of a job should share. `progress` is given each
+/// further number of bytes of the file that has been consumed.
+pub fn read(path: &Path, spill: &Spill, progress: &(dyn Fn(u64) + Sync)) -> Result<Trace, ImportError> {
+    import(path, spill, progress).map_err(|cause| ImportError::new(path, refine(cause, path)))
 }
 
-fn import(path: &Path, progress: &(dyn Fn(u64) + Sync)) -> Result<Timeline, Cause> {
-    let mut file = File::open(path)?;
-    let mut head = Vec::new();
-    file.by_ref().take(NSIGHT_REPORT_MAGIC.len() as u64).read_to_end(&mut head)?;
-    if head.starts_with(NSIGHT_REPORT_MAGIC) {
-        return Err(Cause::NsightReport);
+fn import(path: &Path, spill: &Spill, progress: &(dyn Fn(u64) + Sync)) -> Result<Trace, Cause> {
+    let (mut rest, mut head) = (File::open(path)?, Vec::new());
+    rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    let importer = IMPORTERS.iter().find(|it| it.detect(&head)).ok_or(Cause::Other("of no known format"))?;
+    let mut trace =
+        importer.read(Input { path, head: &head, rest, progress }, TimelineBuilder::new(spill))?;
+    if let Some(error) = spill.failure() {
+        return Err(Cause::Spill { folder: spill.folder().to_owned(), error: error.to_string() });
     }
-    if !head.starts_with(SQLITE_MAGIC) {
-        return kineto::read(&head, file, progress);
-    }
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(Cause::PipedDatabase);
-    }
-    let timeline = nsys::read(path)?;
-    progress(metadata.len());
-    Ok(timeline)
+    Limit::check_devices(&trace.timeline)?;
+    let origin = &mut trace.timeline.origin;
+    (origin.producer, origin.label) = (importer.producer(), path.display().to_string());
+    Ok(trace)
 }
 
 /// Nsight's own formats are undocumented, so where the content says nothing the name picks the advice.
@@ -58,9 +71,4 @@ fn refine(cause: Cause, path: &Path) -> Cause {
         Cause::Other(_) if named_like_a_report => Cause::NsightReport,
         cause => cause,
     }
-}
-
-/// Such as `1 event` or `2 events`.
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

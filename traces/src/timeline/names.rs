@@ -93,6 +93,10 @@ pub struct StackId(u32);
 impl StackId {
     pub const EMPTY: Self = Self(0);
 
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// Dense from zero, and greater than the index of the stack's caller.
     pub fn index(self) -> usize {
         self.0 as usize

@@ -41,7 +41,7 @@ fn progress_adds_up_to_the_file() {
         std::fs::write(file.path(), &bytes).unwrap();
         let total = AtomicU64::new(0);
         let count = |further| _ = total.fetch_add(further, Ordering::Relaxed);
-        stepscope_traces::import::read(file.path(), &count).unwrap();
+        stepscope_traces::import::read(file.path(), &Default::default(), &count).unwrap();
         assert_eq!(total.into_inner(), bytes.len() as u64);
     }
 }

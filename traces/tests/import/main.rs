@@ -8,3 +8,4 @@ mod nsys;
 mod refusals;
 mod sample;
 mod spellings;
+mod spilling;

@@ -103,7 +103,11 @@ fn the_file_and_its_folder_stay_untouched() {
     // The header now asks for a write-ahead log, which an ordinary reader would create beside the file.
     bytes[18..20].fill(2);
     std::fs::write(&path, &bytes).unwrap();
-    assert_eq!(op_times(&stepscope_traces::import::read(&path, &|_| {}).unwrap()).len(), 3);
+    assert_eq!(
+        op_times(&stepscope_traces::import::read(&path, &Default::default(), &|_| {}).unwrap().timeline)
+            .len(),
+        3
+    );
     assert_eq!(
         (std::fs::read_dir(folder.path()).unwrap().count(), std::fs::read(&path).unwrap()),
         (1, bytes)

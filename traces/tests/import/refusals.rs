@@ -41,7 +41,9 @@ fn traces_that_cannot_be_read_are_errors() {
     assert_refused("twice.gz", gzip(gzip(document(&training()))), false, "unpack it");
     assert_refused("export.sqlite.gz", gzip("SQLite format 3\0"), false, "unpack it");
     assert_refused("stub.gz", &gzip(document(&training()))[..11], false, "cut short");
-    let missing = stepscope_traces::import::read("no/such.json".as_ref(), &|_| {}).map(drop).unwrap_err();
+    let missing = stepscope_traces::import::read("no/such.json".as_ref(), &Default::default(), &|_| {})
+        .map(drop)
+        .unwrap_err();
     assert!(
         missing.to_string().starts_with("no/such.json: cannot be read: No such file")
             && !missing.is_not_a_trace()

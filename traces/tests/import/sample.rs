@@ -87,7 +87,7 @@ pub fn read_named(name: &str, bytes: impl AsRef<[u8]>) -> Result<Timeline, Impor
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
-    import::read(&path, &|_| {})
+    import::read(&path, &Default::default(), &|_| {}).map(|trace| trace.into_timeline())
 }
 
 pub fn read(bytes: impl AsRef<[u8]>) -> Timeline {

@@ -1,17 +1,15 @@
-//! Kineto's events, sorted into a capture by their category.
+//! Kineto's events, handed to the builder by their category.
 
 use super::cache::Cache;
 use super::event::Event;
 use super::fields::Field;
+use super::flows::{Flows, Track};
 use super::number::{integer, nanoseconds, trailing_integer};
 use super::parts::{Parts, split_label};
-use crate::import::capture::{Capture, Category, Correlation, Detail, Handle, Label, valid_interval};
-use crate::import::vocabulary;
-use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, Ns, OpKind, StackId, ThreadId};
+use crate::build::vocabulary;
+use crate::build::{Category, Detail, Label, TimelineBuilder, valid_interval};
+use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, OpKind, StackId, ThreadId};
 use rustc_hash::FxHashMap;
-
-/// A pid and a tid.
-type Track = (i64, i64);
 
 #[derive(Clone, Copy)]
 enum Role {
@@ -41,7 +39,7 @@ fn role(category: &[u8]) -> Option<Role> {
 
 #[derive(Default)]
 pub(super) struct Converter {
-    capture: Capture,
+    builder: TimelineBuilder,
     /// Events of a known category without a possible time.
     pub untimed: u64,
     pub uses_rocm: bool,
@@ -53,12 +51,14 @@ pub(super) struct Converter {
     parts: Parts,
     process_names: FxHashMap<i64, Name>,
     thread_names: FxHashMap<Track, Name>,
-    /// The ends of the arrows from launches to their work, for events that have no correlation id.
-    flows: Vec<(Track, Ns, Correlation)>,
-    uncorrelated: FxHashMap<(Track, Ns), Handle>,
+    flows: Flows,
 }
 
 impl Converter {
+    pub fn new(builder: TimelineBuilder) -> Self {
+        Self { flows: Flows::new(&builder.spill), builder, ..Self::default() }
+    }
+
     #[inline]
     pub fn add(&mut self, event: &Event) -> Result<(), Limit> {
         match event.phase {
@@ -71,19 +71,15 @@ impl Converter {
         }
     }
 
-    pub fn into_capture(mut self) -> (Capture, Parts) {
-        for (track, at, id) in self.flows {
-            if let Some(&handle) = self.uncorrelated.get(&(track, at)) {
-                self.capture.correlate(handle, id);
-            }
-        }
+    pub fn into_builder(mut self) -> (TimelineBuilder, Parts) {
+        self.flows.hand_over(&mut self.builder);
         for (pid, name) in self.process_names {
-            self.capture.find_process(pid).into_iter().for_each(|process| process.name = name);
+            self.builder.find_process(pid).into_iter().for_each(|process| process.name = name);
         }
         for ((pid, tid), name) in self.thread_names {
-            self.capture.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
+            self.builder.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
         }
-        (self.capture, self.parts)
+        (self.builder, self.parts)
     }
 
     fn add_complete(&mut self, event: &Event, role: Role) -> Result<(), Limit> {
@@ -91,60 +87,53 @@ impl Converter {
             self.untimed += 1;
             return Ok(());
         };
-        let correlation = || integer(event.args.get(Field::Correlation));
-        let handle = match role {
-            Role::Slice(category) => return self.add_slice(event, time, category),
-            Role::Call => self.add_call(event, time, correlation().unwrap_or(0))?,
-            Role::Op(kind) => self.add_op(event, time, kind, correlation().unwrap_or(0))?,
+        match role {
+            Role::Slice(category) => self.add_slice(event, time, category),
+            Role::Call => self.add_call(event, time),
+            Role::Op(kind) => self.add_op(event, time, kind),
             Role::Window => {
-                self.capture.watch(time);
-                return Ok(());
+                self.builder.watch(time);
+                Ok(())
             }
-        };
-        if event.args.get(Field::Correlation).is_empty() {
-            let track = self.track(event)?;
-            self.uncorrelated.insert((track, time.start), handle);
         }
-        Ok(())
     }
 
     fn add_slice(&mut self, event: &Event, time: Interval, category: Category) -> Result<(), Limit> {
         let thread = self.thread(event)?;
-        let capture = &mut self.capture;
-        let label = self.labels[category as usize].get(event.name, |name| capture.label(category, name))?;
+        let builder = &mut self.builder;
+        let label = self.labels[category as usize].get(event.name, |name| builder.label(category, name))?;
         let mut detail = Detail::default();
         if event.may_have_call_stack()
             && let frames @ [_, ..] = event.all_args().get(Field::CallStack)
         {
-            detail.callers = self.call_stacks.get(frames, |frames| call_stack(capture, frames))?;
+            detail.callers = self.call_stacks.get(frames, |frames| call_stack(builder, frames))?;
         }
-        if capture.is_about_a_collective(label) {
+        if builder.is_about_a_collective(label) {
             let args = event.all_args();
             detail.bytes = args.message_bytes().or_else(|| args.first_input_bytes()).unwrap_or(0);
             detail.ranks = integer(args.get(Field::GroupSize)).unwrap_or(0);
         }
-        capture.add_slice(thread, time, label, detail);
+        builder.add_slice(thread, time, label, detail);
         Ok(())
     }
 
-    fn add_call(&mut self, event: &Event, time: Interval, correlation: Correlation) -> Result<Handle, Limit> {
+    fn add_call(&mut self, event: &Event, time: Interval) -> Result<(), Limit> {
         let thread = self.thread(event)?;
         let (name, kind) = self.functions.get(event.name, |function| {
             self.uses_rocm |= function.starts_with("hip");
-            Ok((self.capture.name(function)?, vocabulary::call_kind(function)))
+            Ok((self.builder.name(function)?, vocabulary::call_kind(function)))
         })?;
-        Ok(self.capture.add_call(thread, Call { time, kind, name, ..Call::default() }, correlation))
+        let call = Call { time, kind, name, ..Call::default() };
+        match event.args.get(Field::Correlation) {
+            [] => self.track(event).map(|track| self.flows.add_call(track, thread, call))?,
+            id => self.builder.add_call(thread, call, integer(id).unwrap_or(0)),
+        }
+        Ok(())
     }
 
-    fn add_op(
-        &mut self,
-        event: &Event,
-        time: Interval,
-        kind: OpKind,
-        correlation: Correlation,
-    ) -> Result<Handle, Limit> {
+    fn add_op(&mut self, event: &Event, time: Interval, kind: OpKind) -> Result<(), Limit> {
         let (name, direction, pageable) = self.op_names.get(event.name, |name| {
-            Ok((self.capture.name(name)?, vocabulary::copy_direction(name), name.contains("Pageable")))
+            Ok((self.builder.name(name)?, vocabulary::copy_direction(name), name.contains("Pageable")))
         })?;
         let args = &event.args;
         let stream = integer(args.get(Field::Stream)).or_else(|| trailing_integer(event.tid)).unwrap_or(0);
@@ -161,14 +150,18 @@ impl Converter {
         }
         let ordinal = integer(args.get(Field::Device)).or_else(|| trailing_integer(event.pid)).unwrap_or(0);
         let label = split_label(event.pid).map(|(label, _)| self.id(label)).transpose()?;
-        let process = label.map(|label| self.capture.process(label));
-        Ok(self.capture.add_op(process, ordinal, op, correlation))
+        let process = label.map(|label| self.builder.tables.process(label));
+        match args.get(Field::Correlation) {
+            [] => self.track(event).map(|track| self.flows.add_op(track, (process, ordinal), op))?,
+            id => self.builder.add_op(process, ordinal, op, integer(id).unwrap_or(0)),
+        }
+        Ok(())
     }
 
     fn add_flow(&mut self, event: &Event) -> Result<(), Limit> {
         if let (Some(at), Some(id)) = (nanoseconds(event.start), integer(event.id)) {
             let track = self.track(event)?;
-            self.flows.push((track, at, id));
+            self.flows.add_end(track, at, id);
         }
         Ok(())
     }
@@ -177,12 +170,12 @@ impl Converter {
         let track = self.track(event)?;
         let text = super::json::decode(event.args.get(Field::ArgName));
         if event.name == b"process_name" {
-            self.process_names.insert(track.0, self.capture.name(&text)?);
+            self.process_names.insert(track.0, self.builder.name(&text)?);
         } else if event.name == b"thread_name" {
             // Such as `thread 4711 (pt_autograd_0)`.
             let inner =
                 text.strip_prefix("thread ").and_then(|rest| rest.split_once('(')?.1.strip_suffix(')'));
-            self.thread_names.insert(track, self.capture.name(inner.unwrap_or(&text))?);
+            self.thread_names.insert(track, self.builder.name(inner.unwrap_or(&text))?);
         }
         Ok(())
     }
@@ -190,8 +183,8 @@ impl Converter {
     #[inline]
     fn thread(&mut self, event: &Event) -> Result<ThreadId, Limit> {
         let (pid, tid) = self.track(event)?;
-        let thread = self.capture.thread(pid, tid);
-        self.parts.note(self.capture.timeline.thread(thread).process, event.pid);
+        let thread = self.builder.tables.thread(pid, tid);
+        self.parts.note(self.builder.tables.timeline.thread(thread).process, event.pid);
         Ok(thread)
     }
 
@@ -206,7 +199,7 @@ impl Converter {
     fn id(&mut self, raw: &[u8]) -> Result<i64, Limit> {
         self.text_ids.get(raw, |text| match integer(raw) {
             Some(number) => Ok(number),
-            None => Ok(i64::MIN + self.capture.name(text)?.index() as i64),
+            None => Ok(i64::MIN + self.builder.name(text)?.index() as i64),
         })
     }
 }
@@ -219,13 +212,13 @@ fn time_of(event: &Event, role: Role) -> Option<Interval> {
 }
 
 /// Until 2022, operators carried their Python stack: frames joined by `;`, innermost first.
-fn call_stack(capture: &mut Capture, frames: &str) -> Result<StackId, Limit> {
+fn call_stack(builder: &mut TimelineBuilder, frames: &str) -> Result<StackId, Limit> {
     if frames.len() > Limit::NAME_BYTES {
         return Err(Limit::Name);
     }
     frames.rsplit(';').filter(|frame| !frame.is_empty()).try_fold(StackId::EMPTY, |caller, frame| {
-        let frame = capture.python_frame(frame)?;
-        let stack = capture.timeline.stacks.push(caller, frame);
+        let frame = builder.python_frame(frame)?;
+        let stack = builder.tables.timeline.stacks.push(caller, frame);
         if stack.index() > Limit::STACKS { Err(Limit::Stacks) } else { Ok(stack) }
     })
 }

@@ -8,7 +8,7 @@ use super::json::{Scan, Scanner, Stop};
 use super::shapes::Shapes;
 use super::text::Text;
 use crate::Limit;
-use crate::import::counted;
+use crate::build::counted;
 
 /// An array of this many things, none of them an event, is some other JSON.
 const MAX_FOREIGN_ELEMENTS: u64 = 1000;
@@ -73,6 +73,10 @@ pub(super) struct Document {
 }
 
 impl Document {
+    pub fn new(converter: Converter) -> Self {
+        Self { converter, ..Self::default() }
+    }
+
     pub fn read(&mut self, text: &mut Text) -> Result<(), Limit> {
         let mut last_event = (0, 0);
         while self.place != Place::End {

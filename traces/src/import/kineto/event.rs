@@ -3,7 +3,7 @@
 use super::fields::{CALL_STACK, Field, Fields};
 use super::json;
 use super::number::integer;
-use crate::import::vocabulary;
+use crate::build::vocabulary;
 use memchr::memmem::Finder;
 use std::borrow::Cow;
 use std::sync::LazyLock;

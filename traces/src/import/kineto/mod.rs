@@ -5,6 +5,7 @@ mod convert;
 mod document;
 mod event;
 mod fields;
+mod flows;
 mod header;
 mod json;
 mod number;
@@ -15,15 +16,15 @@ mod shapes;
 mod tests;
 mod text;
 
-use super::SQLITE_MAGIC;
-use super::capture::Capture;
 use super::error::Cause;
-use crate::Timeline;
-use crate::{Interval, Ns, Producer};
+use super::{Importer, Input, SQLITE_MAGIC};
+use crate::build::TimelineBuilder;
+use crate::{Interval, Ns, Producer, Trace};
+use convert::Converter;
 use document::Document;
 use header::Header;
 use parts::Parts;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use text::Text;
 
 pub const KINETO: Producer = Producer {
@@ -40,39 +41,47 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A timestamp beyond this (2001) counts from the epoch; those relative to a base stay within months.
 const EPOCH_STAMPS: Ns = 1_000_000_000_000_000_000;
 
-/// Reads the file that starts with `head` and goes on in `rest`.
-pub(super) fn read(
-    head: &[u8],
-    rest: impl Read + Send,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<Timeline, Cause> {
-    into_timeline(text::with_text(head, rest, progress, parse)?)
+pub(super) struct Kineto;
+
+impl Importer for Kineto {
+    fn producer(&self) -> Producer {
+        KINETO
+    }
+
+    /// JSON may start with any amount of space, and gzip hides it. So it takes all, and says what else a file is.
+    fn detect(&self, _: &[u8]) -> bool {
+        true
+    }
+
+    fn read(&self, input: Input, builder: TimelineBuilder) -> Result<Trace, Cause> {
+        into_trace(text::with_text(input.head, input.rest, input.progress, |text| parse(text, builder))?)
+    }
 }
 
-fn into_timeline(document: Document) -> Result<Timeline, Cause> {
+fn into_trace(document: Document) -> Result<Trace, Cause> {
     let Document { header, converter, mut damage, .. } = document;
     damage.lost_events += converter.untimed;
     let gpu_method = if converter.uses_rocm { "roctracer" } else { "cupti" };
-    let (mut capture, parts) = converter.into_capture();
-    if capture.is_empty() {
+    let (mut builder, parts) = converter.into_builder();
+    if builder.is_empty() {
         return Err(match header.is_kineto {
             _ if damage.cut_short || damage.lost_events > 0 => Cause::Unreadable,
             true => Cause::NoEvents("check that the profiler's schedule reached its active steps"),
             false => Cause::Other("a Chrome trace with none of the PyTorch profiler's events"),
         });
     }
-    capture.cut_short = damage.cut_short;
-    damage.warnings().for_each(|warning| capture.report_damage(warning));
-    Ok(finish(capture, header, &parts, gpu_method))
+    builder.cut_short = damage.cut_short;
+    damage.warnings().for_each(|warning| builder.report_damage(warning));
+    Ok(finish(builder, header, &parts, gpu_method))
 }
 
-fn parse(mut text: Text) -> Result<Document, Cause> {
+fn parse(mut text: Text, builder: TimelineBuilder) -> Result<Document, Cause> {
     text.extend()?;
     if text.rest().starts_with(BYTE_ORDER_MARK) {
         text.consume(BYTE_ORDER_MARK.len());
     }
     check_start(&mut text)?;
-    let mut document = Document::default();
+    let mut document = Document::new(Converter::new(builder));
     let outcome = document.read(&mut text);
     if !document.is_trace && !document.header.is_kineto {
         return Err(match outcome {
@@ -118,14 +127,13 @@ fn check_start(text: &mut Text) -> Result<(), Cause> {
     })
 }
 
-fn finish(mut capture: Capture, mut header: Header, parts: &Parts, gpu_method: &str) -> Timeline {
-    capture.cards = std::mem::take(&mut header.cards);
-    capture.join_aliased_threads();
-    let mut timeline = capture.finish(KINETO, gpu_method);
+fn finish(mut builder: TimelineBuilder, mut header: Header, parts: &Parts, gpu_method: &str) -> Trace {
+    (builder.cards, builder.has_aliased_threads) = (std::mem::take(&mut header.cards), true);
+    let mut trace = builder.finish(gpu_method);
+    parts.identify(&mut trace, &header);
+    let origin = &mut trace.timeline.origin;
     let base_time = header.base_time.filter(|base| (0..=Interval::LIMIT).contains(base));
-    timeline.origin.epoch_offset =
-        if timeline.origin.recorded.end > EPOCH_STAMPS { Some(0) } else { base_time };
-    parts.identify(&mut timeline, &header);
-    timeline.origin.host = header.host;
-    timeline
+    origin.epoch_offset = if origin.recorded.end > EPOCH_STAMPS { Some(0) } else { base_time };
+    origin.host = header.host;
+    trace
 }

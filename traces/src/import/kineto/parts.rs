@@ -5,8 +5,7 @@
 
 use super::header::Header;
 use super::number::integer;
-use crate::Timeline;
-use crate::{Process, ProcessId};
+use crate::{Process, ProcessId, Trace};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The labelled processes of a file.
@@ -40,9 +39,10 @@ impl Parts {
     }
 
     /// Gives the timeline's processes their pids, ranks and world size.
-    pub fn identify(&self, timeline: &mut Timeline, header: &Header) {
+    pub fn identify(&self, trace: &mut Trace, header: &Header) {
         let ranks = self.ranks();
-        let working = working_processes(timeline);
+        let working = working_processes(trace);
+        let timeline = &mut trace.timeline;
         let is_one_rank = working <= 1;
         // Without numbers, the ranks that are there would be called missing.
         let world_size = header.world_size.filter(|_| is_one_rank || ranks.is_some());
@@ -74,10 +74,12 @@ impl Parts {
 }
 
 /// How many have a GPU or, if none has, marked spans.
-fn working_processes(timeline: &Timeline) -> usize {
-    let mut working: BTreeSet<ProcessId> = timeline.devices.iter().map(|device| device.process).collect();
-    if working.is_empty() {
-        working.extend(timeline.threads.iter().filter(|it| !it.spans.is_empty()).map(|it| it.process));
+fn working_processes(trace: &Trace) -> usize {
+    let mut working: BTreeSet<ProcessId> =
+        trace.timeline.devices.iter().map(|device| device.process).collect();
+    if working.is_empty() && trace.timeline.processes.len() > 1 {
+        let threads = trace.spans(&|_| true).threads;
+        working.extend(threads.iter().filter(|it| !it.spans.is_empty()).map(|it| it.process));
     }
     working.len()
 }

@@ -5,7 +5,7 @@ use super::fields::{Field, Fields};
 use super::pieces::{HEADROOM, Piece, Pieces};
 use super::shapes::Shapes;
 use super::text::Text;
-use super::{into_timeline, parse};
+use super::{into_trace, parse};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::channel;
@@ -57,7 +57,10 @@ fn outcome(text: &[u8], piece_bytes: usize, mut scans: impl FnMut() -> bool) -> 
         }
         piece
     });
-    format!("{:?}", parse(Text::new(&mut pieces, spent, &AtomicU64::new(0))).and_then(into_timeline))
+    format!(
+        "{:?}",
+        parse(Text::new(&mut pieces, spent, &AtomicU64::new(0)), Default::default()).and_then(into_trace)
+    )
 }
 
 fn in_one_piece(text: &[u8]) -> String {

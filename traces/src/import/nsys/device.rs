@@ -4,7 +4,7 @@ use super::database::Cell;
 use super::numbers::DeviceNumbers;
 use super::{COPIES, Export, KERNELS, MEMSETS, pid_and_tid};
 use crate::Device;
-use crate::import::{counted, vocabulary};
+use crate::build::{counted, vocabulary};
 use crate::{DeviceOp, Limit, OpKind};
 
 /// What every table of device work has, followed by its own columns.
@@ -36,7 +36,7 @@ impl Export<'_> {
         let columns = columns!("demangledName", "shortName", "gridX", "gridY", "gridZ");
         self.database.scan(KERNELS, columns, |[common @ .., demangled, short, x, y, z]| {
             let name = self
-                .capture
+                .builder
                 .name(self.string(demangled).or(self.string(short)).unwrap_or("unnamed kernel"))?;
             let blocks = [x, y, z].iter().try_fold(1_u32, |blocks, side| blocks.checked_mul(side.number()?));
             self.add_op(common, DeviceOp { name, blocks: blocks.unwrap_or(0), ..DeviceOp::default() });
@@ -51,7 +51,7 @@ impl Export<'_> {
             let name = format!("Memcpy {} ({source} -> {destination})", named(&COPY_KINDS, kind));
             let op = DeviceOp {
                 kind: OpKind::Copy(vocabulary::copy_direction(&name)),
-                name: self.capture.name(&name)?,
+                name: self.builder.name(&name)?,
                 bytes: bytes.number().unwrap_or(0),
                 pageable: name.contains("Pageable"),
                 ..DeviceOp::default()
@@ -63,7 +63,7 @@ impl Export<'_> {
 
     fn read_memsets(&mut self) -> Result<(), Limit> {
         self.database.scan(MEMSETS, columns!("bytes"), |[common @ .., bytes]| {
-            let (name, bytes) = (self.capture.name("Memset")?, bytes.number().unwrap_or(0));
+            let (name, bytes) = (self.builder.name("Memset")?, bytes.number().unwrap_or(0));
             self.add_op(common, DeviceOp { kind: OpKind::Memset, name, bytes, ..DeviceOp::default() });
             Ok(())
         })
@@ -73,13 +73,13 @@ impl Export<'_> {
     fn read_graphs(&mut self) -> Result<(), Limit> {
         let mut graphs = 0;
         self.database.scan("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", columns!("graphId"), |[common @ .., id]| {
-            let name = self.capture.name(&format!("CUDA graph {}", id.number().unwrap_or(0_i64)))?;
+            let name = self.builder.name(&format!("CUDA graph {}", id.number().unwrap_or(0_i64)))?;
             self.add_op(common, DeviceOp { name, ..DeviceOp::default() });
             graphs += 1;
             Ok(())
         })?;
         if graphs > 0 {
-            self.capture.timeline.warnings.push(format!(
+            self.builder.tables.timeline.warnings.push(format!(
                 "Nsight timed {} as a whole, so each counts as one compute kernel, its collectives and gaps \
                  included. Profile with `--cuda-graph-trace node` to see inside.",
                 counted(graphs, "graph replay")
@@ -91,10 +91,10 @@ impl Export<'_> {
     fn add_op(&mut self, [start, end, device, stream, correlation, process]: [Cell; 6], op: DeviceOp) {
         let Some(time) = self.time(start, end) else { return };
         let pid = process.number::<i64>().map(|_| pid_and_tid(process).0);
-        let process = pid.map(|pid| self.capture.process(pid));
+        let process = pid.map(|pid| self.builder.tables.process(pid));
         let ordinal = self.numbers.of_work(pid, device.number().unwrap_or(0));
         let op = DeviceOp { time, stream: stream.number().unwrap_or(0), count: 1, ..op };
-        self.capture.add_op(process, ordinal, op, correlation.number().unwrap_or(0));
+        self.builder.add_op(process, ordinal, op, correlation.number().unwrap_or(0));
     }
 
     fn read_cards(&mut self) -> Result<(), Limit> {
@@ -104,7 +104,7 @@ impl Export<'_> {
             columns,
             |[id, name, uuid, multiprocessors, memory, major, minor]| {
                 let ordinal = id.number().and_then(|id| self.numbers.of_gpu(id));
-                self.capture.cards.extend(ordinal.map(|ordinal| Device {
+                self.builder.cards.extend(ordinal.map(|ordinal| Device {
                     ordinal,
                     name: name.text().map(Into::into),
                     uuid: uuid.text().map(|uuid| format!("GPU-{}", uuid.trim_start_matches("GPU-"))),

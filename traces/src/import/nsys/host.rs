@@ -2,8 +2,8 @@
 
 use super::database::Cell;
 use super::{CALLS, COPIES, Export, KERNELS, MEMSETS, RANGES, pid_and_tid};
-use crate::import::capture::{Category, Detail};
-use crate::import::{counted, vocabulary};
+use crate::build::{Category, Detail};
+use crate::build::{counted, vocabulary};
 use crate::{Call, CallKind, Frame, FrameKind, Interval, Limit, StackId};
 use rustc_hash::FxHashMap;
 
@@ -41,17 +41,17 @@ impl Export<'_> {
                 _ => None,
             });
             let stack = chain_of(&chains, chain, shift);
-            let call = Call { time, kind, name: self.capture.name(function)?, stack, ..Call::default() };
+            let call = Call { time, kind, name: self.builder.name(function)?, stack, ..Call::default() };
             let (pid, tid) = pid_and_tid(thread);
-            let thread = self.capture.thread(pid, tid);
-            self.capture.add_call(thread, call, correlation.number().unwrap_or(0));
+            let thread = self.builder.tables.thread(pid, tid);
+            self.builder.add_call(thread, call, correlation.number().unwrap_or(0));
             Ok(())
         })
     }
 
     /// Some exports of 2022 give each call the id before its own chain's. A chain ends in its call's function.
     fn chain_shift(&self, chains: &FxHashMap<i64, StackId>) -> Result<i64, Limit> {
-        let (timeline, mut fits) = (&self.capture.timeline, [0_u64; 2]);
+        let (timeline, mut fits) = (&self.builder.tables.timeline, [0_u64; 2]);
         if !chains.is_empty() {
             self.database.scan(CALLS, ["nameId", "callchainId"], |[name, chain]| {
                 let function = without_version(self.string(name).unwrap_or(""));
@@ -85,7 +85,7 @@ impl Export<'_> {
             frames.chunk_by(|a, b| a.0 == b.0).flat_map(|chain| chain.iter().take(Limit::STACK_DEPTH + 1));
         for &(id, _, frame) in kept {
             let stack = chains.entry(id).or_default();
-            *stack = self.capture.timeline.stacks.push(*stack, frame);
+            *stack = self.builder.tables.timeline.stacks.push(*stack, frame);
         }
         Ok(chains)
     }
@@ -109,7 +109,11 @@ impl Export<'_> {
         })?;
         if unfinished > 0 {
             let ranges = counted(unfinished, "NVTX range");
-            self.capture.timeline.warnings.push(format!("The figures leave out {ranges} that never ended."));
+            self.builder
+                .tables
+                .timeline
+                .warnings
+                .push(format!("The figures leave out {ranges} that never ended."));
         }
         Ok(())
     }
@@ -119,37 +123,37 @@ impl Export<'_> {
         let numbers =
             [", seq = ", ", op_id = ", ", sizes = "].iter().filter_map(|mark| text.find(mark)).min();
         let label = match numbers {
-            Some(at) => self.capture.label(Category::OperatorOrAnnotation, &text[..at])?,
-            None => self.capture.label(Category::Annotation, text)?,
+            Some(at) => self.builder.label(Category::OperatorOrAnnotation, &text[..at])?,
+            None => self.builder.label(Category::Annotation, text)?,
         };
-        let thread = self.capture.thread(pid, tid);
-        self.capture.add_slice(thread, time, label, Detail::default());
+        let thread = self.builder.tables.thread(pid, tid);
+        self.builder.add_slice(thread, time, label, Detail::default());
         Ok(())
     }
 
     fn note_mpi_rank(&mut self, pid: i64, thread_name: &str) {
         if let Some(rank) = thread_name.strip_prefix("MPI Rank ").and_then(|rank| rank.parse().ok()) {
-            let process = self.capture.process(pid);
-            self.capture.timeline.processes[process.index()].rank = Some(rank);
+            let process = self.builder.tables.process(pid);
+            self.builder.tables.timeline.processes[process.index()].rank = Some(rank);
         }
     }
 
     pub(super) fn read_names(&mut self) -> Result<(), Limit> {
         self.database.scan("PROCESSES", ["globalPid", "name"], |[id, name]| {
-            let name = self.capture.name(&name.text().unwrap_or_default())?;
-            self.capture.find_process(pid_and_tid(id).0).into_iter().for_each(|process| process.name = name);
+            let name = self.builder.name(&name.text().unwrap_or_default())?;
+            self.builder.find_process(pid_and_tid(id).0).into_iter().for_each(|process| process.name = name);
             Ok(())
         })?;
         self.database.scan("ThreadNames", ["globalTid", "nameId"], |[id, name]| {
             let ((pid, tid), name) = (pid_and_tid(id), self.name(name)?);
-            self.capture.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
+            self.builder.find_thread(pid, tid).into_iter().for_each(|thread| thread.name = name);
             Ok(())
         })
     }
 
     /// Reads the clock and the host's name. Of the environment, only the rank is kept.
     pub(super) fn read_session(&mut self) -> Result<SessionRank, Limit> {
-        let origin = &mut self.capture.timeline.origin;
+        let origin = &mut self.builder.tables.timeline.origin;
         self.database.scan("TARGET_INFO_SESSION_START_TIME", ["utcEpochNs"], |[start]| {
             origin.epoch_offset = start.number().filter(|start| (0..=Interval::LIMIT).contains(start));
             Ok(())

@@ -6,11 +6,10 @@ mod host;
 mod numbers;
 mod states;
 
-use super::capture::{Capture, valid_interval};
-use super::counted;
 use super::error::Cause;
-use crate::Timeline;
-use crate::{Interval, Limit, Name, Producer};
+use super::{Importer, Input, SQLITE_MAGIC};
+use crate::build::{TimelineBuilder, counted, valid_interval};
+use crate::{Interval, Limit, Name, Producer, Trace};
 use database::{Cell, Database};
 use numbers::DeviceNumbers;
 use rustc_hash::FxHashMap;
@@ -27,6 +26,8 @@ pub const NSYS: Producer = Producer {
     slows_host: false,
 };
 
+const REPORT_MAGIC: &[u8] = b"NVIDIA Tegra Profiler Report";
+
 const STRINGS: &str = "StringIds";
 const CALLS: &str = "CUPTI_ACTIVITY_KIND_RUNTIME";
 const KERNELS: &str = "CUPTI_ACTIVITY_KIND_KERNEL";
@@ -37,7 +38,7 @@ const RANGES: &str = "NVTX_EVENTS";
 struct Export<'a> {
     database: &'a Database,
     strings: &'a FxHashMap<i64, Box<str>>,
-    capture: Capture,
+    builder: TimelineBuilder,
     numbers: DeviceNumbers,
     /// Rows without a possible time.
     untimed: u64,
@@ -45,7 +46,30 @@ struct Export<'a> {
     expected_tables: BTreeSet<&'static str>,
 }
 
-pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
+pub(super) struct Nsys;
+
+impl Importer for Nsys {
+    fn producer(&self) -> Producer {
+        NSYS
+    }
+
+    fn detect(&self, head: &[u8]) -> bool {
+        head.starts_with(SQLITE_MAGIC) || head.starts_with(REPORT_MAGIC)
+    }
+
+    fn read(&self, input: Input, builder: TimelineBuilder) -> Result<Trace, Cause> {
+        if input.head.starts_with(REPORT_MAGIC) {
+            return Err(Cause::NsightReport);
+        }
+        let metadata = input.rest.metadata()?;
+        if !metadata.is_file() {
+            return Err(Cause::PipedDatabase);
+        }
+        read(input.path, builder).inspect(|_| (input.progress)(metadata.len()))
+    }
+}
+
+fn read(path: &Path, builder: TimelineBuilder) -> Result<Trace, Cause> {
     let database = &Database::open(path)?;
     if ![STRINGS, CALLS, KERNELS, COPIES, RANGES].iter().any(|table| database.has(table)) {
         return Err(Cause::Other("an SQLite database without Nsight Systems' tables"));
@@ -54,7 +78,7 @@ pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
     let mut export = Export {
         database,
         strings,
-        capture: Capture::default(),
+        builder,
         numbers: DeviceNumbers::default(),
         untimed: 0,
         expected_tables: BTreeSet::new(),
@@ -65,14 +89,15 @@ pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
     export.read_names()?;
     export.read_states()?;
     let rank = export.read_session()?;
-    if export.capture.is_empty() {
+    if export.builder.is_empty() {
         return Err(match database.damaged.borrow().is_empty() {
             true => Cause::NoEvents("profile again with `nsys profile --trace cuda,nvtx`"),
             false => Cause::Unreadable,
         });
     }
     export.report_losses();
-    let mut timeline = export.capture.finish(NSYS, "cupti");
+    let mut trace = export.builder.finish("cupti");
+    let timeline = &mut trace.timeline;
     // The session's environment belongs to the launcher, so it names a rank only if there is one.
     if let Some(first) = timeline.devices.first().map(|device| device.process)
         && timeline.devices.iter().all(|device| device.process == first)
@@ -80,7 +105,7 @@ pub(super) fn read(path: &Path) -> Result<Timeline, Cause> {
         let process = &mut timeline.processes[first.index()];
         (process.rank, process.world_size) = (process.rank.or(rank.number), rank.world_size);
     }
-    Ok(timeline)
+    Ok(trace)
 }
 
 fn read_strings(database: &Database) -> Result<FxHashMap<i64, Box<str>>, Limit> {
@@ -104,7 +129,7 @@ impl<'a> Export<'a> {
     }
 
     fn name(&mut self, id: Cell) -> Result<Name, Limit> {
-        self.capture.name(self.string(id).unwrap_or(""))
+        self.builder.name(self.string(id).unwrap_or(""))
     }
 
     /// A row's interval. One that has none is counted as lost.
@@ -115,19 +140,19 @@ impl<'a> Export<'a> {
     }
 
     fn report_losses(&mut self) {
-        let capture = &mut self.capture;
+        let builder = &mut self.builder;
         for table in self.database.damaged.borrow().iter() {
-            capture.cut_short = true;
-            capture.report_damage(format!("The file is cut short or damaged: rows of {table} are missing."));
+            builder.cut_short = true;
+            builder.report_damage(format!("The file is cut short or damaged: rows of {table} are missing."));
         }
         if self.untimed > 0 {
             let rows = counted(self.untimed, "row");
-            capture.report_damage(format!("The figures leave out {rows} without a possible start and end."));
+            builder.report_damage(format!("The figures leave out {rows} without a possible start and end."));
         }
         let mut missing = |table: &str, effect: &str| {
             let is_missing = !self.database.has(table);
             if is_missing {
-                capture.timeline.warnings.push(format!("The export has no {table} table: {effect}."));
+                builder.tables.timeline.warnings.push(format!("The export has no {table} table: {effect}."));
             }
             is_missing
         };
@@ -139,6 +164,6 @@ impl<'a> Export<'a> {
         for table in &self.expected_tables {
             lacks_work |= missing(table, "that work's time on the GPU is unknown");
         }
-        capture.lacks_device_work = lacks_work;
+        builder.lacks_device_work = lacks_work;
     }
 }

@@ -3,7 +3,7 @@
 use crate::{CallKind, CopyDirection, SpanKind, ThreadState};
 
 /// What a function of the CUDA or HIP runtime or driver does.
-pub(super) fn call_kind(function: &str) -> CallKind {
+pub fn call_kind(function: &str) -> CallKind {
     const LAUNCHES: [&str; 4] = ["Launch", "ModuleLaunch", "ExtLaunch", "ExtModuleLaunch"];
     const ALLOCATIONS: [&str; 14] = [
         "Malloc",
@@ -42,7 +42,7 @@ pub(super) fn call_kind(function: &str) -> CallKind {
     }
 }
 
-pub(super) fn copy_direction(name: &str) -> CopyDirection {
+pub fn copy_direction(name: &str) -> CopyDirection {
     const SPELLINGS: [(CopyDirection, &[&str]); 5] = [
         (CopyDirection::HostToDevice, &["HtoD", "HtoA", "HostToDevice"]),
         (CopyDirection::DeviceToHost, &["DtoH", "AtoH", "DeviceToHost"]),
@@ -54,41 +54,41 @@ pub(super) fn copy_direction(name: &str) -> CopyDirection {
     spelled.map_or(CopyDirection::Unknown, |&(direction, _)| direction)
 }
 
-pub(super) fn is_step_marker(name: &str) -> bool {
+pub fn is_step_marker(name: &str) -> bool {
     name.starts_with("ProfilerStep#")
 }
 
 /// Whether this is one of PyTorch's own annotations, which it filed as operators until 2022.
-pub(super) fn is_known_annotation(name: &str) -> bool {
+pub fn is_known_annotation(name: &str) -> bool {
     is_step_marker(name)
         || ["Optimizer.", "enumerate(Data", "nccl:", "gloo:"].iter().any(|prefix| name.starts_with(prefix))
 }
 
 /// Tells operators from annotations in a source that does not.
-pub(super) fn looks_like_operator(name: &str) -> bool {
+pub fn looks_like_operator(name: &str) -> bool {
     !is_known_annotation(name)
         && (name.contains("::") || is_backward_operator(name) || describes_collective(name))
 }
 
 /// Whether this is the operator that carries the size of the collective inside it.
-pub(super) fn describes_collective(name: &str) -> bool {
+pub fn describes_collective(name: &str) -> bool {
     name == "record_param_comms"
 }
 
 /// Whether autograd's engine runs this operator.
-pub(super) fn is_backward_operator(name: &str) -> bool {
+pub fn is_backward_operator(name: &str) -> bool {
     name.starts_with("autograd::engine::")
         || name.ends_with("::AccumulateGrad")
         || name.trim_end_matches(|last: char| last.is_ascii_digit()).ends_with("Backward")
 }
 
 /// Whether this collective runs on a thread of the host.
-pub(super) fn is_host_collective(name: &str) -> bool {
+pub fn is_host_collective(name: &str) -> bool {
     name.starts_with("gloo:") || name.starts_with("mpi:")
 }
 
 /// The kind of an annotation or an operator that marks a known activity.
-pub(super) fn span_kind(name: &str) -> Option<SpanKind> {
+pub fn span_kind(name: &str) -> Option<SpanKind> {
     const NCCL_CALLS: [&str; 6] = [
         "ncclAllReduce",
         "ncclAllGather",
@@ -115,12 +115,12 @@ pub(super) fn span_kind(name: &str) -> Option<SpanKind> {
 }
 
 /// Whether this fetch makes its batch itself, with no worker.
-pub(super) fn loads_in_process(fetch: &str) -> bool {
+pub fn loads_in_process(fetch: &str) -> bool {
     fetch.contains("_SingleProcessDataLoaderIter")
 }
 
 /// The kind of a Python function that marks a known activity.
-pub(super) fn python_span_kind(file: &str, function: &str) -> Option<SpanKind> {
+pub fn python_span_kind(file: &str, function: &str) -> Option<SpanKind> {
     const KNOWN: [(&str, &str, SpanKind); 10] = [
         ("torch/_tensor.py", "backward", SpanKind::Backward),
         ("torch/autograd/__init__.py", "backward", SpanKind::Backward),
@@ -138,7 +138,7 @@ pub(super) fn python_span_kind(file: &str, function: &str) -> Option<SpanKind> {
 
 /// Splits `train.py(12): main` into file, line and function. A built-in loses its object's address, which
 /// would make every call a frame of its own.
-pub(super) fn python_frame(text: &str) -> (&str, u32, std::borrow::Cow<'_, str>) {
+pub fn python_frame(text: &str) -> (&str, u32, std::borrow::Cow<'_, str>) {
     let located = text.rsplit_once("): ").and_then(|(place, function)| {
         let (file, line) = place.rsplit_once('(')?;
         Some((file, line.parse().ok()?, function.into()))
@@ -150,7 +150,7 @@ pub(super) fn python_frame(text: &str) -> (&str, u32, std::borrow::Cow<'_, str>)
 }
 
 /// The bytes of one element of a tensor, by PyTorch's or C++'s name for its type.
-pub(super) fn element_bytes(type_name: &str) -> Option<u64> {
+pub fn element_bytes(type_name: &str) -> Option<u64> {
     match type_name.trim_start_matches("c10::").to_ascii_lowercase().as_str() {
         "double" | "long" | "long int" | "complexfloat" => Some(8),
         "float" | "int" => Some(4),
@@ -161,7 +161,7 @@ pub(super) fn element_bytes(type_name: &str) -> Option<u64> {
 }
 
 /// What a thread that blocks in this function of the C library waits for.
-pub(super) fn blocked_state(function: &str) -> ThreadState {
+pub fn blocked_state(function: &str) -> ThreadState {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
     if function.ends_with("sleep") {
         ThreadState::Sleep

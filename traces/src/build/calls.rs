@@ -1,0 +1,73 @@
+//! Completes calls and operations with what each says of the other, and with the stacks and spans around them.
+
+use super::Tables;
+use super::launches::{Joined, PlacedOp};
+use super::losses::Losses;
+use super::nesting::Nester;
+use crate::spill::{Holding, Lists};
+use crate::{Call, CallKind, DeviceOp, OpKind, SpanKind, StackId};
+
+/// Fills `calls` by thread, and `ops` by device.
+pub(super) fn complete(
+    joined: Joined,
+    tables: &mut Tables,
+    nester: &mut Nester,
+    losses: &mut Losses,
+    calls: &mut Lists<Call>,
+    ops: &mut Lists<DeviceOp>,
+) {
+    let Tables { timeline, ids, .. } = tables;
+    let device_of = |placed: &PlacedOp| ids.device(placed.process, placed.ordinal).unwrap_or_default();
+    for thread in 0..timeline.threads.len() {
+        let mut stacks = Holding::new(nester.changes.iter(thread));
+        let mut collectives =
+            Holding::new(nester.spans.iter(thread).filter(|it| it.kind == SpanKind::Collective));
+        let mut work = joined.ops.iter(thread).peekable();
+        losses.begin_thread(timeline.threads[thread].process);
+        for (index, mut call) in (0..).zip(joined.calls.iter(thread)) {
+            let at = call.time.start;
+            let around = stacks.at(at).map_or(StackId::EMPTY, |change| change.stack);
+            call.stack = nester.grafts.graft(around, call.stack, &mut timeline.stacks);
+            let mut first_work = None;
+            while let Some(placed) =
+                work.next_if(|placed| placed.op.launch.is_some_and(|it| it.index == index))
+            {
+                let (device, mut op) = (device_of(&placed), placed.op);
+                describe_launch(&mut call, &placed);
+                // A kernel launched inside a collective call moves that call's bytes.
+                if op.bytes == 0 {
+                    op.bytes = collectives
+                        .at(at)
+                        .filter(|span| span.time.contains(at))
+                        .map_or(0, |span| span.amount);
+                }
+                let own = (device, op.time.start);
+                first_work = Some(first_work.map_or(own, |first| own.min(first)));
+                losses.note_op(device, &op, Some(at));
+                ops.push(device, op);
+            }
+            losses.note_call(&mut call, first_work, timeline);
+            calls.push(thread, call);
+        }
+        losses.end_thread(timeline);
+    }
+    for placed in joined.ops.iter(timeline.threads.len()) {
+        losses.note_op(device_of(&placed), &placed.op, None);
+        ops.push(device_of(&placed), placed.op);
+    }
+}
+
+/// What ran says more about a call than its name: old profilers name new functions `INVALID`.
+fn describe_launch(call: &mut Call, PlacedOp { op, ordinal, .. }: &PlacedOp) {
+    call.device = u8::try_from(*ordinal).ok();
+    match (call.kind, op.kind) {
+        (CallKind::Other, OpKind::Kernel) => call.kind = CallKind::Launch,
+        (CallKind::Other | CallKind::Copy(_), OpKind::Copy(direction)) => {
+            (call.kind, call.bytes) = (CallKind::Copy(direction), op.bytes);
+        }
+        (CallKind::Other | CallKind::Memset, OpKind::Memset) => {
+            (call.kind, call.bytes) = (CallKind::Memset, op.bytes)
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,132 @@
+//! Runs the stages that turn what a builder has taken into a trace.
+
+use super::builder::{FROM_ZERO, RawOp, STAMPED, TimelineBuilder};
+use super::launches::Join;
+use super::losses::Losses;
+use super::nesting::Nester;
+use super::{aliases, calls, counted, derived, owners};
+use crate::spill::{Lists, Stored};
+use crate::{Device, Ns, SourceKind, SourceStatus, Trace};
+use rustc_hash::FxHashMap;
+use std::sync::Mutex;
+
+/// Zero is a real start in a trace whose other events begin within this time of it.
+const NEAR_ZERO: Ns = 1_000_000_000;
+/// Fewer operations are joined before a second thread would pay.
+const OPS_FOR_A_THREAD: usize = 1000;
+
+impl TimelineBuilder {
+    /// `gpu_method` names what timed the device.
+    pub fn finish(mut self, gpu_method: &str) -> Trace {
+        self.drop_unstamped_work();
+        let origin = &mut self.tables.timeline.origin;
+        origin.recorded = self.watched.unwrap_or_default();
+        (origin.starts_late, origin.ends_early) = (true, true);
+        let fallback = owners::fallback(&mut self);
+        let Self { mut tables, spill, mut slices, calls: mut raw_calls, ops, lanes, labels, details, .. } =
+            self;
+        let timeline = &mut tables.timeline;
+
+        raw_calls.sort();
+        let threads = aliases::threads_of_calls(
+            self.has_aliased_threads,
+            timeline,
+            &raw_calls,
+            &mut slices,
+            &labels,
+            &spill,
+        );
+        let mut nester = Nester::new(&labels.meanings, &details, &spill);
+        let is_large = ops.len(STAMPED) >= OPS_FOR_A_THREAD;
+        let join = Join { threads: &timeline.threads, names: &timeline.names, lanes: &lanes, spill: &spill };
+        let mut joined = None;
+        both(
+            || nester.nest(slices, timeline.threads.len(), &mut timeline.stacks),
+            || joined = Some(join.run(raw_calls, &threads, ops, fallback)),
+            is_large,
+        );
+        let mut joined = joined.unwrap_or_default();
+        for &(process, ordinal) in &joined.devices {
+            tables.device(process, ordinal);
+        }
+        derived::add_spans(&mut tables.timeline, &mut nester, &joined.calls, &spill);
+
+        let lacks_work = self.lacks_device_work || tables.timeline.origin.incomplete;
+        let mut losses = Losses::new(&tables.timeline, std::mem::take(&mut joined.captures), lacks_work);
+        let (mut calls, mut ops) = (Lists::new(&spill), Lists::new(&spill));
+        calls::complete(joined, &mut tables, &mut nester, &mut losses, &mut calls, &mut ops);
+        let timeline = &mut tables.timeline;
+        timeline.warnings.extend(nester.warnings());
+        let gpu = match timeline.devices.is_empty() {
+            true => SourceStatus::off("no GPU events in the trace"),
+            false => SourceStatus::on(Some(gpu_method)),
+        };
+        timeline.sources.insert(SourceKind::Gpu, gpu);
+        if labels.meanings.iter().any(|meaning| meaning.is_from_pytorch()) {
+            timeline.sources.insert(SourceKind::Python, SourceStatus::on(None));
+        }
+        losses.finish(timeline, self.cut_short);
+        describe_devices(&mut timeline.devices, &self.cards);
+
+        let mut stored = Stored::new(&spill);
+        stored.take(calls, timeline);
+        stored.take(ops, timeline);
+        stored.take(nester.spans, timeline);
+        stored.take(nester.changes, timeline);
+        stored.take(self.states, timeline);
+        stored.finish(tables.finish().0)
+    }
+
+    /// Of the work that starts at zero, what is real joins the rest.
+    fn drop_unstamped_work(&mut self) {
+        let starts_later = self.watched.is_some_and(|watched| watched.start > NEAR_ZERO);
+        if self.ops.len(FROM_ZERO) == 0 {
+            return;
+        }
+        let mut all = std::mem::replace(&mut self.ops, Lists::new(&self.spill));
+        all.sort();
+        let mut dropped = 0;
+        for raw @ RawOp { op, .. } in all.merge([STAMPED, FROM_ZERO]) {
+            if op.time.start != 0 || (op.time.end != 0 && !starts_later) {
+                self.watch(op.time);
+                self.ops.push(STAMPED, raw);
+            } else {
+                dropped += 1;
+            }
+        }
+        if dropped > 0 {
+            let ops = counted(dropped, "GPU operation");
+            self.report_damage(format!("The figures leave out {ops} that the profiler could not time."));
+        }
+    }
+}
+
+/// Runs `second` on a thread of its own, if that is wanted and one can be started.
+fn both(first: impl FnOnce(), second: impl FnOnce() + Send, wants_thread: bool) {
+    let second = Mutex::new(Some(second));
+    let run_second = || second.lock().ok().and_then(|mut second| second.take()).map(|second| second());
+    std::thread::scope(|scope| {
+        if wants_thread {
+            let _ = std::thread::Builder::new().name("join".into()).spawn_scoped(scope, run_second);
+        }
+        first();
+        run_second();
+    });
+}
+
+fn describe_devices(devices: &mut [Device], cards: &[Device]) {
+    // Every device gets its own copy.
+    let short = |text: &Option<String>| text.as_ref().map(|text| text.chars().take(256).collect::<String>());
+    let model = |card: &Device| (short(&card.name), card.multiprocessors);
+    // ROCm numbers GPUs after the CPUs in events, and from zero in the header.
+    let only_model = cards.first().filter(|first| cards.iter().all(|card| model(card) == model(first)));
+    let cards: FxHashMap<u32, &Device> = cards.iter().map(|card| (card.ordinal, card)).collect();
+    for device in devices {
+        let own = cards.get(&device.ordinal).copied();
+        if let Some(card) = own.or(only_model) {
+            (device.name, device.multiprocessors) = model(card);
+            device.compute_capability = card.compute_capability;
+            (device.uuid, device.memory_bytes) = (own.and_then(|card| short(&card.uuid)), card.memory_bytes);
+        }
+    }
+}
