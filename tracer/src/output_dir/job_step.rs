@@ -6,7 +6,7 @@ use super::layout;
 use crate::terminal::notice;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use stepscope_traces::recording;

@@ -3,7 +3,9 @@
 mod damage;
 mod kineto;
 mod links;
+mod long;
 mod nsys;
 mod refusals;
 mod sample;
 mod spellings;
+mod spilling;
