@@ -43,7 +43,7 @@ impl Launches {
     pub fn new(lists: impl IntoIterator<Item = Vec<Launch>>) -> Self {
         let mut sorted = Vec::new();
         for mut list in lists {
-            sort_nearly_sorted(&mut list, |&launch| launch);
+            sort_nearly_sorted(&mut list, |launch| launch.correlation);
             if list.len() > sorted.len() {
                 std::mem::swap(&mut sorted, &mut list);
             }

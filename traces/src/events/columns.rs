@@ -1,6 +1,7 @@
 //! Events as columns of small numbers, which compress far better than records do.
 
 use crate::{CallKind, CopyDirection, FrameKind, Interval, Ns, OpKind, SourceKind, SpanKind, ThreadState};
+use wide::u8x16;
 
 /// A field of an event. Any number decodes to some value.
 pub trait Cell: Sized {
@@ -134,9 +135,6 @@ pub struct Unpacker<'a> {
     previous: Option<u64>,
 }
 
-/// The bits of eight bytes that say that a number goes on.
-const GOES_ON: u64 = 0x8080_8080_8080_8080;
-
 impl<'a> Unpacker<'a> {
     pub fn new(bytes: &'a [u8], delta: bool) -> Self {
         Self { bytes, previous: delta.then_some(0) }
@@ -152,11 +150,7 @@ impl<'a> Unpacker<'a> {
                 values.iter_mut().zip(small).for_each(|(value, &byte)| *value = byte.into());
                 self.bytes = rest;
             }
-            _ => {
-                let mut bytes = self.bytes;
-                values.fill_with(|| take_number(&mut bytes));
-                self.bytes = bytes;
-            }
+            _ => take_numbers(&mut self.bytes, values),
         }
         if let Some(mut sum) = self.previous {
             for value in values {
@@ -168,23 +162,36 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-/// The length of a number is all but random, so a branch on each byte would mostly be mispredicted.
-#[inline]
-fn take_number(bytes: &mut &[u8]) -> u64 {
-    let word = bytes.first_chunk().map_or(GOES_ON, |&eight| u64::from_le_bytes(eight));
-    let last_bytes = !word & GOES_ON;
-    if last_bytes == 0 {
-        return take_long_number(bytes);
+/// The length of a number is all but random, so a branch on each byte would mostly be mispredicted. The ends of all
+/// the numbers in 64 bytes are found at once instead, and then no number waits for the one before it.
+fn take_numbers(bytes: &mut &[u8], values: &mut [u64]) {
+    let mut filled = 0;
+    while let Some(ahead) = bytes.first_chunk::<72>().filter(|_| filled < values.len()) {
+        let goes_on = |&sixteen: &[u8; 16]| u64::from(u8x16::from(sixteen).to_bitmask() & 0xffff);
+        let mut ends = !ahead.as_chunks().0.iter().rfold(0, |bits, sixteen| bits << 16 | goes_on(sixteen));
+        let mut start = 0;
+        while ends != 0 && filled < values.len() {
+            let end = ends.trailing_zeros() as usize + 1;
+            values[filled] = match (end - start, ahead[start % 64..].first_chunk()) {
+                (length @ ..=4, Some(&four)) => {
+                    let word = u64::from(u32::from_le_bytes(four)) & ((1 << (8 * length)) - 1);
+                    let fourteens = (word & 0x007f_007f) | (word & 0x7f00_7f00) >> 1;
+                    (fourteens & 0x3fff) | (fourteens >> 16) << 14
+                }
+                _ => take_number(&mut &ahead[start..]),
+            };
+            (filled, start, ends) = (filled + 1, end, ends & (ends - 1));
+        }
+        if start == 0 {
+            break;
+        }
+        *bytes = &bytes[start..];
     }
-    *bytes = &bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
-    let sevens = word & (last_bytes ^ (last_bytes - 1)) & !GOES_ON;
-    let fourteens = (sevens & 0x007f_007f_007f_007f) | (sevens & 0x7f00_7f00_7f00_7f00) >> 1;
-    let halves = (fourteens & 0x0000_3fff_0000_3fff) | (fourteens & 0x3fff_0000_3fff_0000) >> 2;
-    (halves & 0x0fff_ffff) | (halves >> 32) << 28
+    values[filled..].fill_with(|| take_number(bytes));
 }
 
 #[inline]
-fn take_long_number(bytes: &mut &[u8]) -> u64 {
+fn take_number(bytes: &mut &[u8]) -> u64 {
     let (mut number, mut shift) = (0u64, 0u32);
     while let Some(&byte) = bytes.split_off_first() {
         number |= u64::from(byte & 0x7f).wrapping_shl(shift);

@@ -88,7 +88,7 @@ impl<T: Copy + Default + PartialEq> IdMap<T> {
     fn insert(&mut self, id: u32, value: T) {
         self.count += 1;
         let index = id as usize;
-        if index > 8 * self.count + 1024 {
+        if index > 8 * self.count + (1 << 14) {
             self.sparse.insert(id, value);
             return;
         }
@@ -97,11 +97,16 @@ impl<T: Copy + Default + PartialEq> IdMap<T> {
     }
 
     /// The default if it has none.
-    #[inline]
+    #[inline(always)]
     fn get(&self, id: u32) -> T {
-        match self.dense.get(id as usize) {
-            Some(&value) if value != T::default() || self.sparse.is_empty() => value,
-            _ => self.sparse.get(&id).copied().unwrap_or_default(),
+        match self.dense.get(id as usize).copied().unwrap_or_default() {
+            value if value != T::default() || id == 0 => value,
+            _ => self.get_sparse(id),
         }
+    }
+
+    #[inline(never)]
+    fn get_sparse(&self, id: u32) -> T {
+        self.sparse.get(&id).copied().unwrap_or_default()
     }
 }

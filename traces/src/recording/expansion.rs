@@ -2,7 +2,7 @@
 
 use super::Refusal;
 use super::chunks::{ChunkFile, Piece};
-use super::framing::{self, Content, Place};
+use super::framing::{self, Place};
 use crate::Limit;
 
 pub fn check(pieces: &[Piece], file: &mut ChunkFile) -> Result<(), Refusal> {
@@ -15,21 +15,20 @@ pub fn check(pieces: &[Piece], file: &mut ChunkFile) -> Result<(), Refusal> {
         return Err(Refusal::Limit(Limit::Unpacked));
     }
 
-    // Every chunk is taken to be full. Only while that is too much are they opened, the smallest first.
+    // A dense chunk states its events. Any other is taken to be full, and opened only while that is too much.
     let allowed = Limit::FREE_RECORDED_EVENTS + Limit::RECORDED_EVENTS_A_BYTE * file.length();
-    let mut chunks: Vec<Place> = chunks.map(|(place, _)| place).collect();
-    let room = |place: &Place| place.content.most_events() as u64;
-    let (mut counted, mut at_most, mut payload) = (0, chunks.iter().map(room).sum::<u64>(), Vec::new());
-    chunks.sort_unstable_by_key(|place| (place.content == Content::Dense, place.bytes));
+    let (dense, mut chunks): (Vec<Place>, _) =
+        chunks.map(|(place, _)| place).partition(|it| it.content.is_dense());
+    let room = |place: &Place| place.content.most_events();
+    let (mut counted, mut payload) = (dense.iter().map(room).sum::<u64>(), Vec::new());
+    let mut at_most = counted + chunks.iter().map(room).sum::<u64>();
+    chunks.sort_unstable_by_key(|place| place.bytes);
     for place in chunks {
-        if at_most <= allowed {
+        if at_most <= allowed || counted > allowed {
             break;
         }
         let events = file.load(place, &mut payload)?.map_or(0, framing::events_in);
         (counted, at_most) = (counted + events, at_most + events - room(&place));
-        if counted > allowed {
-            return Err(Refusal::Limit(Limit::RecordedEvents));
-        }
     }
-    Ok(())
+    if counted > allowed { Err(Refusal::Limit(Limit::RecordedEvents)) } else { Ok(()) }
 }

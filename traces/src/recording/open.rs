@@ -9,7 +9,7 @@ use super::chunks::{ChunkFile, Piece, Source};
 use super::framing::{self, Content, Place, VERSION};
 use super::read::{Entry, Recording};
 use super::recording_generated::stepscope as schema;
-use super::survey::{Note, Survey};
+use super::survey::{Indexed, Note, Survey};
 use super::{Event, TextId, expansion, lost_work, tail};
 use crate::{Interval, Limit, Ns, Origin, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -99,7 +99,7 @@ impl Scan {
                         scan.damage(file, place.bytes.into())?
                     }
                     Content::Definitions => {}
-                    Content::Dense => scan.undescribed.push(place),
+                    Content::Dense(_) => scan.undescribed.push(place),
                     Content::Events => match file.load(place, &mut payload)? {
                         Some(chunk) => {
                             scan.index_dense_chunks(file, Some(chunk))?;
@@ -164,27 +164,33 @@ impl Scan {
 
     /// `next` is the chunk of mixed events that follows them, if there is one.
     fn index_dense_chunks(&mut self, file: &mut ChunkFile, next: Option<schema::Chunk>) -> io::Result<()> {
-        let mut described = FxHashMap::default();
+        let mut described = FxHashMap::<_, Vec<Indexed>>::default();
         for batch in next.filter(|_| !self.has_met_damage).into_iter().flat_map(framing::batches) {
             framing::for_each(batch, |note| {
                 if let Note::Indexed(indexed) = note {
-                    described.insert((indexed.checksum, indexed.bytes), (indexed, false));
+                    described.entry((indexed.checksum, indexed.bytes)).or_default().push(indexed);
                 }
             });
         }
         let mut payload = Vec::new();
         for place in std::mem::take(&mut self.undescribed) {
-            if let Some((indexed, is_there)) = described.get_mut(&(place.checksum, place.bytes)) {
-                *is_there = true;
-                self.index.push(Entry { place, kind: indexed.kind as u16, extent: indexed.extent() });
+            // Of chunks that are alike, the first takes the descriptions of all, and the others are decoded.
+            if let Some(mut batches) = described.remove(&(place.checksum, place.bytes)) {
+                batches.sort_by_key(|indexed| indexed.kind);
+                batches.dedup_by_key(|indexed| indexed.kind);
+                self.index.extend(batches.iter().map(|it| Entry {
+                    place,
+                    kind: it.kind as u16,
+                    extent: it.extent(place),
+                }));
             } else if let Some(chunk) = file.load(place, &mut payload)? {
                 self.take(place, chunk);
             } else {
                 self.count_damage(place.length());
             }
         }
-        for (missing, _) in described.into_values().filter(|(_, is_there)| !is_there) {
-            self.count_damage(u64::from(missing.bytes).max(1));
+        for (_, bytes) in described.into_keys() {
+            self.count_damage(u64::from(bytes).max(1));
         }
         Ok(())
     }

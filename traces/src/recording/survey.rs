@@ -9,23 +9,13 @@ use crate::events::columns::Cell;
 use crate::{Interval, Ns, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// The kinds that may have chunks of their own.
-pub const DENSE_KINDS: [u16; 6] = [
-    event::State::KIND,
-    event::StackSample::KIND,
-    event::Call::KIND,
-    event::Correlation::KIND,
-    event::DeviceOp::KIND,
-    event::Span::KIND,
-];
-
 /// Past this many threads and names it forgets them, and so notes them again.
 const REMEMBERED: usize = 1 << 16;
 
 crate::events::declare! {
     enum Note;
 
-    /// The dense chunk with this checksum and size holds events of this kind and [`Extent`].
+    /// The dense chunk with this checksum and size has a batch of this kind and [`Extent`].
     64 Indexed {
         checksum: u32,
         bytes: u32,
@@ -104,13 +94,13 @@ impl Indexed {
         }
     }
 
-    pub fn extent(&self) -> Extent {
+    pub fn extent(&self, place: Place) -> Extent {
         let last_start = interval(self.first_start, self.to_last_start).end;
         Extent {
             first_start: self.first_start,
             last_start,
             last_end: interval(last_start, self.to_last_end).end,
-            count: self.count.min(super::framing::EVENTS_IN_A_DENSE_CHUNK as u32),
+            count: self.count.min(place.content.most_events() as u32),
             has_correlation_ids: self.has_correlation_ids,
         }
     }
@@ -145,12 +135,18 @@ pub struct Survey {
     /// When each was first seen in a state.
     threads: FxHashMap<(u32, u32), Ns>,
     op_names: FxHashSet<u64>,
+    /// The entry of `threads` for the last event, which is mostly the next one's too.
+    recent_thread: Option<((u32, u32), Ns)>,
     /// The rest is of the present batch.
     extent: Extent,
     notes: Vec<Note>,
-    /// Where in `notes` the last launch or operation of a pid and a device is.
-    lasts: FxHashMap<(bool, u32, Option<u32>), usize>,
+    /// Where in `notes` each last launch or operation is.
+    lasts: FxHashMap<LastOf, usize>,
+    recent_last: Option<(LastOf, usize)>,
 }
+
+/// Whether it is an operation, its pid and its device.
+type LastOf = (bool, u32, Option<u32>);
 
 impl Survey {
     /// Says whether the event is of a kind that is read a window at a time.
@@ -178,7 +174,8 @@ impl Survey {
                 let (name, last) =
                     (NewOpName::of(&it), LastOp { pid: it.pid, device: it.device, at: it.start });
                 self.note_last((true, last.pid, Some(last.device)), last.into(), last.at);
-                if self.op_names.insert(name.key()) {
+                if !self.op_names.contains(&name.key()) {
+                    self.op_names.insert(name.key());
                     self.notes.push(name.into());
                 }
             }
@@ -192,6 +189,7 @@ impl Survey {
     pub fn end_batch(&mut self, take: impl FnMut(Note)) -> Option<Extent> {
         self.notes.drain(..).for_each(take);
         self.lasts.clear();
+        self.recent_last = None;
         if self.threads.len() + self.op_names.len() > REMEMBERED {
             self.threads.clear();
             self.op_names.clear();
@@ -212,15 +210,23 @@ impl Survey {
     fn on_thread(&mut self, (pid, tid): (u32, u32), time: Interval, first_state: Option<Ns>) {
         self.extend(time);
         let at = first_state.unwrap_or(Ns::MAX);
-        if self.threads.get(&(pid, tid)).is_none_or(|&known| at < known) {
+        if self.recent_thread.is_some_and(|(recent, known)| recent == (pid, tid) && known <= at) {
+            return;
+        }
+        let known = self.threads.get(&(pid, tid)).copied().filter(|&known| known <= at);
+        if known.is_none() {
             self.threads.insert((pid, tid), at);
             self.notes.push(NewThread { pid, tid, first_state }.into());
         }
+        self.recent_thread = Some(((pid, tid), known.unwrap_or(at)));
     }
 
     #[inline(always)]
-    fn note_last(&mut self, key: (bool, u32, Option<u32>), note: Note, at: Ns) {
-        let index = *self.lasts.entry(key).or_insert(self.notes.len());
+    fn note_last(&mut self, key: LastOf, note: Note, at: Ns) {
+        let index = match self.recent_last {
+            Some((recent, index)) if recent == key => index,
+            _ => self.recent_last.insert((key, *self.lasts.entry(key).or_insert(self.notes.len()))).1,
+        };
         match self.notes.get_mut(index) {
             Some(Note::LastLaunch(LastLaunch { at: last, .. }) | Note::LastOp(LastOp { at: last, .. })) => {
                 *last = at.max(*last)

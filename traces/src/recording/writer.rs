@@ -4,9 +4,9 @@
 //! them follows in the next chunk of mixed events, so that a reader can pass over the dense ones.
 
 use super::event::{self, Event};
-use super::framing::{self, Content, EVENTS_IN_A_CHUNK, EVENTS_IN_A_DENSE_CHUNK, Place};
+use super::framing::{self, Content, EVENTS_IN_A_CHUNK, Place};
 use super::recording_generated::stepscope as schema;
-use super::survey::{self, Indexed, Note, Survey};
+use super::survey::{Indexed, Note, Survey};
 use super::{Sink, TextId};
 use crate::events::{Kinds, columns};
 use crate::{FrameKind, Ns};
@@ -15,10 +15,18 @@ use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
 const TEXT_BYTES_IN_A_CHUNK: usize = 4 << 20;
-/// Moving an event to a dense chunk can leave two notes in its place, and they must still fit one chunk.
-const MOST_PENDING: usize = EVENTS_IN_A_CHUNK / 2 - 100;
 /// Fewer events of a kind are not worth the bytes of a chunk and of its place in the index.
 const FEWEST_IN_A_DENSE_CHUNK: usize = 256;
+const MOST_IN_A_DENSE_CHUNK: usize = 1 << 14;
+
+/// The kinds that share a dense chunk. A call and CUPTI's record of it have much in common, and compress as one.
+const DENSE: [&[u16]; 5] = [
+    &[event::State::KIND],
+    &[event::StackSample::KIND],
+    &[event::Call::KIND, event::Correlation::KIND],
+    &[event::DeviceOp::KIND],
+    &[event::Span::KIND],
+];
 
 /// Past this the writer forgets which strings and stacks it has defined, so that a job that reads millions
 /// of files costs no more memory than one that reads few.
@@ -49,7 +57,7 @@ pub struct Writer<W> {
     definitions: Pending,
     events: Pending,
     survey: Survey,
-    /// It grows with the recording, since a job of many small ones is read in short windows.
+    /// The most events of one kind. It grows with the recording, since a job of many small ones is read in short windows.
     dense_chunk_size: usize,
     last_id: u32,
     text_ids: FxHashMap<Box<str>, TextId>,
@@ -118,9 +126,9 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_pending(&mut self) {
-        for kind in survey::DENSE_KINDS {
-            if self.events.count_of(kind) >= FEWEST_IN_A_DENSE_CHUNK {
-                self.write_dense(kind);
+        for kinds in DENSE {
+            if kinds.iter().any(|&kind| self.events.count_of(kind) >= FEWEST_IN_A_DENSE_CHUNK) {
+                self.write_dense(kinds);
             }
         }
         self.write_definitions();
@@ -133,25 +141,35 @@ impl<W: Write> Writer<W> {
         self.write(Content::Definitions, chunk);
     }
 
-    fn write_dense(&mut self, kind: u16) {
+    fn write_dense(&mut self, kinds: &[u16]) {
         self.write_definitions();
-        let batch = &mut self.events.batches[usize::from(kind)];
-        let (count, chunk) =
-            (batch.count(), build_chunk(&self.job, false, &[], [(kind, &*batch)].into_iter()));
-        Event::decode(
-            kind,
-            count,
-            &batch.columns,
-            #[inline(always)]
-            |event| _ = self.survey.add(event),
-        );
-        batch.clear();
-        self.events.count -= count;
-        self.dense_chunk_size = (self.dense_chunk_size + count / 64).min(EVENTS_IN_A_DENSE_CHUNK);
-
-        let extent = self.survey.end_batch(|note| _ = self.events.push(note));
-        if let Some((place, extent)) = self.write(Content::Dense, Some(chunk)).zip(extent) {
-            self.events.push(Note::from(Indexed::new(place, kind, extent)));
+        let kinds: Vec<u16> = kinds.iter().copied().filter(|&kind| self.events.count_of(kind) > 0).collect();
+        let batches = kinds.iter().map(|&kind| (kind, &self.events.batches[usize::from(kind)]));
+        let moved: usize = batches.clone().map(|(_, batch)| batch.count()).sum();
+        let place =
+            self.write(Content::Dense(moved as u16), Some(build_chunk(&self.job, false, &[], batches)));
+        let mut notes = Vec::new();
+        for kind in kinds {
+            let batch = &mut self.events.batches[usize::from(kind)];
+            let count = batch.count();
+            Event::decode(
+                kind,
+                count,
+                &batch.columns,
+                #[inline(always)]
+                |event| _ = self.survey.add(event),
+            );
+            batch.clear();
+            let extent = self.survey.end_batch(|note| notes.push(note));
+            notes.extend(
+                place.zip(extent).map(|(place, extent)| Note::from(Indexed::new(place, kind, extent))),
+            );
+        }
+        self.events.count -= moved;
+        self.dense_chunk_size = (self.dense_chunk_size + moved / 64).min(MOST_IN_A_DENSE_CHUNK);
+        // More might not fit the next chunk. The reader decodes a dense chunk that has no notes.
+        if notes.len() <= moved {
+            notes.into_iter().for_each(|note| _ = self.events.push(note));
         }
     }
 
@@ -178,11 +196,13 @@ impl<W: Write> Sink for Writer<W> {
             self.definitions.push(event);
         } else {
             let kind = self.events.push(event);
-            if self.events.count_of(kind) >= self.dense_chunk_size && survey::DENSE_KINDS.contains(&kind) {
-                self.write_dense(kind);
+            if self.events.count_of(kind) >= self.dense_chunk_size
+                && let Some(kinds) = DENSE.iter().find(|kinds| kinds.contains(&kind))
+            {
+                self.write_dense(kinds);
             }
         }
-        if self.events.count.max(self.definitions.count) >= MOST_PENDING {
+        if self.events.count.max(self.definitions.count) >= EVENTS_IN_A_CHUNK {
             self.write_pending();
         }
     }

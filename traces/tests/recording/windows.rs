@@ -5,7 +5,7 @@ use super::*;
 const LAUNCHES: u32 = 300;
 
 /// Two ranks whose hosts run far ahead of their GPUs, and whose ids are far apart. The second loses the timings of
-/// its last step. Each step has a dense chunk of each kind but spans and samples.
+/// its last step. Each step has three dense chunks: of states, of calls and of operations.
 fn busy(steps: u32) -> Vec<u8> {
     let (mut writer, mut random) = (writer(), StdRng::seed_from_u64(2));
     let switch = event::ContextSwitch { pid: PID, context: 1, ..Default::default() };
@@ -80,7 +80,7 @@ fn assert_is_busy(timeline: &Timeline, steps: u32) {
 #[test]
 fn the_sample_of_format_2_opens_whole() {
     let sample = include_bytes!("../samples/format-2.stepscope");
-    assert_eq!((&sample[VERSION], dense_chunks(sample).len()), (&[2, 0, 0, 0][..], 8));
+    assert_eq!((&sample[VERSION], dense_chunks(sample).len()), (&[2, 0, 0, 0][..], 6));
     assert_is_busy(&read(sample), 2);
 }
 
@@ -109,8 +109,8 @@ fn windows_equal_those_of_the_whole_timeline() {
 fn damage_in_a_dense_chunk_is_found_by_the_read_that_needs_it() {
     let bytes = busy(20);
     let whole = read(&bytes);
-    // The four of the fifth step.
-    for chunk in &dense_chunks(&bytes)[16..20] {
+    // The three of the fifth step.
+    for chunk in &dense_chunks(&bytes)[12..15] {
         let mut damaged = bytes.clone();
         damaged[chunk.end - 5] ^= 1;
         let file = file_of(&damaged);
