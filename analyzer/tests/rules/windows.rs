@@ -81,7 +81,9 @@ pub fn assert_same_in_windows(job: &[Timeline], options: &Options, whole: &Value
 fn real_jobs() {
     for folder in [entries(&need!(real_traces())), entries(&need!(real_cases()))].concat() {
         if folder.is_dir()
-            && entries(&folder).iter().all(|it| stepscope_traces::import::read(it, &Default::default(), &|_| {}).is_ok())
+            && entries(&folder)
+                .iter()
+                .all(|it| stepscope_traces::import::read(it, &Default::default(), &|_| {}).is_ok())
         {
             crate::scene::report(&read(&folder), &Options::default());
         }

@@ -191,7 +191,8 @@ fn change_inside(file: &[u8], dice: &mut Dice) -> Vec<u8> {
         if dice.one_in(2) {
             dice.overwrite(&mut payload);
         }
-        changed.extend(seal(head[12].into(), &payload).repeat(dice.pick(&[0, 1, 1, 1, 1, 1, 1, 1, 1, 2])));
+        let content = u32::from_le_bytes(head[12..].try_into().unwrap());
+        changed.extend(seal(content, &payload).repeat(dice.pick(&[0, 1, 1, 1, 1, 1, 1, 1, 1, 2])));
         rest = later;
     }
     changed

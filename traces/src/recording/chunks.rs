@@ -1,9 +1,7 @@
 //! Finds the chunks of a recording's file and loads them, without ever holding much of it.
 
 use super::Refusal;
-use super::framing::{
-    self, CHUNK_HEADER_BYTES, Content, LARGEST_CHUNK, MAGIC, MARKER, Place, UNCHECKED_BYTES,
-};
+use super::framing::{self, CHUNK_HEADER_BYTES, LARGEST_CHUNK, MAGIC, MARKER, Place, UNCHECKED_BYTES};
 use super::recording_generated::stepscope as schema;
 use std::fs::File;
 use std::io;
@@ -124,7 +122,7 @@ impl ChunkFile {
             let claimed = Place::parse(start, at).filter(|it| it.end() <= length && it.length() <= patience);
             if let Some(place) = claimed {
                 let unpacked = framing::unpacked_size(&start[CHUNK_HEADER_BYTES..]).unwrap_or(0) as u32;
-                let is_trusted = place.content == Content::Dense
+                let is_trusted = place.content.is_dense()
                     && !has_met_damage
                     && bytes.from(place.end(), MARKER.len())?.starts_with(MARKER);
                 if is_trusted || bytes.checksum(place)? == place.checksum {

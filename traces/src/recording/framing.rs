@@ -20,20 +20,37 @@ pub const UNCHECKED_BYTES: usize = 8;
 pub const LARGEST_CHUNK: usize = 128 << 20;
 
 pub const EVENTS_IN_A_CHUNK: usize = 1 << 16;
-pub const EVENTS_IN_A_DENSE_CHUNK: usize = 1 << 13;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     /// Strings and stacks. They have chunks of their own so that a reader can take them first.
-    Definitions = 0,
-    Events = 1,
-    /// Events of one kind, which the next chunk of `Events` describes.
-    Dense = 2,
+    Definitions,
+    Events,
+    /// So many events of one or two kinds, which the next chunk of `Events` describes.
+    Dense(u16),
 }
 
 impl Content {
-    pub fn most_events(self) -> usize {
-        if self == Self::Dense { EVENTS_IN_A_DENSE_CHUNK } else { EVENTS_IN_A_CHUNK }
+    fn encode(self) -> u32 {
+        match self {
+            Self::Definitions => 0,
+            Self::Events => 1,
+            Self::Dense(events) => 2 | u32::from(events) << 16,
+        }
+    }
+
+    fn decode(word: u32) -> Option<Self> {
+        [Self::Definitions, Self::Events, Self::Dense((word >> 16) as u16)]
+            .into_iter()
+            .find(|it| it.encode() == word)
+    }
+
+    pub fn is_dense(self) -> bool {
+        matches!(self, Self::Dense(_))
+    }
+
+    pub fn most_events(self) -> u64 {
+        if let Self::Dense(events) = self { events.into() } else { EVENTS_IN_A_CHUNK as u64 }
     }
 }
 
@@ -50,8 +67,7 @@ pub struct Place {
 impl Place {
     /// Of the chunk that `header` starts, by its own account.
     pub fn parse(header: &[u8], offset: u64) -> Option<Self> {
-        let content =
-            *[Content::Definitions, Content::Events, Content::Dense].get(word(header, 12)? as usize)?;
+        let content = Content::decode(word(header, 12)?)?;
         let place = Self { offset, checksum: word(header, 4)?, bytes: word(header, 8)?, content };
         header.starts_with(MARKER).then_some(place)
     }
@@ -81,7 +97,7 @@ pub fn frame(content: Content, payload: &[u8]) -> io::Result<(Vec<u8>, Place)> {
     let compressed = zstd::bulk::compress(payload, 1)?;
     let bytes = compressed.len() as u32;
     let mut chunk =
-        [MARKER, &[0; 4], &bytes.to_le_bytes(), &(content as u32).to_le_bytes(), &compressed[..]].concat();
+        [MARKER, &[0; 4], &bytes.to_le_bytes(), &content.encode().to_le_bytes(), &compressed[..]].concat();
     let checksum = crc32fast::hash(&chunk[UNCHECKED_BYTES..]);
     chunk[MARKER.len()..UNCHECKED_BYTES].copy_from_slice(&checksum.to_le_bytes());
     Ok((chunk, Place { offset: 0, checksum, bytes, content }))
@@ -103,7 +119,7 @@ pub fn verify(payload: &[u8], content: Content) -> Option<schema::Chunk<'_>> {
     let options = VerifierOptions { max_apparent_size: 8 * payload.len(), ..VerifierOptions::default() };
     let chunk = schema::root_as_chunk_with_opts(&options, payload).ok()?;
     let mut texts = chunk.texts().unwrap_or_default().iter().filter_map(|text| text.text());
-    (events_in(chunk) <= content.most_events() as u64 && texts.all(|text| text.len() <= Limit::NAME_BYTES))
+    (events_in(chunk) <= content.most_events() && texts.all(|text| text.len() <= Limit::NAME_BYTES))
         .then_some(chunk)
 }
 

@@ -6,7 +6,7 @@ use super::launches::{self, ApiRecord};
 use super::survey::{NewOpName, device_of, interval};
 use super::switches::{self, Edges};
 use crate::build::Ids;
-use crate::ordered::{Finger, sort_nearly_sorted};
+use crate::ordered::sort_nearly_sorted;
 use crate::timeline::disjoint;
 use crate::timeline::lists::Row;
 use crate::*;
@@ -47,6 +47,8 @@ pub struct Rows<'a> {
     time_of_states: Interval,
     /// By thread.
     records: Vec<Vec<ApiRecord>>,
+    /// By device: the lowest correlation id among its operations.
+    lowest_ids: Vec<u32>,
     switches: Vec<event::ContextSwitch>,
     /// Instants at which the states of all threads are lost.
     lost_states: Vec<Ns>,
@@ -71,6 +73,7 @@ impl<'a> Rows<'a> {
             time_of_calls: widened(0, SKEW),
             time_of_states,
             records: vec![Vec::new(); window.threads.len()],
+            lowest_ids: vec![u32::MAX; window.devices.len()],
             window,
             switches: handles.switches.around(time).collect(),
             lost_states: handles.damaged.iter().map(|damaged| damaged.start).collect(),
@@ -92,12 +95,11 @@ impl<'a> Rows<'a> {
     /// The lowest correlation id among the operations of each pid so far.
     pub fn lowest_ids(&self) -> FxHashMap<u32, u32> {
         let mut lowest = FxHashMap::<u32, u32>::default();
-        for device in &self.window.devices {
-            let ids = device.ops.iter().filter_map(|op| op.launch).map(|unlinked| unlinked.index);
-            if let Some(id) = ids.filter(|&id| id != 0).min() {
-                let pid = self.window.process(device.process).pid as u32;
-                lowest.entry(pid).and_modify(|known| *known = id.min(*known)).or_insert(id);
-            }
+        for (device, &id) in
+            self.window.devices.iter().zip(&self.lowest_ids).filter(|&(_, &id)| id != u32::MAX)
+        {
+            let pid = self.window.process(device.process).pid as u32;
+            lowest.entry(pid).and_modify(|known| *known = id.min(*known)).or_insert(id);
         }
         lowest
     }
@@ -210,6 +212,9 @@ impl<'a> Rows<'a> {
         let (time, launch) = (interval(event.start, event.duration), launches::unlinked(event.correlation));
         let op = DeviceOp { time, kind, name, stream, launch, count, blocks, bytes, pageable };
         self.window.devices[device].ops.push(op);
+        if event.correlation != 0 {
+            self.lowest_ids[device] = self.lowest_ids[device].min(event.correlation);
+        }
         Some(())
     }
 
@@ -244,10 +249,12 @@ impl<'a> Rows<'a> {
 
 /// A recording has the waker on the change that ends a block, and a timeline has it on the block.
 fn move_wakers(states: &mut [StateChange]) {
-    let hint = Finger::default();
+    let mut block = None;
     for index in 0..states.len() {
-        let Some(waker) = states[index].waker.take() else { continue };
-        if let Some(block) = hint.search(states, |change| change.at < states[index].at).checked_sub(1) {
+        if index > 0 && states[index - 1].at < states[index].at {
+            block = Some(index - 1);
+        }
+        if let Some((waker, block)) = states[index].waker.take().zip(block) {
             states[block].waker = Some(waker);
         }
     }

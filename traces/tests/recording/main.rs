@@ -100,7 +100,13 @@ fn file_of(bytes: &[u8]) -> tempfile::NamedTempFile {
 }
 
 fn try_to_read(bytes: &[u8]) -> Result<Timeline, Refusal> {
-    Trace::open(file_of(bytes).path(), &|_| {}).map(Trace::into_timeline)
+    // Making a file takes far longer than reading one of these.
+    thread_local!(static FILE: tempfile::NamedTempFile = file_of(&[]));
+    FILE.with(|file| {
+        std::os::unix::fs::FileExt::write_all_at(file.as_file(), bytes, 0)?;
+        file.as_file().set_len(bytes.len() as u64)?;
+        Trace::open(file.path(), &|_| {}).map(Trace::into_timeline)
+    })
 }
 
 fn read(bytes: &[u8]) -> Timeline {
