@@ -74,7 +74,7 @@ class _Passes(threading.local):
         if not mode:
             frame = caller()
             # `train` calls itself for each child.
-            if not (frame.f_code.co_name == "train" and _is_in_nn(frame)) and not _is_aside():
+            if not (frame.f_code.co_name == "train" and _is_in_nn(frame)) and not _is_compiling_or_loading():
                 self._evaluating(module, frame)
         elif current is not None and current.model is not None and current.model() is module:
             if not _gradients_on():
@@ -98,7 +98,7 @@ class _Passes(threading.local):
 
     def entering_grad_mode(self, *_args: Any, **_kwargs: Any) -> None:
         current = self.current
-        if (self.updating and current is None) or not _gradients_on() or _is_aside():
+        if (self.updating and current is None) or not _gradients_on() or _is_compiling_or_loading():
             return
         if current is not None and current.has_returned():
             self._close()
@@ -116,7 +116,7 @@ class _Passes(threading.local):
 
     def leaving_grad_mode(self, *_args: Any, **_kwargs: Any) -> None:
         current = self.current
-        if current is None or _gradients_on() or _is_aside() or _is_in_nn(caller()):
+        if current is None or _gradients_on() or _is_compiling_or_loading() or _is_in_nn(caller()):
             return
         current.work()
         if current.has_returned():
@@ -125,7 +125,7 @@ class _Passes(threading.local):
     def loader_started(self, iterator: int, start: int) -> None:
         current = self.current
         if current is None or current.worked or (current.model is None and _gradients_on()):
-            self._turn(start, start)
+            self._suspend(start, start)
             current = self.current = self.current or _Pass(start)
         current.own_iterators.discard(iterator)
         current.iterator = iterator
@@ -136,7 +136,7 @@ class _Passes(threading.local):
             return
         gradients_on = _gradients_on()
         if gradients_on and current.worked and iterator not in current.own_iterators:
-            self._turn(start, start)
+            self._suspend(start, start)
             current = self.current
             if current is None:
                 return
@@ -147,7 +147,7 @@ class _Passes(threading.local):
 
     def saved(self, start: int) -> None:
         if self.current is not None:
-            self._turn(start, shim.now())
+            self._suspend(start, shim.now())
 
     def training(self) -> None:
         """A backward pass begins."""
@@ -174,7 +174,7 @@ class _Passes(threading.local):
         """A last pass need not put its model back."""
         self._close()
 
-    def _turn(self, end: int, resumed: int) -> None:
+    def _suspend(self, end: int, resumed: int) -> None:
         """The job turns to something else, and may come back for as long as the model is in eval mode."""
         current = self.current
         self._close(end)
@@ -203,7 +203,7 @@ def _gradients_on() -> bool:
     return sys.modules["torch"].is_grad_enabled()  # type: ignore[no-any-return]
 
 
-def _is_aside() -> bool:
+def _is_compiling_or_loading() -> bool:
     return wrapping.thread.compiling or wrapping.thread.producing > 0
 
 
