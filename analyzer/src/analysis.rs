@@ -5,15 +5,19 @@
 //! 3. Every window is attributed, and adds to the totals.
 //! 4. Findings come from those totals, and from the events of a sample of the windows.
 
-use crate::flame::FlameGraph;
-use crate::host::Source;
-use crate::rank::{self, Rank};
-use crate::rank_window::RankDetail;
-use crate::replay::Sampled;
-use crate::stragglers::{Ledger, Matched};
-use crate::totals::Totals;
-use crate::windows::Windows;
-use crate::{Error, Options, Part, Report, Survey, findings, merge, parallel, selection, sharing, workers};
+use crate::base::parallel;
+use crate::job::collectives::{Matched, WaitBlame};
+use crate::job::flame::FlameGraph;
+use crate::job::replay::Sampled;
+use crate::job::windows::Windows;
+use crate::job::{merge, selection};
+use crate::rank::contention;
+use crate::rank::index::Source;
+use crate::rank::processes;
+use crate::rank::trace::{self, Rank};
+use crate::rank::window::RankDetail;
+use crate::report::totals::Totals;
+use crate::{Error, Options, Part, Report, Survey, findings};
 
 /// A job with every instant attributed.
 pub struct Analysis<'a> {
@@ -27,13 +31,13 @@ pub struct Analysis<'a> {
 impl Survey {
     pub fn analyze(&self) -> Result<Analysis<'_>, Error> {
         let Self { job, neighbours, options, .. } = self;
-        let mut ranks = merge::ranks(rank::traces(job, options.step_on.as_deref()));
+        let mut ranks = merge::ranks(trace::traces(job, options.step_on.as_deref()));
         selection::select(&mut ranks, options, self.end())?;
         let mut windows = Windows::new(job, neighbours, &ranks, options.part != Part::Whole, options.room);
         share_breaks(&mut windows, &mut ranks);
 
         let mut totals: Vec<Totals> = ranks.iter().map(|_| Totals::default()).collect();
-        let (mut ledger, mut profiles, mut last_matches) = (Ledger::default(), Vec::new(), Vec::new());
+        let (mut wait_blame, mut profiles, mut last_matches) = (WaitBlame::default(), Vec::new(), Vec::new());
         let mut flame_graph = options.wants_flame_graph.then(|| FlameGraph::new(&ranks, options.rank));
         let summarise = |stretches, window: &[RankDetail]| {
             let events = window.iter().map(RankDetail::events).sum();
@@ -51,14 +55,14 @@ impl Survey {
             summarise,
             |(more, matched, profile, stacks)| {
                 totals.iter_mut().zip(more).for_each(|(totals, more)| totals.merge(more));
-                last_matches = ledger.add(matched);
+                last_matches = wait_blame.add(matched);
                 profiles.extend(profile);
                 flame_graph.iter_mut().zip(stacks).for_each(|(graph, stacks)| graph.add(stacks));
             },
         );
 
         let timelines: Vec<_> = self.timelines().collect();
-        let mut report = Report::new(&timelines, &ranks, totals, ledger.close(&ranks), options);
+        let mut report = Report::new(&timelines, &ranks, totals, wait_blame.close(&ranks), options);
         (report.verdict, report.findings, report.sampled_fraction) =
             windows.sample(&ranks, &profiles, |sample| {
                 let mut known = profiles.is_empty().then_some(last_matches);
@@ -69,7 +73,7 @@ impl Survey {
                 let (verdict, findings) = findings::find(&report, &ranks, &sample);
                 (verdict, findings, (!profiles.is_empty()).then(|| report.fraction_in(&sample)))
             });
-        report.warn(sharing::strangers(
+        report.warn(contention::unrecorded_processes(
             &timelines,
             &neighbours.iter().map(Source::timeline).collect::<Vec<_>>(),
         ));
@@ -82,7 +86,7 @@ impl Survey {
 
 /// Gives a rank that waits out another's checkpoint, evaluation or pause that break too.
 fn share_breaks(windows: &mut Windows, ranks: &mut [Rank]) {
-    let traces = ranks.iter().flat_map(|rank| &rank.captures).filter(|_| ranks.len() > 1);
+    let traces = ranks.iter().flat_map(|rank| &rank.traces).filter(|_| ranks.len() > 1);
     let mut resumptions: Vec<_> =
         traces.flat_map(|trace| trace.resumptions().map(|time| (trace.source, time))).collect();
     resumptions.dedup();
@@ -96,9 +100,9 @@ fn share_breaks(windows: &mut Windows, ranks: &mut [Rank]) {
         |more| shared.extend(more),
     );
     for (place, trace, breaks) in shared {
-        ranks[place].captures[trace].add_breaks(&breaks);
+        ranks[place].traces[trace].add_breaks(&breaks);
         if let Some(resident) = windows.resident() {
-            resident[place].captures[trace].trace.add_breaks(&breaks);
+            resident[place].traces[trace].trace.add_breaks(&breaks);
         }
     }
 }
@@ -134,7 +138,7 @@ impl Analysis<'_> {
 
     /// The program, such as `srun`, that handed all the work to processes outside the recording.
     pub fn handed_to(&self) -> Option<&str> {
-        self.survey.timelines().find_map(workers::handed_to).filter(|_| self.is_empty())
+        self.survey.timelines().find_map(processes::handed_to).filter(|_| self.is_empty())
     }
 
     pub fn flame_graph(&self) -> Result<FlameGraph, Error> {

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// Where the last search of one list ended. The next starts there, and so costs the logarithm of the
 /// distance between the two rather than that of the list's length. No result depends on it.
 #[derive(Debug, Default)]
-pub struct Finger(AtomicUsize);
+pub struct SearchHint(AtomicUsize);
 
-impl Finger {
+impl SearchHint {
     /// As [`slice::partition_point`].
     #[inline(always)]
     pub fn search<T>(&self, items: &[T], is_before: impl Fn(&T) -> bool) -> usize {

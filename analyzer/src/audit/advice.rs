@@ -1,11 +1,10 @@
 //! What the figures mean, and what they leave out.
 
-use super::text::fraction;
 use super::usage::Accounts;
 use super::{JobAudit, JobKind, Terms};
+use crate::base::text::{counted, fraction, grouped};
 use crate::findings::LEAST_EFFICIENT;
 use crate::report::finding::Health;
-use crate::text::{counted, grouped};
 
 /// Below either, more GPUs would mostly buy more waste.
 const LEAST_USEFUL: f64 = 0.5;

@@ -2,19 +2,19 @@
 
 use super::Terms;
 use super::usage::{Accounts, card_of, mean};
-use crate::owners::accumulate;
-use crate::peaks::{Precision, peak_tflops};
-use crate::rank::Rank;
+use crate::catalog::owners::accumulate;
+use crate::catalog::peaks::{Precision, peak_tflops};
+use crate::rank::telemetry::Readings;
+use crate::rank::trace::Rank;
 use crate::report::Report;
 use crate::report::rank::RankReport;
-use crate::telemetry::Readings;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use stepscope_traces::{DeviceSample, Ns};
 
 /// All but the energy is of the steady steps. Fractions run from zero to one.
 #[derive(Debug, Default, Serialize)]
-pub(super) struct Efficiency {
+pub(crate) struct Efficiency {
     pub steps_per_second: Option<f64>,
     pub samples_per_second: Option<f64>,
     pub tokens_per_second: Option<f64>,
@@ -33,7 +33,7 @@ pub(super) struct Efficiency {
 }
 
 impl Efficiency {
-    pub fn new(ranks: &[Rank], report: &Report, accounts: &Accounts, terms: &Terms) -> Self {
+    pub(super) fn new(ranks: &[Rank], report: &Report, accounts: &Accounts, terms: &Terms) -> Self {
         let gpus = f64::from(accounts.gpus);
         let per_second = |per_step: Option<f64>| Some(per_step? * accounts.steps_per_second?);
         let precision = terms.precision.or_else(|| main_precision(&report.ranks));

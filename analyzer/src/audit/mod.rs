@@ -1,23 +1,22 @@
 //! What a job costs, how much of that is waste, and what each fix is worth.
 
 mod advice;
-mod efficiency;
+pub(crate) mod efficiency;
 mod terms;
-mod text;
 mod usage;
 
-pub use crate::peaks::Precision;
+pub use crate::catalog::peaks::Precision;
 pub use terms::{Contradiction, JobKind, Terms};
 
 use crate::findings::{Slice, with_mfu};
-use crate::rank::Rank;
+use crate::rank::trace::Rank;
 use crate::report::Report;
 use crate::report::finding::{Finding, Verdict};
+use crate::report::headline::{featured, headline};
 use crate::{Analysis, Options, Survey};
 use efficiency::Efficiency;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use stepscope_traces::SpanKind;
 use stepscope_traces::Trace;
 use usage::{Accounts, HOUR, Steps, Usage};
@@ -27,68 +26,68 @@ use usage::{Accounts, HOUR, Steps, Usage};
 pub struct Audit {
     schema: u32,
     #[serde(flatten)]
-    scope: Scope,
+    pub(crate) scope: Scope,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
-enum Scope {
+pub(crate) enum Scope {
     One(Box<JobAudit>),
     Several(Fleet),
 }
 
 /// Several types of job, and their sum.
 #[derive(Debug, Serialize)]
-struct Fleet {
+pub(crate) struct Fleet {
     #[serde(flatten)]
-    total: Bill,
-    mfu: Option<f64>,
+    pub total: Bill,
+    pub mfu: Option<f64>,
     /// Each type has its own.
-    findings: [Priced; 0],
+    pub findings: [Priced; 0],
     /// The most wasteful first.
-    job_types: Vec<JobAudit>,
+    pub job_types: Vec<JobAudit>,
 }
 
 #[derive(Debug, Serialize)]
-struct JobAudit {
-    job_type: Option<String>,
-    simulated: bool,
+pub(crate) struct JobAudit {
+    pub job_type: Option<String>,
+    pub simulated: bool,
     /// `gpu`, or `cpu` for a job whose ranks stand in for GPUs.
-    device: &'static str,
-    gpus: u32,
+    pub device: &'static str,
+    pub gpus: u32,
     #[serde(flatten)]
-    whole: Bill,
-    steady: Bill,
-    never_used_gpu_hours: f64,
+    pub whole: Bill,
+    pub steady: Bill,
+    pub never_used_gpu_hours: f64,
     #[serde(flatten)]
-    efficiency: Efficiency,
-    kind: Option<JobKind>,
-    usual_range: Option<[f64; 2]>,
-    fix_before_buying: bool,
-    mig: Option<Slice>,
-    advice: Vec<String>,
-    verdict: Verdict,
-    findings: Vec<Priced>,
-    warnings: Vec<String>,
+    pub efficiency: Efficiency,
+    pub kind: Option<JobKind>,
+    pub usual_range: Option<[f64; 2]>,
+    pub fix_before_buying: bool,
+    pub mig: Option<Slice>,
+    pub advice: Vec<String>,
+    pub verdict: Verdict,
+    pub findings: Vec<Priced>,
+    pub warnings: Vec<String>,
     #[serde(skip)]
-    headline: String,
+    pub headline: String,
     #[serde(skip)]
     usage: Usage,
 }
 
 #[derive(Debug, Serialize)]
-struct Bill {
-    gpu_hours: f64,
-    useful_gpu_hours: Option<f64>,
-    wasted_gpu_hours: Option<f64>,
-    unknown_gpu_hours: f64,
-    useful_fraction: Option<f64>,
-    cost: Option<f64>,
-    wasted_cost: Option<f64>,
+pub(crate) struct Bill {
+    pub gpu_hours: f64,
+    pub useful_gpu_hours: Option<f64>,
+    pub wasted_gpu_hours: Option<f64>,
+    pub unknown_gpu_hours: f64,
+    pub useful_fraction: Option<f64>,
+    pub cost: Option<f64>,
+    pub wasted_cost: Option<f64>,
     /// Of a useful GPU-hour.
-    effective_price_per_hour: Option<f64>,
-    cost_per_useful_pflop: Option<f64>,
-    cost_per_million_tokens: Option<f64>,
+    pub effective_price_per_hour: Option<f64>,
+    pub cost_per_useful_pflop: Option<f64>,
+    pub cost_per_million_tokens: Option<f64>,
 }
 
 /// What a bill pays for.
@@ -100,12 +99,12 @@ struct Done {
 
 /// A finding, and what its fix saves in the whole run.
 #[derive(Debug, Serialize)]
-struct Priced {
+pub(crate) struct Priced {
     #[serde(flatten)]
-    finding: Finding,
-    saved_gpu_hours: Option<f64>,
-    saving: Option<f64>,
-    monthly_saving: Option<f64>,
+    pub finding: Finding,
+    pub saved_gpu_hours: Option<f64>,
+    pub saving: Option<f64>,
+    pub monthly_saving: Option<f64>,
 }
 
 impl Audit {
@@ -138,15 +137,6 @@ impl Audit {
         };
         Ok(Self { schema: 1, scope })
     }
-
-    pub fn write_text(&self, out: &mut dyn Write, colour: bool) -> io::Result<()> {
-        out.write_all(text::render(&self.scope, colour).as_bytes())
-    }
-
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        serde_json::to_writer(&mut *out, self)?;
-        writeln!(out)
-    }
 }
 
 impl JobAudit {
@@ -174,7 +164,7 @@ impl JobAudit {
                 .map_or_else(|| report.verdict.clone(), |mfu| with_mfu(&report.verdict, mfu)),
             findings: priced(&report.findings, &accounts, terms),
             warnings: Vec::new(),
-            headline: text::headline(report),
+            headline: featured(report).map(|rank| headline(report, rank)).unwrap_or_default(),
             usage: accounts.whole,
             whole,
             efficiency,
@@ -187,8 +177,8 @@ impl JobAudit {
 }
 
 fn trains(ranks: &[Rank]) -> bool {
-    let mut captures = ranks.iter().flat_map(|rank| &rank.captures);
-    captures.any(|capture| capture.host.has_span(capture.process, &[SpanKind::Optimizer, SpanKind::Backward]))
+    let mut traces = ranks.iter().flat_map(|rank| &rank.traces);
+    traces.any(|trace| trace.host.has_span(trace.process, &[SpanKind::Optimizer, SpanKind::Backward]))
 }
 
 impl Done {

@@ -1,6 +1,6 @@
 //! What the user knows and a trace does not.
 
-use crate::peaks::Precision;
+use crate::catalog::peaks::Precision;
 use serde::Serialize;
 
 /// Figures for a step are sums over the ranks that were recorded.

@@ -1,11 +1,11 @@
 //! GPU time: how much was held, and how much of that was useful.
 
 use super::{Contradiction, Terms};
-use crate::owners::{Breakdown, Cause, Owner};
-use crate::rank::{Rank, RankTrace};
+use crate::base::intervals::hull;
+use crate::catalog::owners::{Breakdown, Cause, Owner};
+use crate::rank::trace::{Rank, RankTrace};
 use crate::report::Report;
 use crate::report::rank::RankReport;
-use crate::track::hull;
 use std::collections::BTreeMap;
 use stepscope_traces::Interval;
 
@@ -104,7 +104,7 @@ impl Accounts {
         let cards = by_card(ranks, reports, own_repeats);
         let sum = |part: usize| cards.iter().map(|card| card[part]).fold(Usage::default(), Usage::plus);
         let (gpus, steady, run) = (cards.len() as u32, sum(0), sum(1));
-        let world_size = |rank: &Rank| rank.captures[0].timeline.process(rank.captures[0].process).world_size;
+        let world_size = |rank: &Rank| rank.traces[0].timeline.process(rank.traces[0].process).world_size;
         let world = ranks
             .iter()
             .filter_map(world_size)
@@ -175,7 +175,7 @@ fn by_card(ranks: &[Rank], reports: &[RankReport], repeats: impl Fn(&RankReport)
 
 /// Equal for ranks that one timeline shows on one card.
 pub(super) fn card_of<'a>(rank: &Rank<'a>, place: usize) -> Result<(usize, &'a str), usize> {
-    let first = &rank.captures[0];
+    let first = &rank.traces[0];
     let uuid = first.device.and_then(|device| device.uuid.as_deref());
     uuid.map(|uuid| (std::ptr::from_ref(first.timeline).addr(), uuid)).ok_or(place)
 }
@@ -185,13 +185,13 @@ fn whole_run(rank: &Rank, report: &RankReport, repeats: f64) -> Usage {
     let warmup = report.steps.iter().filter(|step| step.warmup).map(|step| Usage::of(&step.time));
     let (mut once, mut steady) =
         (warmup.fold(Usage::default(), Usage::plus), Usage::of(&report.summary.time));
-    for (capture, steps) in rank.measured() {
+    for (trace, steps) in rank.measured() {
         let Some(training) = hull(steps.iter().copied()) else { continue };
-        let warmup = capture.steps.iter().filter(|step| step.warmup);
-        let warmup = hours(warmup.flat_map(|step| capture.without_breaks(step.time)));
-        let repeated = hours(capture.without_pauses(training));
+        let warmup = trace.steps.iter().filter(|step| step.warmup);
+        let warmup = hours(warmup.flat_map(|step| trace.without_breaks(step.time)));
+        let repeated = hours(trace.without_pauses(training));
         steady.held += repeated - hours(steps);
-        once.held += hours([held(capture, training)]) - repeated - warmup;
+        once.held += hours([held(trace, training)]) - repeated - warmup;
     }
     once.plus(steady.times(repeats))
 }
@@ -201,12 +201,12 @@ fn hours(times: impl IntoIterator<Item = Interval>) -> f64 {
 }
 
 /// The edges of a window hold parts of steps, which say nothing of waste.
-fn held(capture: &RankTrace, training: Interval) -> Interval {
-    let origin = &capture.timeline.origin;
-    let work = capture.steps.first().map_or(training, |first| first.time.hull(training));
+fn held(trace: &RankTrace, training: Interval) -> Interval {
+    let origin = &trace.timeline.origin;
+    let work = trace.steps.first().map_or(training, |first| first.time.hull(training));
     let is_whole = |is_cut: bool| !is_cut && !origin.producer.is_window && !origin.recorded.is_empty();
     Interval::new(
-        if is_whole(capture.starts_late) { capture.recorded.start.min(work.start) } else { work.start },
-        if is_whole(capture.ends_early) { capture.recorded.end.max(work.end) } else { work.end },
+        if is_whole(trace.starts_late) { trace.recorded.start.min(work.start) } else { work.start },
+        if is_whole(trace.ends_early) { trace.recorded.end.max(work.end) } else { work.end },
     )
 }

@@ -1,15 +1,13 @@
 //! What changed between two runs, and whether that is beyond noise.
 
 mod interval;
-mod render;
 mod run;
-mod setup;
-mod svg;
-mod time;
+pub(crate) mod setup;
+pub(crate) mod summary;
 
-use crate::flame::tree::Tree;
-use crate::owners::{Cause, Label, Owner};
-use crate::report::terminal::details::{Room, kernel_name};
+use crate::catalog::kernel_names::kernel_name;
+use crate::catalog::owners::{Cause, Label, Owner};
+use crate::job::flame::tree::Tree;
 use crate::{Analysis, Error};
 use run::{Part, Run};
 use serde::Serialize;
@@ -22,6 +20,7 @@ const HOST_DRIFT: f64 = 0.05;
 const MEAN: &str = "mean";
 const MEDIAN: &str = "median";
 const MOST_KERNELS: usize = 50;
+const NAME_WIDTH: usize = 64;
 const PER_STEP: &str = "The runs lack the steps of different ranks, so times are per step. If the batch changed, \
                         give --tokens-per-step or --samples-per-step.";
 
@@ -38,29 +37,29 @@ pub struct DiffOptions {
 #[derive(Debug, Serialize)]
 pub struct Diff {
     schema: u32,
-    verdict: Verdict,
+    pub(crate) verdict: Verdict,
     /// `mean`, or `median` where noise drowns the mean.
-    decided_by: &'static str,
-    summary: String,
+    pub(crate) decided_by: &'static str,
+    pub(crate) summary: String,
     /// What every time is per: `token`, `sample`, `step`, or `run` if there are no steps.
-    unit: &'static str,
-    confidence: f64,
-    before: Setup,
-    after: Setup,
-    warnings: Vec<String>,
-    mean: Change,
-    median: Change,
-    owners: Vec<Change>,
-    causes: Vec<Change>,
-    dataloader: Vec<Change>,
-    kernels: Vec<Change>,
+    pub(crate) unit: &'static str,
+    pub(crate) confidence: f64,
+    pub(crate) before: Setup,
+    pub(crate) after: Setup,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) mean: Change,
+    pub(crate) median: Change,
+    pub(crate) owners: Vec<Change>,
+    pub(crate) causes: Vec<Change>,
+    pub(crate) dataloader: Vec<Change>,
+    pub(crate) kernels: Vec<Change>,
     #[serde(skip)]
-    flame: Tree,
+    pub(crate) flame: Tree,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+pub(crate) enum Verdict {
     Slower,
     Faster,
     NoChange,
@@ -69,20 +68,20 @@ enum Verdict {
 }
 
 #[derive(Debug, Serialize)]
-struct Change {
-    name: String,
+pub(crate) struct Change {
+    pub name: String,
     #[serde(skip)]
-    words: String,
+    pub words: String,
     /// The owner or cause that it is a part of.
     #[serde(skip_serializing_if = "Option::is_none")]
-    part_of: Option<&'static str>,
-    before_ns: f64,
-    after_ns: f64,
-    change_ns: f64,
+    pub part_of: Option<&'static str>,
+    pub before_ns: f64,
+    pub after_ns: f64,
+    pub change_ns: f64,
     /// As a fraction of `before_ns`.
-    change: Option<f64>,
-    interval_ns: Option<[f64; 2]>,
-    significant: bool,
+    pub change: Option<f64>,
+    pub interval_ns: Option<[f64; 2]>,
+    pub significant: bool,
 }
 
 /// The two runs, each with the factor that turns its steps into the unit.
@@ -136,7 +135,7 @@ impl Diff {
         }
         diff.verdict = diff.deciding().verdict();
         diff.add_parts(&pair);
-        diff.summary = render::summary(&diff);
+        diff.summary = summary::summary(&diff);
         Ok(diff)
     }
 
@@ -226,7 +225,7 @@ impl<'a> Pair<'_, 'a> {
             Part::Owner(owner) => (owner.key(), owner.words().into()),
             Part::Cause(cause) => (cause.key(), cause.words().into()),
             Part::Loader(cause) => (cause.key(), cause.words().into()),
-            Part::Kernel(name, kind) => (name, kernel_name(name, kind, Room::TERMINAL)),
+            Part::Kernel(name, kind) => (name, kernel_name(name, kind, NAME_WIDTH)),
         };
         Change {
             name: name.into(),
@@ -263,7 +262,7 @@ impl<'a> Pair<'_, 'a> {
 }
 
 impl Change {
-    fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> Verdict {
         match self.interval_ns {
             None => Verdict::Unknown,
             Some(_) if !self.significant => Verdict::NoChange,

@@ -2,13 +2,13 @@
 
 use super::interval::Series;
 use crate::Analysis;
-use crate::kernels::KernelKind;
-use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner, accumulate};
-use crate::partition::shares;
-use crate::rank_window::RankDetail;
+use crate::base::intervals::median;
+use crate::catalog::kernels::KernelKind;
+use crate::catalog::owners::{Breakdown, Cause, Label, LoaderCause, Owner, accumulate};
+use crate::rank::partition::shares;
+use crate::rank::window::RankDetail;
 use crate::report::rank::RankReport;
 use crate::report::step::StepReport;
-use crate::track::median;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use stepscope_traces::Ns;
@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
             more.into_iter().for_each(|(key, time)| accumulate(totals.entry(key).or_default(), time));
         });
         for ((place, trace, name, kind, batch), total) in totals {
-            let name = analysis.ranks[place].captures[trace].timeline.names.text(name);
+            let name = analysis.ranks[place].traces[trace].timeline.names.text(name);
             self.add(Part::Kernel(name, kind), batch, total, &batches[&place].sizes);
         }
     }

@@ -1,19 +1,20 @@
 //! What each run was, and where the two are not alike.
 
 use super::run::Run;
-use crate::merge::RankSet;
-use crate::owners::{Label, Owner};
+use crate::Analysis;
+use crate::base::text;
+use crate::catalog::owners::{Label, Owner};
+use crate::job::merge::RankSet;
+use crate::rank::steps::StepSource;
+use crate::report::headline::{featured, headline};
 use crate::report::phases::Phase;
 use crate::report::rank::RankReport;
-use crate::report::terminal;
-use crate::steps::StepSource;
-use crate::{Analysis, text};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::Ns;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Setup {
+pub(crate) struct Setup {
     #[serde(skip)]
     pub headline: String,
     pub simulated: bool,
@@ -47,7 +48,7 @@ impl Uncounted {
         let world_size = analysis.report.roster.world_size?;
         let trainers = analysis.report.trainers.iter();
         let seen: RankSet =
-            trainers.filter_map(|&place| analysis.ranks[place].captures[0].owner().rank).collect();
+            trainers.filter_map(|&place| analysis.ranks[place].traces[0].owner().rank).collect();
         let unseen = seen.missing_from(world_size);
         (!unseen.is_empty()).then_some(Self(unseen, world_size))
     }
@@ -55,10 +56,10 @@ impl Uncounted {
 
 impl Setup {
     /// `given` are the samples and tokens of a step. What the ranks counted stands in if it `is_comparable`.
-    pub fn new(analysis: &Analysis, run: &Run, given: [Option<f64>; 2], is_comparable: bool) -> Self {
+    pub(super) fn new(analysis: &Analysis, run: &Run, given: [Option<f64>; 2], is_comparable: bool) -> Self {
         let report = &analysis.report;
         let counted = |count: Option<f64>| count.filter(|_| is_comparable);
-        let featured = terminal::featured(report);
+        let featured = featured(report);
         let device = |rank: &RankReport| {
             rank.device_name
                 .clone()
@@ -68,7 +69,7 @@ impl Setup {
             report.ranks.first().filter(|rank| report.source == "recording" && !rank.phases.is_window);
         let timing = report.sources["gpu"].method.as_ref().filter(|_| !run.is_on_cpu);
         Self {
-            headline: featured.map(|rank| terminal::headline(report, rank)).unwrap_or_default(),
+            headline: featured.map(|rank| headline(report, rank)).unwrap_or_default(),
             simulated: report.simulated,
             devices: report.ranks.iter().map(device).collect(),
             ranks: report.ranks.len(),

@@ -3,12 +3,12 @@
 use super::Finding;
 use super::job::Job;
 use super::member::{WORTHWHILE, may_serve};
-use crate::cards::Card;
-use crate::owners::{Cause, Owner};
-use crate::rank::Rank;
+use crate::base::text::bytes;
+use crate::catalog::gpus::GpuSpec;
+use crate::catalog::owners::{Cause, Owner};
+use crate::rank::telemetry::Readings;
+use crate::rank::trace::Rank;
 use crate::report::rank::RankReport;
-use crate::telemetry::Readings;
-use crate::text::bytes;
 use serde::Serialize;
 use stepscope_traces::Ns;
 
@@ -31,8 +31,8 @@ pub(crate) struct Slice {
 impl Slice {
     pub fn of(ranks: &[&Rank], reports: &[RankReport]) -> Option<Self> {
         let ([rank], [report]) = (ranks, reports) else { return None };
-        let device = rank.captures[0].device?;
-        let card = Card::find(device.name.as_deref()?, device.memory_bytes)?;
+        let device = rank.traces[0].device?;
+        let card = GpuSpec::find(device.name.as_deref()?, device.memory_bytes)?;
         let readings = Readings::of(rank);
         let peak_memory_bytes = readings.peak_memory().filter(|&bytes| bytes > 0)?;
         // Time that was not seen may have been compute.

@@ -3,11 +3,11 @@
 use super::Finding;
 use super::job::Job;
 use super::member::{Member, WORTHWHILE, scaled};
-use crate::host::places::Framework;
-use crate::owners::{Cause, Owner, Usage};
-use crate::rank_window::RankWindow;
-use crate::replay::{Effect, Fix};
-use crate::text::{bytes, percent, rounded};
+use crate::base::text::{bytes, percent, rounded};
+use crate::catalog::owners::{Cause, Owner, Usage};
+use crate::job::replay::{Effect, Fix};
+use crate::rank::index::places::Framework;
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashSet;
 use stepscope_traces::{CopyDirection, DeviceOp, Ns, OpKind};
 

@@ -4,18 +4,18 @@ use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, WORTHWHILE, places, resource, waits};
 use super::supply::Supply;
-use crate::host::places::Framework;
-use crate::owners::{Cause, Label, LoaderCause};
-use crate::rank_window::RankWindow;
-use crate::replay::Cut;
-use crate::text::{counted, duration, percent};
+use crate::base::text::{counted, duration, percent};
+use crate::catalog::owners::{Cause, Label, LoaderCause};
+use crate::job::replay::Cut;
+use crate::rank::index::places::Framework;
+use crate::rank::window::RankWindow;
 use stepscope_traces::{Interval, Ns, SpanKind, ThreadState};
 
 pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, waited) = job.worst(WORTHWHILE, |member| member.waited(Cause::Dataloader))?;
     let parts = member.report.summary.time.dataloader.largest_first();
     let (cause, part) = *parts.first()?;
-    let fix = Cut(|capture: &RankWindow| cuts(capture, cause));
+    let fix = Cut(|window: &RankWindow| cuts(window, cause));
     let finding = match cause {
         LoaderCause::WorkerStartup | LoaderCause::Transfer => job.predicted("dataloader", waited, &fix),
         _ => job.replayed("dataloader", waited, &fix),
@@ -179,17 +179,17 @@ fn doing(cause: LoaderCause) -> &'static str {
 }
 
 /// What the training thread no longer waits for once `cause` is dealt with.
-fn cuts(capture: &RankWindow, cause: LoaderCause) -> Vec<Interval> {
-    let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return Vec::new() };
-    let spans = capture.timeline.thread(trainer).spans.iter();
+fn cuts(window: &RankWindow, cause: LoaderCause) -> Vec<Interval> {
+    let (host, Some(trainer)) = (&window.host, window.trainer) else { return Vec::new() };
+    let spans = window.timeline.thread(trainer).spans.iter();
     let starts: Vec<Interval> =
         spans.filter(|span| span.kind == SpanKind::LoaderStart).map(|span| span.time).collect();
     let fetches = &host.view(trainer).fetches;
     if cause == LoaderCause::WorkerStartup {
-        return waits(capture, |wait| wait.loader == Some(cause)).chain(starts).collect();
+        return waits(window, |wait| wait.loader == Some(cause)).chain(starts).collect();
     }
     if fetches.is_empty() {
-        return waits(capture, |wait| wait.cause == Cause::Dataloader).collect();
+        return waits(window, |wait| wait.cause == Cause::Dataloader).collect();
     }
     let mut cuts = Vec::new();
     let mut passes = 0;
@@ -202,8 +202,8 @@ fn cuts(capture: &RankWindow, cause: LoaderCause) -> Vec<Interval> {
             _ if is_first || (fetch.id == 0 && !starts.is_empty()) => {}
             Some((maker, _)) if maker != trainer && cause != LoaderCause::Transfer => {
                 let blocked = host
-                    .spells(trainer, fetch.time)
-                    .filter(|(_, spell)| spell.change.state != ThreadState::Running);
+                    .state_intervals(trainer, fetch.time)
+                    .filter(|(_, interval)| interval.change.state != ThreadState::Running);
                 cuts.extend(blocked.map(|(time, _)| time));
             }
             _ => cuts.push(fetch.time),

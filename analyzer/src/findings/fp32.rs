@@ -3,13 +3,13 @@
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, quoted, scaled};
-use crate::host::places::Framework;
-use crate::kernels::short_name;
-use crate::owners::Owner;
-use crate::peaks::Precision;
-use crate::rank_window::RankWindow;
-use crate::replay::{Effect, Fix};
-use crate::tensor_cores::TensorCores;
+use crate::catalog::kernels::short_name;
+use crate::catalog::owners::Owner;
+use crate::catalog::peaks::Precision;
+use crate::job::replay::{Effect, Fix};
+use crate::rank::index::places::Framework;
+use crate::rank::tensor_cores::TensorCores;
+use crate::rank::window::RankWindow;
 use stepscope_traces::{DeviceOp, Ns};
 
 /// Tensor cores peak at 4 to 16 times FP32, which kernels of ordinary sizes do not reach.
@@ -18,17 +18,17 @@ const SPEED_UP: f64 = 3.0;
 struct MixedPrecision;
 
 impl Fix for MixedPrecision {
-    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
-        if is_fp32(capture, op) { Effect::Scaled(1.0 / SPEED_UP) } else { Effect::Same }
+    fn effect(&self, window: &RankWindow, op: &DeviceOp) -> Effect {
+        if is_fp32(window, op) { Effect::Scaled(1.0 / SPEED_UP) } else { Effect::Same }
     }
 }
 
-fn is_fp32(capture: &RankWindow, op: &DeviceOp) -> bool {
-    capture.host.kinds.precision(op) == Some(Precision::Fp32)
+fn is_fp32(window: &RankWindow, op: &DeviceOp) -> bool {
+    window.host.kinds.precision(op) == Some(Precision::Fp32)
 }
 
 fn time_in(member: &Member, precision: Precision) -> Ns {
-    let kernels = member.ops().filter(|(capture, op)| capture.host.kinds.precision(op) == Some(precision));
+    let kernels = member.ops().filter(|(window, op)| window.host.kinds.precision(op) == Some(precision));
     scaled(kernels.map(|(window, op)| (window, op.time))).min(member.report.owned(Owner::Compute))
 }
 
@@ -36,8 +36,8 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, time) = job.worst(SUBSTANTIAL, |member| time_in(member, Precision::Fp32))?;
     let cores = TensorCores::of(member.first())?;
     let finding = job.notable(job.predicted("fp32", time, &MixedPrecision))?;
-    let (capture, longest) =
-        member.ops().filter(|(capture, op)| is_fp32(capture, op)).max_by_key(|(_, op)| op.time.len())?;
+    let (window, longest) =
+        member.ops().filter(|(window, op)| is_fp32(window, op)).max_by_key(|(_, op)| op.time.len())?;
     Some(Finding {
         title: format!(
             "Matrix kernels run in FP32{} for {}, without the tensor cores.",
@@ -46,7 +46,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
         ),
         evidence: format!(
             "One is {}. The {} has tensor cores.",
-            quoted(&short_name(capture.timeline.names.text(longest.name))),
+            quoted(&short_name(window.timeline.names.text(longest.name))),
             quoted(member.report.device_name.as_deref().unwrap_or("card"))
         ),
         action: format!(

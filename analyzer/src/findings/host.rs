@@ -8,12 +8,12 @@ use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
 use super::member::{Member, WORTHWHILE, places, resource, scaled};
 use super::stalls::{Outside, Stall, When, affected};
 use super::{Finding, launches};
-use crate::bursts;
-use crate::owners::{Cause, Label};
-use crate::rank_window::RankWindow;
-use crate::replay::{Cut, Fix};
+use crate::base::text::{counted, duration, shortened};
+use crate::catalog::owners::{Cause, Label};
+use crate::job::replay::{Cut, Fix};
+use crate::rank::bursts;
+use crate::rank::window::RankWindow;
 use crate::report::stalls::Stalls;
-use crate::text::{counted, duration, shortened};
 use stepscope_traces::{CallKind, Interval, Ns, ThreadState};
 
 struct Kind {
@@ -101,7 +101,7 @@ pub(super) fn recurring(job: &Job, cause: Cause) -> Option<Finding> {
         let steps = stall.by_step(&member);
         (member.report.summary.steps > 1 && (affected(&steps) > 1 || cause == Cause::Compile))
             .then_some(())?;
-        let finding = job.predicted(kind.id, waited, &Cut(|capture: &RankWindow| cuts(capture, cause)));
+        let finding = job.predicted(kind.id, waited, &Cut(|window: &RankWindow| cuts(window, cause)));
         Some(inside(&member, cause, &kind, &stall, job.gaining(share, finding)?))
     };
     let between_steps = || {
@@ -286,8 +286,7 @@ fn is_held_up_at_random(member: &Member) -> bool {
 
 /// How long the launches take that are too slow to be mere dispatch, while the device has nothing to run.
 fn in_slow_launches(member: &Member) -> Ns {
-    let launches =
-        member.ops().filter_map(|(capture, op)| Some((capture, capture.timeline.call(op.launch?))));
+    let launches = member.ops().filter_map(|(window, op)| Some((window, window.timeline.call(op.launch?))));
     let slow = launches
         .filter(|(_, call)| call.kind == CallKind::Launch && call.time.len() > bursts::LONGEST_DISPATCH);
     let idle = slow.map(|(window, call)| {
@@ -298,13 +297,13 @@ fn in_slow_launches(member: &Member) -> Ns {
 
 /// The part of the measured time in which the device waits for a thread that is blocked on a pipe.
 fn on_pipes(member: &Member) -> Ns {
-    let blocks = member.waits(Cause::HostIo).filter_map(|(capture, time, wait)| {
+    let blocks = member.waits(Cause::HostIo).filter_map(|(window, time, wait)| {
         Some(
-            capture
+            window
                 .host
-                .spells(wait.thread?, time)
-                .filter(|(_, spell)| spell.change.state == ThreadState::Pipe)
-                .map(move |(time, _)| (capture, time)),
+                .state_intervals(wait.thread?, time)
+                .filter(|(_, interval)| interval.change.state == ThreadState::Pipe)
+                .map(move |(time, _)| (window, time)),
         )
     });
     scaled(blocks.flatten())
@@ -335,23 +334,23 @@ fn sum(times: &[Ns]) -> Ns {
 struct BetweenSteps(Cause);
 
 impl Fix for BetweenSteps {
-    fn cuts(&self, capture: &RankWindow) -> Vec<Interval> {
-        cuts(capture, self.0)
+    fn cuts(&self, window: &RankWindow) -> Vec<Interval> {
+        cuts(window, self.0)
     }
 
-    fn spans_interludes(&self) -> bool {
+    fn spans_breaks(&self) -> bool {
         true
     }
 }
 
 /// A marked span goes as a whole, with the part that queued work hides.
-fn cuts(capture: &RankWindow, cause: Cause) -> Vec<Interval> {
-    let recorded = capture.timeline.origin.recorded;
+fn cuts(window: &RankWindow, cause: Cause) -> Vec<Interval> {
+    let recorded = window.timeline.origin.recorded;
     let marks =
-        capture.trainer.into_iter().flat_map(|trainer| capture.host.view(trainer).marks.within(recorded));
+        window.trainer.into_iter().flat_map(|trainer| window.host.view(trainer).marks.within(recorded));
     marks
         .filter(|(_, mark)| mark.cause == cause)
         .map(|(time, _)| time)
-        .chain(Stall::of(cause).times(capture))
+        .chain(Stall::of(cause).times(window))
         .collect()
 }

@@ -3,11 +3,11 @@
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, places, scaled, waits};
-use crate::owners::{Breakdown, Cause, Owner};
-use crate::rank_window::RankWindow;
+use crate::base::text::{counted, duration, percent};
+use crate::catalog::owners::{Breakdown, Cause, Owner};
+use crate::rank::window::RankWindow;
 use crate::report::phases::Phase;
 use crate::report::stalls::Stalls;
-use crate::text::{counted, duration, percent};
 use stepscope_traces::{Interval, Ns};
 
 const LONG: Ns = 5_000_000_000;
@@ -44,11 +44,8 @@ fn is_long(member: &Member, time: Ns) -> bool {
 
 fn after_the_end(job: &Job) -> Option<Finding> {
     let (member, time) = job.worst(0.0, |member| {
-        let Some(last) = member
-            .rank
-            .captures
-            .last()
-            .filter(|last| last.device.is_some_and(|device| device.gaps.is_empty()))
+        let Some(last) =
+            member.rank.traces.last().filter(|last| last.device.is_some_and(|device| device.gaps.is_empty()))
         else {
             return 0;
         };

@@ -2,9 +2,9 @@
 
 use super::member::{Member, WORTHWHILE};
 use super::{Finding, supply};
-use crate::owners::Owner;
-use crate::rank::Rank;
-use crate::replay::{Fix, Sampled};
+use crate::catalog::owners::Owner;
+use crate::job::replay::{Fix, Sampled};
+use crate::rank::trace::Rank;
 use crate::report::Report;
 use stepscope_traces::Ns;
 
@@ -93,7 +93,7 @@ impl<'j, 'o, 'a> Job<'j, 'o, 'a> {
 
     /// The time that `fix` can shorten.
     fn affected(&self, fix: &dyn Fix) -> Ns {
-        if fix.spans_interludes() { self.mean(|member| member.stretch()) } else { self.wall() }
+        if fix.spans_breaks() { self.mean(|member| member.stretch()) } else { self.wall() }
     }
 
     /// As `predicted`, with loaders that keep up.

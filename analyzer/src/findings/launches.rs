@@ -4,15 +4,15 @@ use super::Finding;
 use super::job::{DOMINANT, Job, SHORT_OF_CPUS, SUBSTANTIAL};
 use super::member::{Member, scaled};
 use super::stalls::{Stall, When};
-use crate::bursts::bursts;
-use crate::host::places::Framework;
-use crate::kernels::KernelKind;
-use crate::owners::{Cause, Owner, accumulate};
-use crate::rank_window::RankWindow;
-use crate::replay::Cut;
-use crate::telemetry::Readings;
-use crate::text::{bytes, counted, duration, percent};
-use crate::track::median_of_many;
+use crate::base::intervals::median_of_many;
+use crate::base::text::{bytes, counted, duration, percent};
+use crate::catalog::kernels::KernelKind;
+use crate::catalog::owners::{Cause, Owner, accumulate};
+use crate::job::replay::Cut;
+use crate::rank::bursts::bursts;
+use crate::rank::index::places::Framework;
+use crate::rank::telemetry::Readings;
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashSet;
 use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind};
 
@@ -20,11 +20,11 @@ pub(super) const ID: &str = "launch_bound";
 /// A longer kernel with a small grid is slow for reasons that a larger batch does not change.
 const SHORT_KERNEL: Ns = 200_000;
 
-fn dispatching(capture: &RankWindow) -> Vec<Interval> {
-    let bursts = bursts(capture);
-    let times = bursts.within(capture.timeline.origin.recorded.hull(capture.extent)).map(|(time, ())| time);
-    let Some(trainer) = capture.trainer else { return times.collect() };
-    let pieces = times.flat_map(|time| capture.host.view(trainer).marks.pieces(time));
+fn dispatching(window: &RankWindow) -> Vec<Interval> {
+    let bursts = bursts(window);
+    let times = bursts.within(window.timeline.origin.recorded.hull(window.extent)).map(|(time, ())| time);
+    let Some(trainer) = window.trainer else { return times.collect() };
+    let pieces = times.flat_map(|time| window.host.view(trainer).marks.pieces(time));
     pieces.filter(|(_, mark)| mark.is_none()).map(|(time, _)| time).collect()
 }
 
@@ -85,9 +85,9 @@ fn remedy(member: &Member) -> String {
     let in_graphs = member.report.work.graph_fraction.unwrap_or(0.0);
     // Hashing a name for each of millions of kernels would take longer than the rest of the report.
     let mut seen = FxHashSet::default();
-    let distinct = member.ops().filter(|(capture, op)| seen.insert((capture.source, op.name)));
+    let distinct = member.ops().filter(|(window, op)| seen.insert((window.source, op.name)));
     let names: Vec<_> = distinct
-        .map(|(capture, op)| (capture.timeline.names.text(op.name), capture.host.kinds.of(&op)))
+        .map(|(window, op)| (window.timeline.names.text(op.name), window.host.kinds.of(&op)))
         .collect();
     let is_compiled = names.iter().any(|(name, _)| name.starts_with("triton_") && name.contains("_fused"));
     let mut updates = names.iter().filter(|&&(_, kind)| kind == KernelKind::Optimizer).map(|&(name, _)| name);

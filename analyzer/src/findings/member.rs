@@ -1,15 +1,15 @@
 //! What every kind of finding asks of one rank.
 
-use crate::host::places::Framework;
-use crate::owners::{Cause, Owner, Usage, Wait};
-use crate::rank::{Rank, RankTrace};
-use crate::rank_window::RankWindow;
-use crate::replay::Sampled;
+use crate::base::intervals::{IntervalMap, starting_in};
+use crate::base::text::{counted, duration, listed, percent, shortened};
+use crate::catalog::owners::{Cause, Owner, Usage, Wait};
+use crate::job::replay::Sampled;
+use crate::rank::index::places::Framework;
+use crate::rank::steps::StepSource;
+use crate::rank::trace::{Rank, RankTrace};
+use crate::rank::window::RankWindow;
 use crate::report::rank::RankReport;
 use crate::report::stalls::{Resource, Site, Stalls};
-use crate::steps::StepSource;
-use crate::text::{counted, duration, listed, percent, shortened};
-use crate::track::{Track, starting_in};
 use stepscope_traces::{DeviceOp, Interval, Ns, SpanKind};
 
 /// A fix that gains less of the measured time is no finding.
@@ -27,7 +27,7 @@ pub(super) struct Member<'j, 'o, 'a> {
 
 impl<'j, 'o, 'a> Member<'j, 'o, 'a> {
     pub fn first(&self) -> &'j RankTrace<'o> {
-        &self.rank.captures[0]
+        &self.rank.traces[0]
     }
 
     pub fn waited(&self, cause: Cause) -> Ns {
@@ -44,14 +44,14 @@ impl<'j, 'o, 'a> Member<'j, 'o, 'a> {
 
     /// Its measured steps and the time between them, but for pauses.
     pub fn stretch(&self) -> Ns {
-        let hulls = self.rank.captures.iter().filter_map(|trace| Some((trace, trace.training()?)));
-        total(hulls.flat_map(|(capture, time)| capture.without_pauses(time)))
+        let hulls = self.rank.traces.iter().filter_map(|trace| Some((trace, trace.training()?)));
+        total(hulls.flat_map(|(trace, time)| trace.without_pauses(time)))
     }
 
     /// Its windows in the sample.
     pub fn windows(&self) -> impl Iterator<Item = &'j RankWindow<'a>> + use<'j, 'a> {
         let place = self.place;
-        self.sample.iter().flat_map(move |sampled| &sampled.ranks[place].captures)
+        self.sample.iter().flat_map(move |sampled| &sampled.ranks[place].traces)
     }
 
     /// Each with the time that summaries cover.
@@ -68,7 +68,8 @@ impl<'j, 'o, 'a> Member<'j, 'o, 'a> {
                 true => window.own_training(),
                 false => Interval::new(window.extent.start, training.start).intersection(window.core),
             };
-            let steps = Track::topmost(window.steps.iter().map(|step| (step.time, ())).collect(), |_| ());
+            let steps =
+                IntervalMap::topmost(window.steps.iter().map(|step| (step.time, ())).collect(), |_| ());
             let gaps =
                 time.into_iter().flat_map(|time| steps.pieces(time)).filter(|(_, step)| step.is_none());
             (window, gaps.flat_map(|(gap, _)| window.without_breaks(gap)).collect())
@@ -183,7 +184,7 @@ impl<'j, 'o, 'a> Member<'j, 'o, 'a> {
 /// Whether nothing shows that it trains or runs a loop of its own, so that it may answer requests.
 pub(super) fn may_serve(rank: &Rank, report: &RankReport) -> bool {
     let trains = |it: &RankTrace| it.host.has_span(it.process, &[SpanKind::Optimizer, SpanKind::Backward]);
-    matches!(report.step_source, StepSource::Inferred | StepSource::None) && !rank.captures.iter().any(trains)
+    matches!(report.step_source, StepSource::Inferred | StepSource::None) && !rank.traces.iter().any(trains)
 }
 
 /// Such as ` in decode (data.py:41)`, or up to four places with their shares of `whole`; nothing if none stands out.
@@ -232,8 +233,8 @@ pub(super) fn quoted(name: &str) -> String {
 }
 
 /// When the capture's device waits for a reason that `wanted` accepts.
-pub(super) fn waits(capture: &RankWindow, wanted: impl Fn(&Wait) -> bool) -> impl Iterator<Item = Interval> {
-    capture.attribution.segments.waits(wanted)
+pub(super) fn waits(window: &RankWindow, wanted: impl Fn(&Wait) -> bool) -> impl Iterator<Item = Interval> {
+    window.attribution.segments.waits(wanted)
 }
 
 /// What these times in a sample's windows stand for in the whole run.

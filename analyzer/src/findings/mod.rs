@@ -1,13 +1,13 @@
 //! What to fix, worst first. Each module knows one kind of fault: how it shows, and what removes it.
 
 mod card;
+mod checkpoint_eval;
 mod collectives;
 mod copies;
 mod dataloader;
 mod fp32;
 mod host;
 mod idle;
-mod interludes;
 mod job;
 mod launches;
 mod member;
@@ -23,10 +23,10 @@ mod verdict;
 pub(crate) use card::Slice;
 pub(crate) use verdict::{LEAST_EFFICIENT, with_mfu};
 
-use crate::owners::{Cause, Label};
-use crate::parallel;
-use crate::rank::Rank;
-use crate::replay::Sampled;
+use crate::base::parallel;
+use crate::catalog::owners::{Cause, Label};
+use crate::job::replay::Sampled;
+use crate::rank::trace::Rank;
 use crate::report::Report;
 use crate::report::finding::{Finding, Health, Verdict};
 use job::Job;
@@ -40,8 +40,8 @@ const KINDS: [fn(&Job) -> Option<Finding>; 15] = [
     launches::launch_bound,
     launches::small_batch,
     collectives::find,
-    interludes::checkpoints,
-    interludes::evaluation,
+    checkpoint_eval::checkpoints,
+    checkpoint_eval::evaluation,
     startup::find,
     fp32::find,
     throttling::find,

@@ -1,11 +1,11 @@
 //! When a cause on the host keeps the device waiting: inside each step, and outside the steps.
 
 use super::member::{Member, scaled, waits};
-use crate::bursts::{Launching, bursts};
-use crate::owners::{Breakdown, Cause, Usage};
-use crate::rank_window::RankWindow;
+use crate::base::intervals::IntervalMap;
+use crate::catalog::owners::{Breakdown, Cause, Usage};
+use crate::rank::bursts::{Launching, bursts};
+use crate::rank::window::RankWindow;
 use crate::report::stalls::Stalls;
-use crate::track::Track;
 use stepscope_traces::{Interval, Ns};
 
 /// A kind of wait that a finding is about.
@@ -71,7 +71,7 @@ impl Stall {
     pub fn places(&self, member: &Member) -> Stalls {
         let mut measured = member.measured();
         for (window, steps) in &mut measured {
-            let times = Track::union(self.times(window));
+            let times = IntervalMap::union(self.times(window));
             *steps = steps.iter().flat_map(|&step| times.within(step)).map(|(time, ())| time).collect();
         }
         Stalls::sampled(&measured)
@@ -98,7 +98,7 @@ impl<'j, 'a> Outside<'j, 'a> {
         (share(outside) >= least).then_some(())?;
         let (mut stalls, mut by_gap) = (Vec::new(), Vec::new());
         for (window, gaps) in all {
-            let times = Track::union(stall.times(window));
+            let times = IntervalMap::union(stall.times(window));
             by_gap.extend(gaps.iter().map(|&gap| (window, times.covered(gap))));
             stalls.push((window, gaps.iter().flat_map(|&gap| times.within(gap)).map(|it| it.0).collect()));
         }

@@ -3,10 +3,10 @@
 use super::Finding;
 use super::job::{Job, SUBSTANTIAL};
 use super::member::{Member, total};
-use crate::owners::{Cause, Owner};
-use crate::phases::BreakKind;
+use crate::base::text::{duration, percent};
+use crate::catalog::owners::{Cause, Owner};
+use crate::rank::phases::BreakKind;
 use crate::report::phases::Phase;
-use crate::text::{duration, percent};
 use stepscope_traces::{Interval, Ns};
 
 /// Importing a framework and building a model take less, and nothing can be done about them.

@@ -6,12 +6,11 @@
 use super::Finding;
 use super::job::Job;
 use super::member::{Member, WORTHWHILE};
-use crate::merge::RankSet;
-use crate::owners::{Cause, Label, Owner};
-use crate::replay::Fix;
+use crate::base::text::{capitalised, duration, hosts};
+use crate::catalog::owners::{Cause, Label, Owner};
+use crate::job::merge::RankSet;
+use crate::job::replay::Fix;
 use crate::report::Straggler;
-use crate::report::terminal::ranks::hosts;
-use crate::text::{capitalised, duration};
 use stepscope_traces::Ns;
 
 const ID: &str = "straggler";
@@ -59,7 +58,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
 fn cost_of_all(job: &Job, worst: &Straggler) -> Ns {
     let sum = job.report.stragglers.iter().map(|straggler| straggler.cost_ns).fold(0, Ns::saturating_add);
     let stalls = punctual(job).filter_map(|member| Some(member.report.collectives.as_ref()?.stalled_ns));
-    sum.min(crate::track::median(stalls).unwrap_or(0)).max(worst.cost_ns)
+    sum.min(crate::base::intervals::median(stalls).unwrap_or(0)).max(worst.cost_ns)
 }
 
 fn evidence(member: &Member, worst: &Straggler, is_one_of_several: bool) -> String {

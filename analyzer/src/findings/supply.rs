@@ -1,12 +1,11 @@
 //! What a loader's batches cost to make, and so how many workers keep up.
 
 use super::member::{Member, WORTHWHILE, total, waits};
-use crate::host::Spell;
-use crate::owners::accumulate;
-use crate::owners::{LoaderCause, Wait};
-use crate::rank::RankTrace;
-use crate::rank_window::RankWindow;
-use crate::track::{Track, median};
+use crate::base::intervals::{IntervalMap, median};
+use crate::catalog::owners::{LoaderCause, Wait, accumulate};
+use crate::rank::index::StateInterval;
+use crate::rank::trace::RankTrace;
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashSet;
 use stepscope_traces::{Interval, Ns, Span, SpanKind, ThreadId, ThreadState};
 
@@ -36,7 +35,7 @@ impl Supply {
         let mut supply = Self { cpus: cpus.map(f64::from), ..Self::default() };
         let fetches: f64 =
             member.measured().into_iter().map(|(window, steps)| supply.add(window, &steps)).sum();
-        member.rank.captures.iter().for_each(|trace| supply.count_workers(trace));
+        member.rank.traces.iter().for_each(|trace| supply.count_workers(trace));
         (supply.batches * 2.0 > fetches).then_some(supply)
     }
 
@@ -45,9 +44,9 @@ impl Supply {
     }
 
     /// Returns the number of fetches.
-    fn add(&mut self, capture: &RankWindow, steps: &[Interval]) -> f64 {
-        let (host, Some(trainer)) = (&capture.host, capture.trainer) else { return 0.0 };
-        let fetches = fetches_in(capture, trainer, &Track::union(steps.iter().copied()));
+    fn add(&mut self, window: &RankWindow, steps: &[Interval]) -> f64 {
+        let (host, Some(trainer)) = (&window.host, window.trainer) else { return 0.0 };
+        let fetches = fetches_in(window, trainer, &IntervalMap::union(steps.iter().copied()));
         // The fetch that finds a loader exhausted makes nothing.
         let least = median(fetches.iter().map(|fetch| fetch.time.len())).unwrap_or(0) / 20;
         let own = |fetch: &Span| {
@@ -55,28 +54,29 @@ impl Supply {
             makes_one.then_some((trainer, fetch.time))
         };
         for (maker, made) in fetches.iter().filter_map(|fetch| host.producer(trainer, fetch).or(own(fetch))) {
-            let queued =
-                host.spells(maker, made).filter(|(_, spell)| spell.change.state == ThreadState::Runnable);
-            self.batches += capture.weight;
-            accumulate(&mut self.work, capture.scaled(made.len() - total(queued.map(|(time, _)| time))));
+            let queued = host
+                .state_intervals(maker, made)
+                .filter(|(_, interval)| interval.change.state == ThreadState::Runnable);
+            self.batches += window.weight;
+            accumulate(&mut self.work, window.scaled(made.len() - total(queued.map(|(time, _)| time))));
             if maker != trainer {
-                accumulate(&mut self.cpu, capture.scaled(total(host.runs(maker, made))));
+                accumulate(&mut self.cpu, window.scaled(total(host.runs(maker, made))));
             }
         }
-        accumulate(&mut self.cpu, capture.scaled(own_cpu_time(capture, trainer, steps, &fetches)));
-        fetches.len() as f64 * capture.weight
+        accumulate(&mut self.cpu, window.scaled(own_cpu_time(window, trainer, steps, &fetches)));
+        fetches.len() as f64 * window.weight
     }
 
-    fn count_workers(&mut self, capture: &RankTrace) {
-        let Some(trainer) = capture.trainer else { return };
-        let inside = Track::union(capture.measured());
-        let fetches = fetches_in(capture, trainer, &inside);
-        let makers = fetches.iter().filter_map(|fetch| capture.host.producer(trainer, fetch));
+    fn count_workers(&mut self, trace: &RankTrace) {
+        let Some(trainer) = trace.trainer else { return };
+        let inside = IntervalMap::union(trace.measured());
+        let fetches = fetches_in(trace, trainer, &inside);
+        let makers = fetches.iter().filter_map(|fetch| trace.host.producer(trainer, fetch));
         let workers: FxHashSet<ThreadId> =
             makers.map(|(maker, _)| maker).filter(|&it| it != trainer).collect();
         // Each pass may start new workers, so counting them is the last resort.
         let starts =
-            capture.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
+            trace.timeline.thread(trainer).spans.iter().filter(|span| span.kind == SpanKind::LoaderStart);
         let restarts = starts.clone().filter(|span| inside.at(span.time.start).is_some()).count();
         let start = starts
             .take_while(|span| fetches.last().is_some_and(|last| span.time.start <= last.time.start))
@@ -107,7 +107,7 @@ impl Supply {
 }
 
 /// Those that end in `times`.
-fn fetches_in<'a>(trace: &RankTrace<'a>, trainer: ThreadId, times: &Track) -> Vec<&'a Span> {
+fn fetches_in<'a>(trace: &RankTrace<'a>, trainer: ThreadId, times: &IntervalMap) -> Vec<&'a Span> {
     trace
         .host
         .view(trainer)
@@ -120,22 +120,22 @@ fn fetches_in<'a>(trace: &RankTrace<'a>, trainer: ThreadId, times: &Track) -> Ve
 
 /// The CPU time of the rank's own process in `steps`. OpenMP's threads spin while the loop waits for a batch, which
 /// they no longer do once it is ready.
-fn own_cpu_time(capture: &RankWindow, trainer: ThreadId, steps: &[Interval], fetches: &[&Span]) -> Ns {
-    let host = &capture.host;
-    let is_idle = |&(time, spell): &(Interval, Spell)| match spell.change.state {
+fn own_cpu_time(window: &RankWindow, trainer: ThreadId, steps: &[Interval], fetches: &[&Span]) -> Ns {
+    let host = &window.host;
+    let is_idle = |&(time, interval): &(Interval, StateInterval)| match interval.change.state {
         ThreadState::Running | ThreadState::Runnable | ThreadState::Unknown => false,
         // It may wait for a pool that makes the batch, as a tokenizer's does.
         ThreadState::Lock => host.view(trainer).producing.at(time.start).is_none(),
         _ => true,
     };
-    let spells = fetches.iter().flat_map(|fetch| host.spells(trainer, fetch.time));
-    let idle = Track::union(spells.filter(is_idle).map(|(time, _)| time));
+    let state_intervals = fetches.iter().flat_map(|fetch| host.state_intervals(trainer, fetch.time));
+    let idle = IntervalMap::union(state_intervals.filter(is_idle).map(|(time, _)| time));
     let of_thread = |id: ThreadId| {
         let may_spin = !host.view(id).runs_python && !host.view(id).handles_batches();
         let runs = steps.iter().flat_map(|&step| host.runs(id, step));
         runs.map(|run| run.len() - if may_spin { idle.covered(run) } else { 0 }).fold(0, Ns::saturating_add)
     };
-    host.threads(capture.process).map(|(id, _)| of_thread(id)).fold(0, Ns::saturating_add)
+    host.threads(window.process).map(|(id, _)| of_thread(id)).fold(0, Ns::saturating_add)
 }
 
 /// The least measured time that the rank's loader allows as it is.
@@ -148,10 +148,10 @@ pub(super) fn loader_limit(member: &Member) -> Ns {
         None | Some(LoaderCause::WorkerStartup | LoaderCause::Transfer) => false,
         Some(cause) => cause == LoaderCause::Other || wait.awaited != wait.thread,
     };
-    let of_capture = |(capture, steps): (&RankWindow, Vec<Interval>)| {
-        let steps = Track::union(steps);
-        capture.scaled(waits(capture, starves).map(|time| steps.covered(time)).sum())
+    let of_window = |(window, steps): (&RankWindow, Vec<Interval>)| {
+        let steps = IntervalMap::union(steps);
+        window.scaled(waits(window, starves).map(|time| steps.covered(time)).sum())
     };
-    let starved = member.measured().into_iter().map(of_capture).fold(0, Ns::saturating_add);
+    let starved = member.measured().into_iter().map(of_window).fold(0, Ns::saturating_add);
     if member.share(starved) >= WORTHWHILE { member.report.summary.wall_ns } else { 0 }
 }

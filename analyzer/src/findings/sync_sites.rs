@@ -3,11 +3,11 @@
 use super::copies;
 use super::job::Job;
 use super::member::Member;
-use crate::host::frames::{is_own_code, unqualified};
-use crate::host::places::{Framework, Places};
-use crate::owners::Owner;
-use crate::rank_window::RankWindow;
-use crate::track::hull;
+use crate::base::intervals::hull;
+use crate::catalog::owners::Owner;
+use crate::rank::index::frames::{is_own_code, unqualified};
+use crate::rank::index::places::{Framework, Places};
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use stepscope_traces::{Call, CallKind, CopyDirection, DeviceOp, Interval, Ns, OpKind, StackId, ThreadId};
@@ -48,30 +48,30 @@ impl Waits {
         let has_bulk =
             member.report.owned(Owner::Copy) > 0 && member.ops().any(|(_, op)| copies::is_bulk(&op));
         let mut waits = Self::default();
-        for (capture, asked) in job.sample.iter().flat_map(|it| it.synchronisations(member.place)) {
-            let parts = capture.measured();
-            let places = Places::new(capture.timeline, capture.trainer, hull(parts.iter().copied()));
+        for (window, asked) in job.sample.iter().flat_map(|it| it.synchronisations(member.place)) {
+            let parts = window.measured();
+            let places = Places::new(window.timeline, window.trainer, hull(parts.iter().copied()));
             let mut known = FxHashMap::default();
             for (time, awaited) in asked {
                 let part = parts.get(parts.partition_point(|part| part.end <= time.start));
                 let Some(part) = part.filter(|part| part.contains(time.start)) else { continue };
                 let step =
-                    capture.first_index + capture.steps.partition_point(|step| step.time.end <= part.start);
-                let Some((thread, call)) = call_at(capture, time) else { continue };
+                    window.first_index + window.steps.partition_point(|step| step.time.end <= part.start);
+                let Some((thread, call)) = call_at(window, time) else { continue };
                 let is_upload = awaited.kind == OpKind::Copy(CopyDirection::HostToDevice);
                 // An asynchronous copy to an idle GPU can be done before its call returns, and was not waited for.
                 let is_quick = is_upload
                     && !awaited.pageable
                     && matches!(call.kind, CallKind::Copy(_))
-                    && capture.timeline.names.text(call.name).contains("Async");
+                    && window.timeline.names.text(call.name).contains("Async");
                 if is_quick || (has_bulk && copies::is_prefetched(&awaited)) {
                     continue;
                 }
-                let stack = capture.host.site_or_stack(call.stack, thread, time);
+                let stack = window.host.site_or_stack(call.stack, thread, time);
                 let site = *known
                     .entry((stack, is_upload))
-                    .or_insert_with(|| waits.index_of(Site::new(capture, &places, stack, is_upload)));
-                waits.add(HostWait { step, time, awaited, site, weight: capture.weight });
+                    .or_insert_with(|| waits.index_of(Site::new(window, &places, stack, is_upload)));
+                waits.add(HostWait { step, time, awaited, site, weight: window.weight });
             }
         }
         waits
@@ -121,8 +121,8 @@ impl Waits {
 }
 
 /// The call that took `time`.
-fn call_at(capture: &RankWindow, time: Interval) -> Option<(ThreadId, Call)> {
-    capture.host.threads(capture.process).find_map(|(id, thread)| {
+fn call_at(window: &RankWindow, time: Interval) -> Option<(ThreadId, Call)> {
+    window.host.threads(window.process).find_map(|(id, thread)| {
         let from =
             thread.calls[thread.calls.partition_point(|call| call.time.start < time.start)..].iter().copied();
         Some((id, from.take_while(|call| call.time.start == time.start).find(|call| call.time == time)?))
@@ -130,8 +130,8 @@ fn call_at(capture: &RankWindow, time: Interval) -> Option<(ThreadId, Call)> {
 }
 
 impl Site {
-    fn new(capture: &RankWindow, places: &Places, stack: StackId, is_upload: bool) -> Self {
-        let (timeline, place) = (capture.timeline, places.of(stack));
+    fn new(window: &RankWindow, places: &Places, stack: StackId, is_upload: bool) -> Self {
+        let (timeline, place) = (window.timeline, places.of(stack));
         let mut frames = timeline.stacks.innermost_first(stack);
         let innermost =
             frames.find(|frame| timeline.names.text(frame.file).ends_with(".py")).unwrap_or_default();

@@ -5,11 +5,11 @@ use super::member::{Member, WORTHWHILE, quoted};
 use super::stalls::affected;
 use super::sync_sites::{Site, Waits};
 use super::{Finding, copies};
-use crate::attribution::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP, MOST_OPERATIONS};
-use crate::owners::Cause;
-use crate::replay::Fix;
-use crate::text::{counted, listed};
-use crate::track::median;
+use crate::base::intervals::median;
+use crate::base::text::{counted, listed};
+use crate::catalog::owners::Cause;
+use crate::job::replay::Fix;
+use crate::rank::attribution::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP, MOST_OPERATIONS};
 use rustc_hash::FxHashSet;
 use stepscope_traces::{DeviceOp, Ns};
 

@@ -3,11 +3,11 @@
 use super::Finding;
 use super::job::Job;
 use super::member::{Member, WORTHWHILE};
-use crate::owners::Owner;
-use crate::rank_window::RankWindow;
-use crate::replay::{Effect, Fix};
-use crate::telemetry::Readings;
-use crate::text::percent;
+use crate::base::text::percent;
+use crate::catalog::owners::Owner;
+use crate::job::replay::{Effect, Fix};
+use crate::rank::telemetry::Readings;
+use crate::rank::window::RankWindow;
 use stepscope_traces::{DeviceOp, DeviceSample, Ns};
 
 // NVML's clock event reasons.
@@ -55,9 +55,9 @@ impl Throttle {
 struct FullClock<'c, 'a>(Vec<(&'c RankWindow<'a>, f64)>);
 
 impl Fix for FullClock<'_, '_> {
-    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
-        let pace = self.0.iter().find(|(throttled, _)| std::ptr::addr_eq(*throttled, capture));
-        let computes = capture.host.kinds.of(op).owner() == Owner::Compute;
+    fn effect(&self, window: &RankWindow, op: &DeviceOp) -> Effect {
+        let pace = self.0.iter().find(|(throttled, _)| std::ptr::addr_eq(*throttled, window));
+        let computes = window.host.kinds.of(op).owner() == Owner::Compute;
         pace.filter(|_| computes).map_or(Effect::Same, |&(_, pace)| Effect::Scaled(pace))
     }
 }
@@ -68,7 +68,7 @@ pub(super) fn find(job: &Job) -> Option<Finding> {
     let (member, throttle) = all.iter().min_by(|a, b| a.1.pace().total_cmp(&b.1.pace()))?;
     let lost = (member.report.owned(Owner::Compute) as f64 * (1.0 - throttle.pace())) as Ns;
     let paces =
-        all.iter().flat_map(|(member, throttle)| member.windows().map(|capture| (capture, throttle.pace())));
+        all.iter().flat_map(|(member, throttle)| member.windows().map(|window| (window, throttle.pace())));
     let predicted = job.gaining(WORTHWHILE, job.predicted("throttling", lost, &FullClock(paces.collect())));
     // A busy card at its power cap works as designed. Heat is a fault even if no faster clock was seen.
     let is_fault = throttle.reasons & (HEAT | HARDWARE) != 0;

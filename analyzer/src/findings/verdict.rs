@@ -2,10 +2,10 @@
 
 use super::job::{Job, SUBSTANTIAL};
 use super::{Finding, Health, Verdict};
-use crate::kernels::KernelKind;
-use crate::owners::{Cause, Owner};
-use crate::telemetry::Readings;
-use crate::text::{counted, percent};
+use crate::base::text::{counted, percent};
+use crate::catalog::kernels::KernelKind;
+use crate::catalog::owners::{Cause, Owner};
+use crate::rank::telemetry::Readings;
 
 /// The low end of the usual range for training.
 const HEALTHY: f64 = 0.70;

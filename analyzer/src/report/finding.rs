@@ -1,7 +1,7 @@
 //! What a finding says, and what is said of the job as a whole.
 
-use crate::owners::Cause;
-use crate::text::duration;
+use crate::base::text::duration;
+use crate::catalog::owners::Cause;
 use serde::Serialize;
 use stepscope_traces::Ns;
 

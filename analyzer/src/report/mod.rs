@@ -1,26 +1,27 @@
 //! The report: plain data, as `report --json` writes it.
 
 pub(crate) mod finding;
+pub(crate) mod headline;
 pub(crate) mod phases;
 pub(crate) mod rank;
 mod roster;
 mod same_batches;
-mod sources;
-mod spread;
+pub(crate) mod sources;
+pub(crate) mod spread;
 pub(crate) mod stalls;
 pub(crate) mod step;
 pub(crate) mod step_time;
-pub(crate) mod terminal;
 mod throughput;
-mod trend;
+pub(crate) mod totals;
+pub(crate) mod trend;
 mod warnings;
 pub(crate) mod work;
 
-use crate::rank::Rank;
-use crate::replay::Sampled;
-use crate::stragglers::{Clock, Comparison};
-use crate::totals::Totals;
-use crate::{Options, merge, stragglers};
+use crate::Options;
+use crate::job::collectives::{self, Clock, Comparison};
+use crate::job::merge;
+use crate::job::replay::Sampled;
+use crate::rank::trace::Rank;
 use finding::{Finding, Verdict};
 use rank::RankReport;
 use roster::Roster;
@@ -28,12 +29,14 @@ use serde::Serialize;
 use sources::Source;
 use spread::Spread;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use step_time::StepTime;
 use stepscope_traces::Ns;
 use stepscope_traces::Timeline;
 use throughput::Throughput;
+use totals::Totals;
 use trend::Excess;
+
+pub(crate) const INCOMPLETE: &str = "the capture was cut short or damaged";
 
 /// Its serialised form is the interface; `schema` numbers it.
 #[derive(Debug, Serialize)]
@@ -55,7 +58,7 @@ pub struct Report {
     pub(crate) trainers: Vec<usize>,
     pub(crate) throughput: Throughput,
     #[serde(flatten)]
-    spread: Spread,
+    pub(crate) spread: Spread,
     pub(crate) stragglers: Vec<Straggler>,
     #[serde(skip)]
     pub(crate) has_unmatched_ranks: bool,
@@ -92,7 +95,7 @@ impl Report {
         let all = ranks.iter().zip(totals).zip(splits);
         let reports: Vec<_> =
             all.map(|((rank, totals), split)| RankReport::new(rank, totals, split)).collect();
-        let straggler = |found: &stragglers::Straggler| {
+        let straggler = |found: &collectives::Straggler| {
             let causes = spread::against_other_ranks(&reports, found.rank);
             let cause = causes.first().and_then(Excess::as_a_habit);
             Straggler { rank: found.rank, cost_ns: found.cost_ns, cause, hosts: found.hosts.clone(), causes }
@@ -127,7 +130,7 @@ impl Report {
     }
 
     pub(crate) fn fraction_in(&self, sample: &[Sampled]) -> f64 {
-        let windows = sample.iter().flat_map(|sampled| sampled.ranks).flat_map(|rank| &rank.captures);
+        let windows = sample.iter().flat_map(|sampled| sampled.ranks).flat_map(|rank| &rank.traces);
         let sampled: f64 = windows.flat_map(|window| window.measured()).map(|time| time.len() as f64).sum();
         sampled / self.ranks.iter().map(|rank| rank.summary.wall_ns as f64).sum::<f64>().max(1.0)
     }
@@ -144,7 +147,7 @@ impl Report {
 
     /// Its warnings, and that it is incomplete if it is, for whatever is drawn from it.
     pub(crate) fn caveats(&self) -> impl Iterator<Item = String> {
-        (!self.complete).then(|| terminal::INCOMPLETE.into()).into_iter().chain(self.warnings.iter().cloned())
+        (!self.complete).then(|| INCOMPLETE.into()).into_iter().chain(self.warnings.iter().cloned())
     }
 
     pub(crate) fn warn(&mut self, warnings: Vec<String>) {
@@ -158,17 +161,6 @@ impl Report {
             let others = self.roster.missing_ranks.words();
             *absence = format!("this is a part of the job, without {others}: {advice}");
         }
-    }
-
-    pub fn write_text(&self, out: &mut dyn Write, colour: bool) -> io::Result<()> {
-        out.write_all(terminal::render(self, colour).as_bytes())
-    }
-
-    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut out = io::BufWriter::new(out);
-        serde_json::to_writer(&mut out, self)?;
-        writeln!(out)?;
-        out.flush()
     }
 }
 

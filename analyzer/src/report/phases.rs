@@ -1,9 +1,9 @@
 //! Splits the recorded wall time into the phases of a run.
 
-use crate::owners::{Cause, Label, Split, labels};
-use crate::phases::BreakKind;
-use crate::rank::RankTrace;
-use crate::track::hull;
+use crate::base::intervals::hull;
+use crate::catalog::owners::{Cause, Label, Split, labels};
+use crate::rank::phases::BreakKind;
+use crate::rank::trace::RankTrace;
 use serde::ser::{Serialize, Serializer};
 use stepscope_traces::{Interval, Ns};
 
@@ -36,19 +36,19 @@ impl Serialize for Phases {
 }
 
 impl Phases {
-    pub fn add(&mut self, capture: &RankTrace) {
-        let working = hull(capture.steps.iter().map(|step| step.time)).unwrap_or(capture.activity);
-        let mut recorded = Some(capture.recorded).filter(|time| !time.is_empty()).unwrap_or(working);
+    pub fn add(&mut self, trace: &RankTrace) {
+        let working = hull(trace.steps.iter().map(|step| step.time)).unwrap_or(trace.activity);
+        let mut recorded = Some(trace.recorded).filter(|time| !time.is_empty()).unwrap_or(working);
         // The device finishes a window's last steps after the host has left it.
-        recorded.end = capture.steps.last().map_or(recorded.end, |last| last.time.end.max(recorded.end));
-        self.is_window |= capture.starts_late || capture.ends_early;
+        recorded.end = trace.steps.last().map_or(recorded.end, |last| last.time.end.max(recorded.end));
+        self.is_window |= trace.starts_late || trace.ends_early;
 
         let marks =
-            capture.trainer.into_iter().flat_map(|trainer| capture.host.view(trainer).marks.within(recorded));
+            trace.trainer.into_iter().flat_map(|trainer| trace.host.view(trainer).marks.within(recorded));
         let compiling = marks.filter(|(_, mark)| mark.cause == Cause::Compile).map(|(time, _)| time.len());
         self.compiling = compiling.fold(self.compiling, Ns::saturating_add);
 
-        for each in &capture.breaks {
+        for each in &trace.breaks {
             let phase = match each.kind {
                 BreakKind::Eval => Phase::Eval,
                 BreakKind::Checkpoint => Phase::Checkpoint,
@@ -58,15 +58,15 @@ impl Phases {
         }
         let unbroken = |start: Ns, end: Ns| {
             let time = Interval::new(start, end).intersection(recorded).unwrap_or_default();
-            capture.without_breaks(time).map(Interval::len).sum::<Ns>()
+            trace.without_breaks(time).map(Interval::len).sum::<Ns>()
         };
         // At the edges of a window are parts of steps, not the job's start or end.
         let edge = |is_cut: bool, phase: Phase| if is_cut { Phase::Steps } else { phase };
-        let before = edge(capture.starts_late, Phase::Startup);
+        let before = edge(trace.starts_late, Phase::Startup);
         self.time.add(before, unbroken(recorded.start, working.start));
-        self.time.add(edge(capture.ends_early, Phase::Teardown), unbroken(working.end, recorded.end));
+        self.time.add(edge(trace.ends_early, Phase::Teardown), unbroken(working.end, recorded.end));
         let mut stepping = unbroken(working.start, working.end);
-        for pair in capture.steps.windows(2) {
+        for pair in trace.steps.windows(2) {
             let between = unbroken(pair[0].time.end, pair[1].time.start);
             // Such as the capture of a graph.
             if pair[0].warmup {

@@ -3,16 +3,16 @@
 use super::phases::Phases;
 use super::stalls::Stalls;
 use super::step::StepReport;
+use super::totals::{Spent, Totals};
 use super::trend::{self, Pace, SlowStep};
 use super::work::Work;
-use crate::bursts::Launching;
-use crate::owners::{Breakdown, Cause, Owner, Owners, accumulate, every_owner};
-use crate::peaks::Precision;
-use crate::rank::Rank;
-use crate::steps::StepSource;
-use crate::stragglers::CollectiveSplit;
-use crate::totals::{Spent, Totals};
-use crate::track::{median, p95};
+use crate::base::intervals::{median, p95};
+use crate::catalog::owners::{Breakdown, Cause, Owner, Owners, accumulate, every_owner};
+use crate::catalog::peaks::Precision;
+use crate::job::collectives::CollectiveSplit;
+use crate::rank::bursts::Launching;
+use crate::rank::steps::StepSource;
+use crate::rank::trace::Rank;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use stepscope_traces::Ns;
@@ -92,9 +92,9 @@ pub(crate) struct Collectives {
 
 impl RankReport {
     pub fn new(rank: &Rank, totals: Totals, split: Option<CollectiveSplit>) -> Self {
-        let first = &rank.captures[0];
+        let first = &rank.traces[0];
         let (mut phases, mut window_ns, mut lost) = (Phases::default(), 0, 0_u64);
-        for trace in &rank.captures {
+        for trace in &rank.traces {
             phases.add(trace);
             accumulate(&mut window_ns, trace.activity.len());
             lost = lost.saturating_add(trace.owner().lost);
@@ -104,7 +104,7 @@ impl RankReport {
         let activity =
             Activity { window_ns, owners: totals.activity, overlap_ns: totals.activity_overlap_ns };
         let with_its_trace =
-            |(place, tallies): (usize, _)| (&rank.captures[place], rank.captures[place].training(), tallies);
+            |(place, tallies): (usize, _)| (&rank.traces[place], rank.traces[place].training(), tallies);
         let stalls = Stalls::new(totals.stalls.into_iter().map(with_its_trace));
         let (work, steps) = (Work::new(rank, totals.work), StepReport::all(rank, totals.steps));
         let steady: Vec<&StepReport> = steps.iter().filter(|step| !step.warmup).collect();
@@ -118,7 +118,7 @@ impl RankReport {
                 .filter(|name| !name.trim().is_empty()),
             host: first.timeline.origin.host.clone(),
             pid: first.timeline.process(first.process).pid,
-            step_source: rank.captures.iter().map(|capture| capture.step_source).min().unwrap_or_default(),
+            step_source: rank.traces.iter().map(|trace| trace.step_source).min().unwrap_or_default(),
             has_scheduler_states: first
                 .trainer
                 .is_some_and(|trainer| !first.timeline.thread(trainer).states.is_empty()),

@@ -1,8 +1,8 @@
 //! Which ranks of the job were seen, and in which attempts.
 
-use crate::merge::{Attempt, RankSet};
-use crate::rank::{Rank, RankTrace};
-use crate::text::{counted, grouped};
+use crate::base::text::{counted, grouped};
+use crate::job::merge::{Attempt, RankSet};
+use crate::rank::trace::{Rank, RankTrace};
 use serde::Serialize;
 use stepscope_traces::Timeline;
 
@@ -30,8 +30,8 @@ pub(crate) struct AttemptReport {
 
 impl Roster {
     pub fn new(job: &[&Timeline], ranks: &[Rank], attempts: &[Attempt]) -> Self {
-        let world_size = world_size(ranks.iter().flat_map(|rank| &rank.captures));
-        let present: RankSet = ranks.iter().filter_map(|rank| rank.captures[0].owner().rank).collect();
+        let world_size = world_size(ranks.iter().flat_map(|rank| &rank.traces));
+        let present: RankSet = ranks.iter().filter_map(|rank| rank.traces[0].owner().rank).collect();
         let missing_ranks = present.missing_from(world_size.unwrap_or(0));
         // To trace one rank is the usual way with a framework's profiler.
         let is_lone_trace = ranks.len() == 1 && job.iter().all(|it| it.origin.producer.is_window);
@@ -73,18 +73,18 @@ impl Roster {
 
 impl AttemptReport {
     fn new(ranks: &[Rank], attempt: &Attempt) -> Self {
-        let captures = || attempt.members.iter().flat_map(|(_, captures)| *captures);
+        let traces = || attempt.members.iter().flat_map(|(_, traces)| *traces);
         let present: RankSet = attempt.members.iter().map(|&(place, _)| ranks[place].number).collect();
-        let steps = |captures: &[RankTrace]| captures.iter().map(|capture| capture.steps.len()).sum();
+        let steps = |traces: &[RankTrace]| traces.iter().map(|trace| trace.steps.len()).sum();
         Self {
-            missing_ranks: present.missing_from(world_size(captures()).unwrap_or(0)),
+            missing_ranks: present.missing_from(world_size(traces()).unwrap_or(0)),
             ranks: present,
-            steps: attempt.members.iter().map(|(_, captures)| steps(captures)).max().unwrap_or(0),
-            complete: captures().all(|capture| !capture.timeline.origin.incomplete),
+            steps: attempt.members.iter().map(|(_, traces)| steps(traces)).max().unwrap_or(0),
+            complete: traces().all(|trace| !trace.timeline.origin.incomplete),
         }
     }
 }
 
-fn world_size<'r, 'a: 'r>(captures: impl Iterator<Item = &'r RankTrace<'a>>) -> Option<u32> {
-    captures.filter_map(|capture| capture.owner().world_size).max()
+fn world_size<'r, 'a: 'r>(traces: impl Iterator<Item = &'r RankTrace<'a>>) -> Option<u32> {
+    traces.filter_map(|trace| trace.owner().world_size).max()
 }

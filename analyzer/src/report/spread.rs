@@ -2,9 +2,9 @@
 
 use super::rank::RankReport;
 use super::trend::{self, Excess, Part};
-use crate::merge::RankSet;
-use crate::owners::{Cause, Label, LoaderCause, Owner, Split};
-use crate::track::median;
+use crate::base::intervals::median;
+use crate::catalog::owners::{Cause, Label, LoaderCause, Owner, Split};
+use crate::job::merge::RankSet;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

@@ -1,12 +1,12 @@
 //! Where in the code the job waits, and on which files, mounts and peers.
 
 use super::largest;
-use crate::attribution::stalls;
-use crate::host::places::{Framework, Places};
-use crate::owners::{Cause, Label, LoaderCause, Split, Usage, Wait, accumulate, update};
-use crate::rank::RankTrace;
-use crate::rank_window::RankWindow;
-use crate::track::hull;
+use crate::base::intervals::hull;
+use crate::catalog::owners::{Cause, Label, LoaderCause, Split, Usage, Wait, accumulate, update};
+use crate::rank::attribution::stalls;
+use crate::rank::index::places::{Framework, Places};
+use crate::rank::trace::RankTrace;
+use crate::rank::window::RankWindow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use stepscope_traces::Timeline;
@@ -106,9 +106,9 @@ impl Stalls {
         let mut sites = FxHashMap::<Site, Ns>::default();
         let [mut files, mut mounts, mut peers] = <[FxHashMap<&str, Blocks>; 3]>::default();
         let mut framework = None;
-        for (capture, time, tallies) in all {
-            let timeline = capture.timeline;
-            let places = Places::new(timeline, capture.trainer, time);
+        for (trace, time, tallies) in all {
+            let timeline = trace.timeline;
+            let places = Places::new(timeline, trace.trainer, time);
             framework = framework.or(places.framework());
             for ((cause, dataloader, stalled, awaited), time) in tallies.stacks {
                 let site = Site {
@@ -165,11 +165,11 @@ impl Tallies {
         self
     }
 
-    pub fn new(capture: &RankWindow, windows: &[Interval]) -> Self {
+    pub fn new(window: &RankWindow, times: &[Interval]) -> Self {
         let (mut tallies, mut counted) = (Self::default(), FxHashSet::default());
-        for segment in windows.iter().flat_map(|&window| capture.attribution.segments.within(window)) {
+        for segment in times.iter().flat_map(|&time| window.attribution.segments.within(time)) {
             let Usage::Waiting(wait @ Wait { thread: Some(thread), .. }) = segment.usage else { continue };
-            stalls(&capture.host, wait, segment.time, |stall| {
+            stalls(&window.host, wait, segment.time, |stall| {
                 let [stalled, awaited] = [stall.stalled, stall.awaited].map(|end| end.unwrap_or_default().1);
                 update(&mut tallies.stacks, (wait.cause, wait.loader, stalled, awaited), |sum| {
                     *sum += stall.time.len()
@@ -177,7 +177,7 @@ impl Tallies {
             });
             if matches!(wait.cause, Cause::Dataloader | Cause::Checkpoint | Cause::HostIo | Cause::Network) {
                 tallies.add_blocks(
-                    capture,
+                    window,
                     wait.cause,
                     wait.awaited.unwrap_or(thread),
                     segment.time,
@@ -190,20 +190,20 @@ impl Tallies {
 
     fn add_blocks(
         &mut self,
-        capture: &RankWindow,
+        window: &RankWindow,
         cause: Cause,
         thread: ThreadId,
         time: Interval,
         counted: &mut FxHashSet<(ThreadId, Ns)>,
     ) {
-        for (time, spell) in capture.host.spells(thread, time) {
-            let change = spell.change;
+        for (time, interval) in window.host.state_intervals(thread, time) {
+            let change = interval.change;
             if !matches!(change.state, ThreadState::Storage | ThreadState::Network) {
                 continue;
             }
             let mut blocks = Blocks::default();
             if counted.insert((thread, change.at)) {
-                let latency = spell.time.len();
+                let latency = interval.time.len();
                 blocks = Blocks {
                     waits: 1,
                     bytes: change.bytes,

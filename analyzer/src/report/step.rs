@@ -1,9 +1,9 @@
 //! One entry of a rank's `steps`.
 
-use crate::bursts::Launching;
-use crate::owners::Breakdown;
-use crate::rank::Rank;
-use crate::totals::Spent;
+use super::totals::Spent;
+use crate::catalog::owners::Breakdown;
+use crate::rank::bursts::Launching;
+use crate::rank::trace::Rank;
 use serde::Serialize;
 use stepscope_traces::Ns;
 
@@ -27,7 +27,7 @@ impl StepReport {
     pub(super) fn all(rank: &Rank, mut parts: Vec<(usize, Spent)>) -> Vec<Self> {
         // From the end, so that the memory of the parts is given back as that of the reports is taken.
         parts.sort_by_key(|&(index, _)| std::cmp::Reverse(index));
-        let mut reports = Vec::with_capacity(rank.captures.iter().map(|trace| trace.steps.len()).sum());
+        let mut reports = Vec::with_capacity(rank.traces.iter().map(|trace| trace.steps.len()).sum());
         for (trace, index, step) in rank.steps() {
             let mut spent = Spent::default();
             while let Some((_, part)) = parts.pop_if(|(its_index, _)| *its_index <= index) {

@@ -1,9 +1,9 @@
 //! The job's one step time: the basis of the headline, every prediction, throughput, `audit` and `diff`.
 
 use super::rank::RankReport;
-use crate::merge::RankSet;
-use crate::owners::Owner;
-use crate::track::{median, p95};
+use crate::base::intervals::{median, p95};
+use crate::catalog::owners::Owner;
+use crate::job::merge::RankSet;
 use serde::Serialize;
 use stepscope_traces::Ns;
 

@@ -3,8 +3,8 @@
 use super::rank::RankReport;
 use super::same_batches;
 use super::step_time::StepTime;
-use crate::rank::{Rank, RankTrace};
-use crate::text::{grouped, rounded};
+use crate::base::text::{grouped, rounded};
+use crate::rank::trace::{Rank, RankTrace};
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
@@ -30,7 +30,7 @@ pub(super) fn trainers(ranks: &[Rank], reports: &[RankReport]) -> Vec<usize> {
     });
     let mut loops = FxHashSet::default();
     places.retain(|&place| {
-        let first = &ranks[place].captures[0];
+        let first = &ranks[place].traces[0];
         loops.insert((std::ptr::from_ref(first.timeline), first.process, first.trainer))
     });
     places
@@ -42,7 +42,7 @@ impl Throughput {
         let all = || trainers.iter().copied().zip(shares.iter().copied());
         let rates = |(place, share): (usize, f64)| {
             let report = &reports[place];
-            let is_in_world = ranks[place].captures[0].owner().world_size.is_some_and(|size| size > 1);
+            let is_in_world = ranks[place].traces[0].owner().world_size.is_some_and(|size| size > 1);
             let job_pace = step.steps_per_second().filter(|_| is_in_world && step.includes(place));
             let scale = job_pace.zip(report.steps_per_second()).map_or(1.0, |(job, own)| job / own);
             let samples = report.samples_per_second().map(|rate| rate * share * scale);
@@ -87,5 +87,5 @@ fn take_turns(a: &Rank, b: &Rank) -> bool {
     let are_apart = |a: &RankTrace, b: &RankTrace| {
         std::ptr::eq(a.timeline, b.timeline) && a.at_work().intersection(b.at_work()).is_none()
     };
-    a.captures.iter().all(|a| b.captures.iter().all(|b| are_apart(a, b)))
+    a.traces.iter().all(|a| b.traces.iter().all(|b| are_apart(a, b)))
 }

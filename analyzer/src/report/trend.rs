@@ -2,8 +2,8 @@
 
 use super::largest;
 use super::step::StepReport;
-use crate::owners::{Breakdown, Cause, Label, LoaderCause, Owner, Split};
-use crate::track::median;
+use crate::base::intervals::median;
+use crate::catalog::owners::{Breakdown, Cause, Label, LoaderCause, Owner, Split};
 use serde::Serialize;
 use stepscope_traces::Ns;
 

@@ -2,12 +2,12 @@
 
 use super::rank::RankReport;
 use crate::Options;
-use crate::merge::RankSet;
-use crate::owners::{Cause, Owner};
-use crate::rank::Rank;
-use crate::steps::StepSource;
-use crate::text::{counted, duration, percent};
-use crate::workers::handed_to;
+use crate::base::text::{counted, duration, percent};
+use crate::catalog::owners::{Cause, Owner};
+use crate::job::merge::RankSet;
+use crate::rank::processes::handed_to;
+use crate::rank::steps::StepSource;
+use crate::rank::trace::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::Ns;
@@ -66,8 +66,8 @@ fn of_timelines(job: &[&Timeline], ranks: &[Rank]) -> Vec<String> {
     }
     let mut held = FxHashMap::<_, Vec<u32>>::default();
     for rank in ranks {
-        for capture in &rank.captures {
-            held.entry(capture.source).or_default().push(rank.number);
+        for trace in &rank.traces {
+            held.entry(trace.source).or_default().push(rank.number);
         }
     }
     let whose = |alike: &[&str]| {
@@ -138,7 +138,7 @@ fn time_slices(gaps: &BTreeMap<Ns, u64>) -> Option<String> {
 }
 
 fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<String>; KINDS] {
-    let first = &rank.captures[0];
+    let first = &rank.traces[0];
     let wall = report.summary.wall_ns;
     let share = |time: Ns| (time > wall / 100).then(|| percent(time, wall));
     let step_on = options.step_on.as_ref().or(first.timeline.origin.step_on.as_ref());

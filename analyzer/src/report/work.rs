@@ -1,16 +1,16 @@
 //! The kernels and operators that own the most wall time.
 
 use super::largest;
-use crate::kernels::KernelKind;
-use crate::owners::{Label, Owner, Split, Usage, accumulate, update};
-use crate::partition::shares;
-use crate::rank::Rank;
-use crate::rank_window::RankWindow;
-use crate::track::{Track, holding, starting_in};
+use crate::base::intervals::{IntervalMap, holding, starting_in};
+use crate::catalog::kernels::KernelKind;
+use crate::catalog::owners::{Label, Owner, Split, Usage, accumulate, update};
+use crate::rank::partition::shares;
+use crate::rank::trace::Rank;
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stepscope_traces::Timeline;
-use stepscope_traces::ordered::Finger;
+use stepscope_traces::ordered::SearchHint;
 use stepscope_traces::{CallKind, FrameKind, Interval, Name, Ns, OpKind, StackId};
 
 const MOST: usize = 20;
@@ -99,7 +99,7 @@ impl WorkTotals {
     pub fn top_kernels(&self, rank: &Rank, most: usize) -> Vec<Kernel> {
         let mut kernels = FxHashMap::<(&str, KernelKind), Tally>::default();
         for (&(place, name, kind), &tally) in &self.kernels {
-            kernels.entry((rank.captures[place].timeline.names.text(name), kind)).or_default().add(tally);
+            kernels.entry((rank.traces[place].timeline.names.text(name), kind)).or_default().add(tally);
         }
         let kernel = |((name, kind), tally): ((&str, _), _)| Kernel { name: name.into(), kind, tally };
         largest(kernels, most, |tally| tally.wall_ns).into_iter().map(kernel).collect()
@@ -110,7 +110,7 @@ impl Work {
     pub fn new(rank: &Rank, totals: WorkTotals) -> Self {
         let mut operators = FxHashMap::<&str, Tally>::default();
         for (&(place, name), &tally) in &totals.operators {
-            operators.entry(rank.captures[place].timeline.names.text(name)).or_default().add(tally);
+            operators.entry(rank.traces[place].timeline.names.text(name)).or_default().add(tally);
         }
         let mut kernel_kinds = Split::default();
         totals.kernels.iter().for_each(|(&(.., kind), tally)| kernel_kinds.add(kind, tally.wall_ns));
@@ -130,15 +130,14 @@ impl Work {
 }
 
 /// An operation counts where it starts.
-fn on_device(capture: &RankWindow, windows: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
+fn on_device(window: &RankWindow, times: &[Interval]) -> FxHashMap<(Name, KernelKind, StackId), Tally> {
     let mut tallies = FxHashMap::<_, Tally>::default();
-    let inside = Track::union(windows.iter().copied());
-    let turns = capture.attribution.own_turns(windows);
-    for (op, wall_ns) in capture.ops().iter().copied().zip(shares(capture.ops(), capture.host.kinds, &turns))
-    {
+    let inside = IntervalMap::union(times.iter().copied());
+    let turns = window.attribution.own_turns(times);
+    for (op, wall_ns) in window.ops().iter().copied().zip(shares(window.ops(), window.host.kinds, &turns)) {
         let count = inside.at(op.time.start).map_or(0, |()| u64::from(op.count));
-        let stack = op.launch.map_or(StackId::EMPTY, |call| capture.timeline.call(call).stack);
-        update(&mut tallies, (op.name, capture.host.kinds.of(&op), stack), |sum| {
+        let stack = op.launch.map_or(StackId::EMPTY, |call| window.timeline.call(call).stack);
+        update(&mut tallies, (op.name, window.host.kinds.of(&op), stack), |sum| {
             sum.add(Tally { wall_ns, count })
         });
     }
@@ -146,16 +145,16 @@ fn on_device(capture: &RankWindow, windows: &[Interval]) -> FxHashMap<(Name, Ker
 }
 
 /// On the CPU an operator owns the compute in which it is the training thread's innermost.
-fn on_cpu(capture: &RankWindow, windows: &[Interval]) -> FxHashMap<StackId, Tally> {
+fn on_cpu(window: &RankWindow, times: &[Interval]) -> FxHashMap<StackId, Tally> {
     let mut tallies = FxHashMap::<_, Tally>::default();
-    let timeline = capture.timeline;
+    let timeline = window.timeline;
     let exact =
-        capture.trainer.map(|trainer| timeline.thread(trainer)).filter(|thread| !thread.stacks_sampled);
+        window.trainer.map(|trainer| timeline.thread(trainer)).filter(|thread| !thread.stacks_sampled);
     let Some(changes) = exact.map(|thread| &thread.stacks) else { return tallies };
-    let segments = windows.iter().flat_map(|&window| capture.attribution.segments.within(window));
-    let finger = Finger::default();
+    let segments = times.iter().flat_map(|&time| window.attribution.segments.within(time));
+    let hint = SearchHint::default();
     for segment in segments.filter(|segment| segment.usage == Usage::Owned(Owner::Compute)) {
-        for (time, index) in holding(changes, &finger, |change| change.at, segment.time) {
+        for (time, index) in holding(changes, &hint, |change| change.at, segment.time) {
             let Some(index) = index else { continue };
             let stack = changes[index].stack;
             let previous = index.checked_sub(1).map(|previous| changes[previous].stack);

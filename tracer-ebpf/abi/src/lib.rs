@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// Raised with any change to what the collector sends, since an installed one may be of another release.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Stands for a field that this kernel does not have.
 pub const ABSENT: u32 = u32::MAX;
 pub const SYSCALLS: usize = 512;

@@ -8,7 +8,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use stepscope_analyzer::sharing::Tally;
+use stepscope_analyzer::billing::Tally;
 use stepscope_traces::Ns;
 use stepscope_traces::ledger::{self, Record};
 

@@ -10,7 +10,7 @@ use crate::time::{Tick, nanoseconds};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use stepscope_analyzer::sharing::{Allocations, Holder, Sample, User, apportion};
+use stepscope_analyzer::billing::{Allocations, Holder, Sample, User, apportion};
 use stepscope_process::Stat;
 use stepscope_traces::ledger::{Gpu, Record};
 use stepscope_traces::{Interval, Ns};

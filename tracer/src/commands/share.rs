@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
-use stepscope_analyzer::sharing::{Billing, Tally};
+use stepscope_analyzer::billing::{Billing, Tally};
 use stepscope_share::{Accounts, By, Gpus, Options, Pace};
 use stepscope_traces::ledger::Record;
 

@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use stepscope_analyzer::Survey;
-use stepscope_analyzer::sharing::{Billing, Tally};
+use stepscope_analyzer::billing::{Billing, Tally};
 
 /// Each tenant's kernel in µs, kernels in a step, and pause between steps in µs.
 const TENANTS: [(&str, [u32; 3]); 3] =

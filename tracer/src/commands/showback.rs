@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 use std::path::PathBuf;
 use std::time::Duration;
 use stepscope_analyzer::Options;
-use stepscope_analyzer::sharing::{Billing, Tally, each_record};
+use stepscope_analyzer::billing::{Billing, Tally, each_record};
 use stepscope_share::{ledger_files, read_ledgers, wall_clock};
 use stepscope_traces::Timeline;
 use stepscope_traces::Trace;

@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::io::{self, Write};
 use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
-use stepscope_analyzer::sharing::{Billing, Tally, each_record};
+use stepscope_analyzer::billing::{Billing, Tally, each_record};
 use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, Options, Survey, Table};
 use stepscope_traces::{Interval, Spill, SpillLimits, Timeline, Trace};
 

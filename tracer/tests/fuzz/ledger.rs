@@ -2,7 +2,7 @@
 
 use crate::dice::Dice;
 use std::path::Path;
-use stepscope_analyzer::sharing::{Billing, Tally};
+use stepscope_analyzer::billing::{Billing, Tally};
 use stepscope_traces::ledger::{self, Record};
 
 const SAMPLE: &[u8] = include_bytes!("../../../traces/tests/samples/format-1.ledger");

@@ -4,7 +4,7 @@
 //! when they wrap. Of the calls with an operation's id, the latest that began before it counts, or with skewed
 //! clocks the first after it.
 
-use crate::ordered::{Finger, sort_nearly_sorted};
+use crate::ordered::{SearchHint, sort_nearly_sorted};
 use crate::spill::cells;
 use crate::timeline::lists::Row;
 use crate::{CallRef, Ns};
@@ -35,7 +35,7 @@ impl Launch {
 /// One process's launches in memory, for operations that come in nearly any order.
 pub struct Launches {
     sorted: Vec<Launch>,
-    hint: Finger,
+    hint: SearchHint,
 }
 
 impl Launches {
@@ -50,7 +50,7 @@ impl Launches {
             sorted.append(&mut list);
         }
         sorted.sort();
-        Self { sorted, hint: Finger::default() }
+        Self { sorted, hint: SearchHint::default() }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 //! thread at the same time: inside the hook if it is the driver's record, around it if it is the runtime's.
 
 use crate::build::correlate::{Correlation, Launch, Launches};
-use crate::ordered::{Finger, sort_nearly_sorted};
+use crate::ordered::{SearchHint, sort_nearly_sorted};
 use crate::{Call, CallRef, Interval, ThreadId, Timeline};
 
 /// As large as a [`Launch`], so that the launches are collected into the memory of the records.
@@ -25,7 +25,7 @@ pub fn link(timeline: &mut Timeline, records: Vec<Vec<ApiRecord>>) {
     let mut by_process = vec![Vec::new(); timeline.processes.len()];
     for ((id, thread), records) in (0..).map(ThreadId).zip(&mut timeline.threads).zip(records) {
         sort_nearly_sorted(&mut thread.calls, |call| call.time.start);
-        let (calls, hint) = (&thread.calls, Finger::default());
+        let (calls, hint) = (&thread.calls, SearchHint::default());
         let launch = |ApiRecord { time, correlation }| {
             let index = call_during(calls, &hint, time)?;
             let call = CallRef { thread: id, index: index as u32 };
@@ -47,7 +47,7 @@ pub fn link(timeline: &mut Timeline, records: Vec<Vec<ApiRecord>>) {
 
 /// The call that queues work and overlaps `time`. One that only touches it is its neighbour.
 #[inline(always)]
-fn call_during(calls: &[Call], hint: &Finger, time: Interval) -> Option<usize> {
+fn call_during(calls: &[Call], hint: &SearchHint, time: Interval) -> Option<usize> {
     let first = hint.search(calls, |call| call.time.end <= time.start && call.time.start < time.start);
     let mut overlapping =
         calls[first..].iter().take_while(|call| call.time.start < time.end || call.time.start <= time.start);

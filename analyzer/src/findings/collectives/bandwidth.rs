@@ -4,9 +4,9 @@
 //! cards that come only on boards with NVLink have that. Nothing is assumed of a network.
 
 use super::transfers::Transfer;
+use crate::base::text::rounded;
 use crate::findings::job::Job;
 use crate::findings::member::Member;
-use crate::text::rounded;
 
 /// From this size up, the link decides a collective's time, and not its latency.
 const LARGE_BYTES: f64 = (16 << 20) as f64;
@@ -21,7 +21,7 @@ struct Link {
     least_gb_per_second: f64,
 }
 
-/// What 16 lanes of PCIe 3.0 carry in practice.
+/// What 16 tracks of PCIe 3.0 carry in practice.
 const PCIE: Link = Link { name: "PCIe", least_gb_per_second: 12.0 };
 
 /// By words of the card's name. Boards of four GPUs have no switch, so a pair gets a third of a card's links, and

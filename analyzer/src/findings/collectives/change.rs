@@ -2,10 +2,10 @@
 
 use super::transfers::{self, Transfer};
 use super::usage::Usage;
+use crate::catalog::kernels::KernelKind;
 use crate::findings::job::Job;
-use crate::kernels::KernelKind;
-use crate::rank_window::RankWindow;
-use crate::replay::{Effect, Fix};
+use crate::job::replay::{Effect, Fix};
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashSet;
 use stepscope_traces::{DeviceOp, Interval};
 
@@ -34,8 +34,8 @@ impl Change {
 struct Overlap;
 
 impl Fix for Overlap {
-    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
-        if capture.host.kinds.of(op) == KernelKind::Collective { Effect::Behind } else { Effect::Same }
+    fn effect(&self, window: &RankWindow, op: &DeviceOp) -> Effect {
+        if window.host.kinds.of(op) == KernelKind::Collective { Effect::Behind } else { Effect::Same }
     }
 }
 
@@ -45,8 +45,8 @@ struct Shrink {
     factor: f64,
 }
 
-fn key(capture: &RankWindow, time: Interval) -> (usize, Interval) {
-    (std::ptr::from_ref(capture).addr(), time)
+fn key(window: &RankWindow, time: Interval) -> (usize, Interval) {
+    (std::ptr::from_ref(window).addr(), time)
 }
 
 impl Shrink {
@@ -57,13 +57,13 @@ impl Shrink {
     ) -> Self {
         let by_rank = transfers::attendance(job);
         let of_member = |member| choose(Usage::of(&transfers::of(member, &by_rank)));
-        let chosen = job.members.iter().flat_map(of_member).map(|it| key(it.capture, it.time)).collect();
+        let chosen = job.members.iter().flat_map(of_member).map(|it| key(it.window, it.time)).collect();
         Self { chosen, factor }
     }
 }
 
 impl Fix for Shrink {
-    fn effect(&self, capture: &RankWindow, op: &DeviceOp) -> Effect {
-        if self.chosen.contains(&key(capture, op.time)) { Effect::Scaled(self.factor) } else { Effect::Same }
+    fn effect(&self, window: &RankWindow, op: &DeviceOp) -> Effect {
+        if self.chosen.contains(&key(window, op.time)) { Effect::Scaled(self.factor) } else { Effect::Same }
     }
 }

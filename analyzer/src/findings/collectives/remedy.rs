@@ -3,8 +3,8 @@
 use super::change::Change;
 use super::transfers::{Kind, Transfer};
 use super::usage::Usage;
+use crate::base::intervals::median;
 use crate::findings::member::Member;
-use crate::track::median;
 use stepscope_traces::Ns;
 
 /// Below this size, latency decides a collective's time.
@@ -95,7 +95,7 @@ pub(super) fn median_bytes(transfers: &[Transfer]) -> Option<Ns> {
 }
 
 fn time(transfers: &[Transfer]) -> f64 {
-    transfers.iter().map(|transfer| transfer.transfer_ns() as f64 * transfer.capture.weight).sum()
+    transfers.iter().map(|transfer| transfer.transfer_ns() as f64 * transfer.window.weight).sum()
 }
 
 fn is_sharded(gradients: &[Transfer]) -> bool {

@@ -1,10 +1,10 @@
 //! A rank's collectives, each with what is known of its size and of the time that its bytes took.
 
+use crate::base::intervals::IntervalMap;
 use crate::findings::job::Job;
 use crate::findings::member::Member;
-use crate::rank_window::RankWindow;
-use crate::stragglers::Attendance;
-use crate::track::Track;
+use crate::job::collectives::Participation;
+use crate::rank::window::RankWindow;
 use rustc_hash::FxHashMap;
 use stepscope_traces::{DeviceOp, Interval, Ns, Span, SpanKind, ThreadId};
 
@@ -45,7 +45,7 @@ impl Kind {
 
 #[derive(Clone, Copy)]
 pub(super) struct Transfer<'j, 'a> {
-    pub capture: &'j RankWindow<'a>,
+    pub window: &'j RankWindow<'a>,
     pub time: Interval,
     /// The part of `time` before the last rank arrived, if the other ranks were seen.
     pub waiting: Option<Ns>,
@@ -82,7 +82,7 @@ impl Transfer<'_, '_> {
 }
 
 /// For each rank's place, its parts in the matched collectives, by start.
-pub(super) fn attendance(job: &Job) -> Vec<Vec<Attendance>> {
+pub(super) fn attendance(job: &Job) -> Vec<Vec<Participation>> {
     let mut by_rank = vec![Vec::new(); job.report.ranks.len()];
     job.sample
         .iter()
@@ -95,13 +95,13 @@ pub(super) fn attendance(job: &Job) -> Vec<Vec<Attendance>> {
 
 /// How many they stand for in the whole run.
 pub(super) fn count(transfers: &[Transfer]) -> f64 {
-    transfers.iter().map(|transfer| transfer.capture.weight).sum()
+    transfers.iter().map(|transfer| transfer.window.weight).sum()
 }
 
 /// Those that start in its measured time.
 pub(super) fn of<'j, 'a>(
     member: &Member<'j, '_, 'a>,
-    attendance: &[Vec<Attendance>],
+    attendance: &[Vec<Participation>],
 ) -> Vec<Transfer<'j, 'a>> {
     let attended = &attendance[member.place];
     // On the host, what was matched is the wait inside the call.
@@ -112,49 +112,49 @@ pub(super) fn of<'j, 'a>(
         inside.max_by_key(|attendance| attendance.time.len()).map(|attendance| attendance.waiting)
     };
     let mut all = Vec::new();
-    for (capture, steps) in member.measured() {
-        let steps = Track::union(steps);
-        let own = if capture.collectives.is_empty() { on_host(capture) } else { on_device(capture) };
+    for (window, steps) in member.measured() {
+        let steps = IntervalMap::union(steps);
+        let own = if window.collectives.is_empty() { on_host(window) } else { on_device(window) };
         let measured = own.into_iter().filter(|transfer| steps.at(transfer.time.start).is_some());
         all.extend(measured.map(|transfer| Transfer { waiting: waiting_in(transfer.time), ..transfer }));
     }
     all
 }
 
-fn spans_of<'a>(capture: &RankWindow<'a>, thread: ThreadId, kind: SpanKind) -> Vec<&'a Span> {
-    capture.timeline.thread(thread).spans.iter().filter(|span| span.kind == kind).collect()
+fn spans_of<'a>(window: &RankWindow<'a>, thread: ThreadId, kind: SpanKind) -> Vec<&'a Span> {
+    window.timeline.thread(thread).spans.iter().filter(|span| span.kind == kind).collect()
 }
 
 /// A kernel has the size of the call inside which it was launched.
-fn on_device<'j, 'a>(capture: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
+fn on_device<'j, 'a>(window: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
     let (mut calls, mut kernels) = (FxHashMap::default(), FxHashMap::default());
-    let mut describer = Describer::new(capture);
+    let mut describer = Describer::new(window);
     let transfer = |op: &DeviceOp| {
-        let call = op.launch.map(|launch| (launch.thread, capture.timeline.call(launch).time.start));
+        let call = op.launch.map(|launch| (launch.thread, window.timeline.call(launch).time.start));
         let span = call.and_then(|(thread, at)| {
-            let spans =
-                calls.entry(thread).or_insert_with(|| spans_of(capture, thread, SpanKind::Collective));
+            let spans = calls.entry(thread).or_insert_with(|| spans_of(window, thread, SpanKind::Collective));
             let latest = spans[..spans.partition_point(|span| span.time.start <= at)].last();
             latest.filter(|span| span.time.contains(at)).copied()
         });
         let &mut (kind, is_fp32) = kernels.entry(op.name).or_insert_with(|| {
-            let name = capture.timeline.names.text(op.name);
+            let name = window.timeline.names.text(op.name);
             (Kind::of(name), name.contains("_f32") || name.contains("_float"))
         });
         let unknown = Span { amount: op.bytes, name: op.name, ..Span::default() };
         Transfer { call, is_fp32, ..describer.describe(span.unwrap_or(&unknown), kind, op.time) }
     };
-    capture.collectives.iter().map(transfer).collect()
+    window.collectives.iter().map(transfer).collect()
 }
 
 /// The calls that last as long as their collective: those that a wait lies in, and those on a backend's thread.
-fn on_host<'j, 'a>(capture: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
-    let (mut all, mut describer) = (Vec::new(), Describer::new(capture));
-    for (thread, _) in capture.host.threads(capture.process) {
-        let waits =
-            Track::union(spans_of(capture, thread, SpanKind::CollectiveWait).iter().map(|span| span.time));
-        for span in spans_of(capture, thread, SpanKind::Collective) {
-            if Some(thread) != capture.trainer || waits.covered(span.time) > 0 {
+fn on_host<'j, 'a>(window: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
+    let (mut all, mut describer) = (Vec::new(), Describer::new(window));
+    for (thread, _) in window.host.threads(window.process) {
+        let waits = IntervalMap::union(
+            spans_of(window, thread, SpanKind::CollectiveWait).iter().map(|span| span.time),
+        );
+        for span in spans_of(window, thread, SpanKind::Collective) {
+            if Some(thread) != window.trainer || waits.covered(span.time) > 0 {
                 let call = Some((thread, span.time.start));
                 all.push(Transfer { call, ..describer.describe(span, Kind::Unknown, span.time) });
             }
@@ -165,25 +165,25 @@ fn on_host<'j, 'a>(capture: &'j RankWindow<'a>) -> Vec<Transfer<'j, 'a>> {
 
 /// Reads each name once.
 struct Describer<'j, 'a> {
-    capture: &'j RankWindow<'a>,
+    window: &'j RankWindow<'a>,
     names: FxHashMap<stepscope_traces::Name, (Kind, bool)>,
 }
 
 impl<'j, 'a> Describer<'j, 'a> {
-    fn new(capture: &'j RankWindow<'a>) -> Self {
-        Self { capture, names: FxHashMap::default() }
+    fn new(window: &'j RankWindow<'a>) -> Self {
+        Self { window, names: FxHashMap::default() }
     }
 
     /// The call's name says best what it is, as an all-to-all's kernel only sends and receives. The end of a
     /// group says nothing, which leaves the `kernel`'s kind.
     fn describe(&mut self, call: &Span, kernel: Kind, time: Interval) -> Transfer<'j, 'a> {
         let &mut (named, is_pytorchs) = self.names.entry(call.name).or_insert_with(|| {
-            let name = self.capture.timeline.names.text(call.name);
+            let name = self.window.timeline.names.text(call.name);
             (Kind::of(name), name.contains(['_', ':']))
         });
         let kind = if named == Kind::Unknown { kernel } else { named };
         Transfer {
-            capture: self.capture,
+            window: self.window,
             time,
             waiting: None,
             call: None,

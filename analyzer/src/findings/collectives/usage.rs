@@ -5,8 +5,8 @@
 //! tensor parallelism. Several backward passes for one update are gradient accumulation.
 
 use super::transfers::{Kind, Transfer};
-use crate::rank_window::RankWindow;
-use crate::track::Track;
+use crate::base::intervals::IntervalMap;
+use crate::rank::window::RankWindow;
 use stepscope_traces::{Interval, Ns, SpanKind};
 
 #[derive(Default)]
@@ -26,8 +26,8 @@ pub(super) struct Usage<'j, 'a> {
 impl<'j, 'a> Usage<'j, 'a> {
     pub fn of(transfers: &[Transfer<'j, 'a>]) -> Self {
         let mut usage = Self::default();
-        for own in transfers.chunk_by(|one, next| std::ptr::eq(one.capture, next.capture)) {
-            usage.add(&Cycle::of(own[0].capture), own);
+        for own in transfers.chunk_by(|one, next| std::ptr::eq(one.window, next.window)) {
+            usage.add(&Cycle::of(own[0].window), own);
         }
         usage
     }
@@ -38,7 +38,7 @@ impl<'j, 'a> Usage<'j, 'a> {
         for transfer in transfers {
             let Some((thread, at)) = transfer.call else { continue };
             // Autograd has a thread of its own for each GPU.
-            let is_aside = transfer.capture.trainer.is_some_and(|trainer| trainer != thread);
+            let is_aside = transfer.window.trainer.is_some_and(|trainer| trainer != thread);
             let in_backward = cycle.backward.at(at).is_some() || (cycle.backward.is_empty() && is_aside);
             self.regathers |= in_backward && transfer.kind == Kind::AllGather;
             if transfer.kind.reduces() && in_backward {
@@ -80,7 +80,7 @@ fn starts(times: &[Interval]) -> Vec<Ns> {
 
 /// When the host began each part of its loop.
 struct Cycle {
-    backward: Track,
+    backward: IntervalMap,
     /// One for each batch that is trained on.
     passes: Vec<Ns>,
     updates: Vec<Ns>,
@@ -89,29 +89,29 @@ struct Cycle {
 }
 
 impl Cycle {
-    fn of(capture: &RankWindow) -> Self {
+    fn of(window: &RankWindow) -> Self {
         let times = |kind, name: Option<&str>| -> Vec<Interval> {
-            let spans = capture.host.spans(capture.process).filter(|span| span.kind == kind);
+            let spans = window.host.spans(window.process).filter(|span| span.kind == kind);
             let named =
-                spans.filter(|span| name.is_none_or(|name| capture.timeline.names.text(span.name) == name));
+                spans.filter(|span| name.is_none_or(|name| window.timeline.names.text(span.name) == name));
             // A window also has a few marks from far outside it.
-            let is_near = |time: &Interval| capture.earlier_step_end.is_none_or(|since| time.end > since);
+            let is_near = |time: &Interval| window.earlier_step_end.is_none_or(|since| time.end > since);
             named.map(|span| span.time).filter(is_near).collect()
         };
         let backward = times(SpanKind::Backward, None);
         // A trace without Python's stacks does not show the calls of backward().
         let forward = || times(SpanKind::Range, Some("DistributedDataParallel.forward"));
         let updates = starts(&times(SpanKind::Optimizer, None));
-        let is_cut = capture.weight != 1.0 || capture.earlier_step_end.is_some();
+        let is_cut = window.weight != 1.0 || window.earlier_step_end.is_some();
         Self {
             own_updates: if is_cut {
-                (capture.steady_steps as usize).min(updates.len())
+                (window.steady_steps as usize).min(updates.len())
             } else {
                 updates.len()
             },
             passes: if backward.is_empty() { starts(&forward()) } else { starts(&backward) },
             updates,
-            backward: Track::union(backward),
+            backward: IntervalMap::union(backward),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::cache::Cache;
 use super::event::Event;
 use super::fields::Field;
-use super::flows::{Flows, Track};
+use super::flows::{Flows, IntervalMap};
 use super::number::{integer, nanoseconds, trailing_integer};
 use super::parts::{Parts, split_label};
 use crate::build::vocabulary;
@@ -50,7 +50,7 @@ pub(super) struct Converter {
     text_ids: Cache<i64>,
     parts: Parts,
     process_names: FxHashMap<i64, Name>,
-    thread_names: FxHashMap<Track, Name>,
+    thread_names: FxHashMap<IntervalMap, Name>,
     flows: Flows,
 }
 
@@ -189,7 +189,7 @@ impl Converter {
     }
 
     #[inline]
-    fn track(&mut self, event: &Event) -> Result<Track, Limit> {
+    fn track(&mut self, event: &Event) -> Result<IntervalMap, Limit> {
         let pid = split_label(event.pid).map_or(event.pid, |(label, _)| label);
         Ok((self.id(pid)?, self.id(event.tid)?))
     }
