@@ -4,10 +4,14 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use stepscope_analyzer::{Options, Survey};
 use stepscope_traces::{
     Call, CallKind, CallRef, CopyDirection, Device, DeviceOp, Interval, Ns, OpKind, Process, Thread,
-    ThreadId, Timeline,
+    ThreadId, Timeline, Timestamp,
 };
 
 const SEEDS: u64 = 24;
+
+fn nanos(start: i64, end: i64) -> Interval {
+    Interval::new(Timestamp::from_ns(start), Timestamp::from_ns(end))
+}
 
 /// One thread launching onto one stream.
 struct Job {
@@ -54,7 +58,7 @@ impl Job {
 
     fn call(&mut self, kind: CallKind, until: Ns) -> CallRef {
         let calls = &mut self.timeline.threads[0].calls;
-        calls.push(Call { time: Interval::new(self.host, until), kind, ..Call::default() });
+        calls.push(Call { time: nanos(self.host, until), kind, ..Call::default() });
         self.host = until.max(self.host) + 1000;
         CallRef { thread: ThreadId(0), index: calls.len() as u32 - 1 }
     }
@@ -62,7 +66,7 @@ impl Job {
     fn run(&mut self, name: &str, kind: OpKind, launch: CallRef) {
         let start = self.device.max(self.host) + 1000;
         self.device = start + self.random.random_range(10_000..30_000);
-        let (time, name) = (Interval::new(start, self.device), self.timeline.names.intern(name));
+        let (time, name) = (nanos(start, self.device), self.timeline.names.intern(name));
         let op = DeviceOp { time, kind, name, launch: Some(launch), count: 1, ..DeviceOp::default() };
         self.timeline.devices[0].ops.push(op);
     }
@@ -91,7 +95,7 @@ impl Job {
 
     /// The ends of the inferred steps.
     fn inferred(&mut self) -> Vec<Ns> {
-        self.timeline.origin.recorded = Interval::new(0, self.device.max(self.host));
+        self.timeline.origin.recorded = nanos(0, self.device.max(self.host));
         let survey = Survey::new(std::slice::from_ref(&self.timeline).to_vec(), &Options::default()).unwrap();
         let analysis = survey.analyze().unwrap();
         let report = serde_json::to_value(analysis.report()).unwrap();

@@ -2,13 +2,20 @@
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use serde_json::Value;
+use std::cmp::Reverse;
 use stepscope_analyzer::{Options, Survey};
-use stepscope_traces::{Device, DeviceOp, Interval, Ns, Process, Span, SpanKind, Thread, Timeline};
+use stepscope_traces::{
+    Device, DeviceOp, Interval, Ns, Process, Span, SpanKind, Thread, Timeline, Timestamp,
+};
 
 const MS: Ns = 1_000_000;
 const SEEDS: u64 = 8;
 const STEPS: Ns = 12;
 const TRANSFER: Ns = MS;
+
+fn nanos(start: i64, end: i64) -> Interval {
+    Interval::new(Timestamp::from_ns(start), Timestamp::from_ns(end))
+}
 
 /// Each step has a stall, then four rounds of compute with an all-reduce within each group of `group`
 /// ranks, then an all-reduce across the groups.
@@ -59,7 +66,7 @@ struct Simulation {
 
 impl Simulation {
     fn spend(&mut self, rank: usize, event: Event, until: Ns) {
-        self.events[rank].push((event, Interval::new(self.now[rank], until)));
+        self.events[rank].push((event, nanos(self.now[rank], until)));
         self.now[rank] = until;
     }
 
@@ -89,7 +96,7 @@ impl Simulation {
         (0..plan.group)
             .for_each(|first| self.all_reduce((first..plan.ranks).step_by(plan.group).collect(), 2));
         for (rank, start) in starts.into_iter().enumerate() {
-            self.events[rank].push((Event::Step, Interval::new(start, self.now[rank])));
+            self.events[rank].push((Event::Step, nanos(start, self.now[rank])));
         }
     }
 
@@ -102,16 +109,14 @@ impl Simulation {
         let clock = |at: Ns| at + offset + at * drift / 1_000_000;
         let mut events = self.events[rank].clone();
         if plan.ragged {
-            let seen = Interval::new(
-                random.random_range(0..100 * MS),
-                self.now[rank] - random.random_range(0..100 * MS),
-            );
+            let seen =
+                nanos(random.random_range(0..100 * MS), self.now[rank] - random.random_range(0..100 * MS));
             events.retain(|(event, time)| {
                 !matches!(event, Event::AllReduce { .. })
                     || (seen.encloses(*time) && random.random_bool(0.98))
             });
         }
-        events.iter_mut().for_each(|(_, time)| *time = Interval::new(clock(time.start), clock(time.end)));
+        events.iter_mut().for_each(|(_, time)| *time = nanos(clock(time.start.ns()), clock(time.end.ns())));
         timeline(rank, &events, plan.on_cpu)
     }
 }
@@ -132,7 +137,7 @@ fn timeline(rank: usize, events: &[(Event, Interval)], on_cpu: bool) -> Timeline
             Event::Compute => ops.push((time, "gemm", 0)),
         }
     }
-    spans.sort_by_key(|span| (span.time.start, -span.time.end));
+    spans.sort_by_key(|span| (span.time.start, Reverse(span.time.end)));
     ops.sort();
     let op = |(time, name, stream)| DeviceOp {
         time,
@@ -269,7 +274,7 @@ fn late_by_turns(late: &[usize]) -> Value {
         let round = |round: Ns| {
             let start = round * 15 * MS;
             let delay = if late[round as usize % late.len()] == rank { 10 * MS } else { 0 };
-            let at = |from: Ns, to: Ns| Interval::new(start + from, start + to);
+            let at = |from: Ns, to: Ns| nanos(start + from, start + to);
             let step = (round % 12 == 0).then(|| (Event::Step, at(0, 180 * MS)));
             let all_reduce = (Event::AllReduce { stream: 1 }, at(delay + 4 * MS, 15 * MS));
             step.into_iter().chain([(Event::Compute, at(delay, delay + 4 * MS)), all_reduce])
@@ -298,8 +303,8 @@ fn delayed_pair(delays: impl IntoIterator<Item = [Ns; 2]>) -> Vec<(usize, Ns)> {
     for delays in delays {
         let end = now + 5 * MS + delays[0].max(delays[1]) + TRANSFER;
         for (events, delay) in events.iter_mut().zip(delays) {
-            events.push((Event::Step, Interval::new(now, end)));
-            events.push((Event::AllReduce { stream: 1 }, Interval::new(now + 5 * MS + delay, end)));
+            events.push((Event::Step, nanos(now, end)));
+            events.push((Event::AllReduce { stream: 1 }, nanos(now + 5 * MS + delay, end)));
         }
         now = end;
     }
@@ -357,7 +362,7 @@ fn transfer_is_told_from_waiting() {
 fn waiting_that_compute_hides_costs_nothing() {
     let rank = |rank: usize, arrival: Ns| {
         let step = |step: Ns| {
-            let at = |from: Ns, to: Ns| Interval::new((100 * step + from) * MS, (100 * step + to) * MS);
+            let at = |from: Ns, to: Ns| nanos((100 * step + from) * MS, (100 * step + to) * MS);
             [
                 (Event::Step, at(0, 100)),
                 (Event::Compute, at(0, 100)),
@@ -376,7 +381,7 @@ fn ranks_whose_collectives_do_not_meet_get_a_warning_and_no_blame() {
     let rank = |rank: usize, period: Ns, length: Ns| {
         let all_reduce = |index: Ns| {
             let end = index * index * period + rank as Ns * 7 * MS;
-            (Event::AllReduce { stream: 1 }, Interval::new(end - length, end))
+            (Event::AllReduce { stream: 1 }, nanos(end - length, end))
         };
         timeline(rank, &(1..30).map(all_reduce).collect::<Vec<_>>(), false)
     };

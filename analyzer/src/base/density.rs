@@ -1,10 +1,10 @@
 //! How many events lie between two instants, as far as an index tells without reading them.
 
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// The count of events up to each of some instants. In between, they are taken to be spread evenly.
 #[derive(Debug, Default)]
-pub(crate) struct Density(Vec<(Ns, f64)>);
+pub(crate) struct Density(Vec<(Timestamp, f64)>);
 
 impl Density {
     /// So many events start in each of these intervals.
@@ -19,7 +19,7 @@ impl Density {
             changes.extend([(time.start, rate), (end, -rate)]);
         }
         changes.sort_unstable();
-        let (mut points, mut rate) = (Vec::<(Ns, f64)>::new(), 0_i128);
+        let (mut points, mut rate) = (Vec::<(Timestamp, f64)>::new(), 0_i128);
         for (at, change) in changes {
             match points.last().copied() {
                 Some((last, _)) if last == at => {}
@@ -37,7 +37,7 @@ impl Density {
         self.0.last().map_or(0, |&(_, count)| count.round() as u64)
     }
 
-    pub fn before(&self, at: Ns) -> u64 {
+    pub fn before(&self, at: Timestamp) -> u64 {
         let next = self.0.partition_point(|&(instant, _)| instant <= at);
         let Some(&(start, low)) = next.checked_sub(1).map(|index| &self.0[index]) else { return 0 };
         let Some(&(end, high)) = self.0.get(next) else { return self.total() };
@@ -49,7 +49,7 @@ impl Density {
     }
 
     /// The instant by which there have been so many. None and all of them are as far off as time goes.
-    pub fn reaching(&self, count: u64) -> Ns {
+    pub fn reaching(&self, count: u64) -> Timestamp {
         let next = self.0.partition_point(|&(_, so_far)| so_far < count as f64);
         let Some(&(start, low)) = next.checked_sub(1).map(|index| &self.0[index]) else { return ALL.start };
         let Some(&(end, high)) = self.0.get(next).filter(|_| count < self.total()) else { return ALL.end };
@@ -72,18 +72,18 @@ impl Density {
         let parts = all.div_ceil(events.max(1)).max(1);
         let place = |part: u64| first + (u128::from(all) * u128::from(part) / u128::from(parts)) as u64;
         let inner = (1..parts).map(|part| self.reaching(place(part)).clamp(time.start, time.end));
-        let mut cuts: Vec<Ns> = std::iter::once(time.start).chain(inner).chain([time.end]).collect();
+        let mut cuts: Vec<Timestamp> = std::iter::once(time.start).chain(inner).chain([time.end]).collect();
         cuts.dedup();
         cuts.windows(2).map(|pair| Interval::new(pair[0], pair[1])).collect()
     }
 }
 
 /// Holds every time of every trace.
-pub(crate) const ALL: Interval = Interval { start: -Interval::LIMIT, end: Interval::LIMIT };
+pub(crate) const ALL: Interval = Interval::ALL;
 
 /// `time` on a clock that is ahead by so much.
 pub(crate) fn shifted(time: Interval, by: Ns) -> Interval {
-    let shift = |at: Ns| at.saturating_add(by).clamp(ALL.start, ALL.end);
+    let shift = |at: Timestamp| at.saturating_add(by).clamped();
     Interval::new(shift(time.start), shift(time.end))
 }
 
@@ -93,9 +93,11 @@ mod tests {
 
     #[test]
     fn parts_follow_the_events_and_not_the_time() {
-        let density = Density::new([(Interval::new(0, 999), 100), (Interval::new(9000, 9099), 300)]);
-        assert_eq!([0, 500, 5000, 9050, 20_000].map(|at| density.before(at)), [0, 50, 100, 250, 400]);
+        let at = Timestamp::from_ns;
+        let density =
+            Density::new([(Interval::new(at(0), at(999)), 100), (Interval::new(at(9000), at(9099)), 300)]);
+        assert_eq!([0, 500, 5000, 9050, 20_000].map(|ns| density.before(at(ns))), [0, 50, 100, 250, 400]);
         let parts = density.split(ALL, 200);
-        assert_eq!(parts, [Interval::new(ALL.start, 9033), Interval::new(9033, ALL.end)]);
+        assert_eq!(parts, [Interval::new(ALL.start, at(9033)), Interval::new(at(9033), ALL.end)]);
     }
 }

@@ -1,9 +1,9 @@
 //! Values over time, and how to walk them piece by piece.
 
 use std::collections::BinaryHeap;
-use stepscope_traces::Thread;
 use stepscope_traces::ordered::SearchHint;
 use stepscope_traces::{Call, Interval, Ns};
+use stepscope_traces::{Thread, Timestamp};
 
 /// Sorted, disjoint intervals, each with a value.
 #[derive(Debug, Default)]
@@ -17,7 +17,7 @@ impl IntervalMap {
     /// The union of `intervals` and of the holes between them that are no longer than `bridge`.
     pub fn bridging(intervals: impl IntoIterator<Item = Interval>, bridge: Ns) -> Self {
         let join = |last: &mut Interval, time: Interval| {
-            let are_close = time.start.max(last.start).saturating_sub(time.end.min(last.end)) <= bridge;
+            let are_close = time.start.max(last.start).since(time.end.min(last.end)) <= bridge;
             if are_close {
                 *last = last.hull(time);
             }
@@ -45,7 +45,7 @@ impl<T: Copy> IntervalMap<T> {
         let mut open = BinaryHeap::new();
         for (index, (time, value)) in layers.iter().enumerate() {
             open.push((priority(value), index));
-            let until = layers.get(index + 1).map_or(Ns::MAX, |(next, _)| next.start);
+            let until = layers.get(index + 1).map_or(Timestamp::MAX, |(next, _)| next.start);
             let mut now = time.start;
             while let Some(&(_, top)) = open.peek().filter(|_| now < until) {
                 let (time, value) = layers[top];
@@ -72,35 +72,35 @@ impl<T: Copy> IntervalMap<T> {
 
     /// The entries that end after `at`.
     #[inline(always)]
-    fn from(&self, at: Ns) -> &[(Interval, T)] {
+    fn from(&self, at: Timestamp) -> &[(Interval, T)] {
         &self.0[self.1.search(&self.0, |(time, _)| time.end <= at)..]
     }
 
     #[inline]
-    pub fn at(&self, at: Ns) -> Option<T> {
+    pub fn at(&self, at: Timestamp) -> Option<T> {
         self.from(at).first().filter(|(time, _)| time.contains(at)).map(|&(_, value)| value)
     }
 
-    pub fn entry_at(&self, at: Ns) -> Option<Interval> {
+    pub fn entry_at(&self, at: Timestamp) -> Option<Interval> {
         self.from(at).first().map(|&(time, _)| time).filter(|time| time.contains(at))
     }
 
     /// The last entry that starts before `at`.
-    pub fn entry_before(&self, at: Ns) -> Option<Interval> {
+    pub fn entry_before(&self, at: Timestamp) -> Option<Interval> {
         self.0[..self.0.partition_point(|(time, _)| time.start < at)].last().map(|&(time, _)| time)
     }
 
     /// The first entry that ends after `at`.
-    pub fn entry_after(&self, at: Ns) -> Option<Interval> {
+    pub fn entry_after(&self, at: Timestamp) -> Option<Interval> {
         self.from(at).first().map(|&(time, _)| time)
     }
 
     /// How long from `at` it has no value.
-    pub fn clear_until(&self, at: Ns) -> Ns {
-        self.from(at).first().map_or(Ns::MAX, |(time, _)| time.start.max(at))
+    pub fn clear_until(&self, at: Timestamp) -> Timestamp {
+        self.from(at).first().map_or(Timestamp::MAX, |(time, _)| time.start.max(at))
     }
 
-    pub fn start(&self) -> Option<Ns> {
+    pub fn start(&self) -> Option<Timestamp> {
         self.0.first().map(|(time, _)| time.start)
     }
 
@@ -134,7 +134,7 @@ impl<T: Copy> IntervalMap<T> {
 pub(crate) fn holding<T>(
     changes: &[T],
     hint: &SearchHint,
-    at: impl Fn(&T) -> Ns,
+    at: impl Fn(&T) -> Timestamp,
     time: Interval,
 ) -> impl Iterator<Item = (Interval, Option<usize>)> {
     let mut next = hint.search(changes, |change| at(change) <= time.start);
@@ -148,7 +148,10 @@ pub(crate) fn holding<T>(
 
 /// Walks `time`; `from` says how far the piece that starts at an instant goes, and what it holds.
 #[inline]
-fn cut<T>(time: Interval, mut from: impl FnMut(Ns) -> (Ns, T)) -> impl Iterator<Item = (Interval, T)> {
+fn cut<T>(
+    time: Interval,
+    mut from: impl FnMut(Timestamp) -> (Timestamp, T),
+) -> impl Iterator<Item = (Interval, T)> {
     let mut now = time.start;
     std::iter::from_fn(move || {
         (now < time.end).then(|| {
@@ -161,14 +164,14 @@ fn cut<T>(time: Interval, mut from: impl FnMut(Ns) -> (Ns, T)) -> impl Iterator<
 }
 
 /// The items that start in `time`.
-pub(crate) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Interval) -> &[T] {
+pub(crate) fn starting_in<T>(sorted: &[T], start: impl Fn(&T) -> Timestamp, time: Interval) -> &[T] {
     let rest = &sorted[sorted.partition_point(|item| start(item) < time.start)..];
     &rest[..rest.partition_point(|item| start(item) < time.end)]
 }
 
 /// The thread's calls that start in `time`.
 pub(crate) fn calls_in(thread: &Thread, time: Interval) -> impl Iterator<Item = Call> + use<'_> {
-    let first_at = |at: Ns| thread.calls.partition_point(|call| call.time.start < at);
+    let first_at = |at: Timestamp| thread.calls.partition_point(|call| call.time.start < at);
     let first = first_at(time.start);
     thread.calls[first..first_at(time.end).max(first)].iter().copied()
 }

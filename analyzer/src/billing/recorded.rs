@@ -7,7 +7,7 @@ use crate::catalog::gpus::GpuSpec;
 use crate::rank::contention::tenants::{Tenant, tenants, time_slices_of};
 use std::collections::BTreeMap;
 use stepscope_traces::ledger::{Gpu, Method, Record, Tenancy};
-use stepscope_traces::{Device, Timeline};
+use stepscope_traces::{Device, Timeline, Timestamp};
 use stepscope_traces::{Interval, Ns, Trace};
 
 /// Gives `take` a record for each stretch of `period` in which the same traces watched a device. Where they have more
@@ -31,7 +31,7 @@ fn records_in(timelines: &[Timeline], period: Interval) -> Vec<Record> {
     let mut records = Vec::new();
     for (uuid, tenants) in tenants(timelines.iter()) {
         let card = SharedGpu::new(uuid, &tenants);
-        let mut cuts: Vec<Ns> =
+        let mut cuts: Vec<Timestamp> =
             tenants.iter().flat_map(|tenant| [tenant.recorded().start, tenant.recorded().end]).collect();
         cuts.sort_unstable();
         let stretches =
@@ -109,8 +109,12 @@ impl<'a> SharedGpu<'a> {
             }
         };
         let mut tenants: Vec<Tenancy> = present().map(own).collect();
-        let mut record =
-            Record { gpu: self.gpu.clone(), start_ns: time.start, end_ns: time.end, ..Record::default() };
+        let mut record = Record {
+            gpu: self.gpu.clone(),
+            start_ns: time.start.ns(),
+            end_ns: time.end.ns(),
+            ..Record::default()
+        };
         // In a pid namespace, NVML's pids may be the job's own under other numbers.
         let knows_pids = witness.samples().any(|sample| i64::from(sample.pid) == witness.pid());
         sampled

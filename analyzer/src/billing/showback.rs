@@ -5,7 +5,7 @@ use crate::base::intervals::{IntervalMap, hull};
 use crate::catalog::gpus::GpuSpec;
 use serde::{Serialize, Serializer};
 use std::collections::BTreeMap;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// A smaller profile must leave this much more memory and compute than the tenant's peaks.
 const HEADROOM: f64 = 1.1;
@@ -35,8 +35,8 @@ pub(crate) struct DeviceLine {
     pub uuid: String,
     pub name: String,
     pub host: String,
-    pub start_ns: Ns,
-    pub end_ns: Ns,
+    pub start_ns: i64,
+    pub end_ns: i64,
     pub wall_ns: Ns,
     pub idle_ns: Ns,
     pub unobserved_ns: Ns,
@@ -138,8 +138,8 @@ impl DeviceLine {
             uuid: sum.gpu.uuid.clone(),
             name: sum.gpu.name.clone(),
             host: sum.gpu.host.clone(),
-            start_ns: span.start,
-            end_ns: span.end,
+            start_ns: span.start.ns(),
+            end_ns: span.end.ns(),
             wall_ns,
             idle_ns: sum.idle_ns,
             unobserved_ns: wall_ns
@@ -159,9 +159,9 @@ impl DeviceLine {
 
 /// A gap belongs to the devices that were there when it began, so that a card costs the same however often it
 /// is partitioned. There is none after the last record: the card may be gone.
-fn gap_at(start: Ns, watched: &IntervalMap) -> Option<Interval> {
-    let (time, recorded) = watched.pieces(Interval::new(start, Ns::MAX)).next()?;
-    (recorded.is_none() && time.end < Ns::MAX).then_some(time)
+fn gap_at(start: Timestamp, watched: &IntervalMap) -> Option<Interval> {
+    let (time, recorded) = watched.pieces(Interval::new(start, Timestamp::MAX)).next()?;
+    (recorded.is_none() && time.end < Timestamp::MAX).then_some(time)
 }
 
 /// Idle, unallocated, unobserved, then each tenant.

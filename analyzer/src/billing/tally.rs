@@ -3,15 +3,15 @@
 use super::scaled;
 use std::collections::{BTreeMap, BTreeSet};
 use stepscope_traces::ledger::{Gpu, Method, Record, Tenancy};
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 pub(crate) const HOUR: f64 = 3.6e12;
 
 #[derive(Debug, Clone)]
 pub struct Billing {
     /// Since the Unix epoch.
-    pub since: Option<Ns>,
-    pub until: Option<Ns>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     /// In place of the prices in the records.
     pub price_per_hour: Option<f64>,
     pub spread_idle: bool,
@@ -37,7 +37,7 @@ impl Default for Billing {
 
 impl Billing {
     pub fn period(&self) -> Interval {
-        Interval::new(self.since.unwrap_or(0), self.until.unwrap_or(Interval::LIMIT))
+        Interval::new(self.since.unwrap_or(Timestamp::ZERO), self.until.unwrap_or(Interval::ALL.end))
     }
 }
 
@@ -52,9 +52,9 @@ pub(super) struct DeviceSum {
     pub gpu: Gpu,
     /// The end of each stretch that has a record, in the period or not, by its start. Dates that a clock
     /// repeats are kept apart, by where it was set back from.
-    counted: BTreeMap<Option<Ns>, BTreeMap<Ns, Ns>>,
+    counted: BTreeMap<Option<i64>, BTreeMap<Timestamp, Timestamp>>,
     /// The dates that a clock was set across, which are no gap: the start of each stretch by its end.
-    crossed: BTreeMap<Ns, Ns>,
+    crossed: BTreeMap<Timestamp, Timestamp>,
     pub idle_ns: Ns,
     pub unallocated_ns: Ns,
     pub dropped_samples: u64,
@@ -102,6 +102,7 @@ impl Tally {
         let forward = record.clock.set_forward_from.map(|from| (from, record.start_ns));
         let back = record.clock.set_back_from.map(|from| (record.start_ns, from));
         for (start, end) in forward.into_iter().chain(back).filter(|(start, end)| start < end) {
+            let [start, end] = [start, end].map(Timestamp::from_ns);
             let known = device.crossed.entry(end).or_insert(start);
             *known = start.min(*known);
         }
@@ -121,7 +122,7 @@ impl Tally {
 }
 
 /// Marks `time` as counted, and gives the parts of it that were not.
-fn claim(counted: &mut BTreeMap<Ns, Ns>, time: Interval) -> Vec<Interval> {
+fn claim(counted: &mut BTreeMap<Timestamp, Timestamp>, time: Interval) -> Vec<Interval> {
     let (mut fresh, mut merged, mut until) = (Vec::new(), time, time.end);
     while let Some((&start, &end)) =
         counted.range(..=time.end).next_back().filter(|&(_, &end)| end >= time.start)

@@ -107,10 +107,10 @@ impl<'a> Run<'a> {
 
     /// A kernel's time goes to the batch of the first step that it runs in. `batches` are by the places of the ranks.
     fn add_kernels(&mut self, analysis: &Analysis<'a>, batches: &BTreeMap<usize, Batches>) {
-        let of_window = |window: &[RankDetail]| {
+        let of_window = |details: &[RankDetail]| {
             let mut totals = FxHashMap::<_, Ns>::default();
             for (&place, Batches { last_steps, .. }) in batches {
-                for (window, times) in window[place].measured() {
+                for (window, times) in details[place].measured() {
                     let (ops, kinds) = (window.ops(), window.host.kinds);
                     let turns = window.attribution.own_turns(&times);
                     for (op, share) in

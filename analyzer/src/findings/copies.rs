@@ -9,7 +9,7 @@ use crate::job::replay::{Effect, Fix};
 use crate::rank::index::places::Framework;
 use crate::rank::window::RankWindow;
 use rustc_hash::FxHashSet;
-use stepscope_traces::{CopyDirection, DeviceOp, Ns, OpKind};
+use stepscope_traces::{CopyDirection, DeviceOp, Ns, OpKind, Timestamp};
 
 /// Whether it moves data over the host's link, as opposed to a scalar.
 pub(super) fn is_bulk(op: &DeviceOp) -> bool {
@@ -24,7 +24,8 @@ pub(super) fn is_prefetched(op: &DeviceOp) -> bool {
 
 /// Whether the host waits for copies of bulk.
 pub(super) fn is_blocking(job: &Job, member: &Member) -> bool {
-    let bulk: FxHashSet<Ns> = member.ops().filter(|(_, op)| is_bulk(op)).map(|(_, op)| op.time.end).collect();
+    let bulk: FxHashSet<Timestamp> =
+        member.ops().filter(|(_, op)| is_bulk(op)).map(|(_, op)| op.time.end).collect();
     let waits =
         job.sample.iter().flat_map(|it| it.synchronisations(member.place)).flat_map(|(_, waits)| waits);
     waits.filter(|(_, op)| bulk.contains(&op.time.end)).count() * 4 > bulk.len()

@@ -6,7 +6,7 @@ use crate::catalog::owners::{Breakdown, Cause, Usage};
 use crate::rank::bursts::{Launching, bursts};
 use crate::rank::window::RankWindow;
 use crate::report::stalls::Stalls;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// A kind of wait that a finding is about.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Stall {
         if self.when == When::Always {
             return waits(window, |wait| self.causes.contains(&wait.cause)).collect();
         }
-        let pieces = bursts(window).pieces(Interval::new(Ns::MIN, Ns::MAX));
+        let pieces = bursts(window).pieces(Interval::new(Timestamp::MIN, Timestamp::MAX));
         let pieces = pieces.filter(|(_, burst)| burst.is_some() == (self.when == When::Launching));
         pieces
             .flat_map(|(time, _)| window.attribution.segments.within(time))

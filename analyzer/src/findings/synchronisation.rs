@@ -11,10 +11,10 @@ use crate::catalog::owners::Cause;
 use crate::job::replay::Fix;
 use crate::rank::attribution::{FEWEST_ROUND_TRIPS, LONGEST_ROUND_TRIP, MOST_OPERATIONS};
 use rustc_hash::FxHashSet;
-use stepscope_traces::{DeviceOp, Ns};
+use stepscope_traces::{DeviceOp, Timestamp};
 
 /// The host waits only for the operations that end at these times.
-struct RunAhead(FxHashSet<Ns>);
+struct RunAhead(FxHashSet<Timestamp>);
 
 impl RunAhead {
     /// In a loop of the user's own, the advice covers every wait. Under a framework it covers the `advised` sites.

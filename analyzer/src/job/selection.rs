@@ -4,10 +4,10 @@ use crate::base::intervals::hull;
 use crate::base::text::duration;
 use crate::rank::trace::{Rank, RankTrace};
 use crate::{Error, Options, Part};
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// `end` is that of the job, on the wall clock.
-pub(crate) fn select(ranks: &mut Vec<Rank>, options: &Options, end: Ns) -> Result<(), Error> {
+pub(crate) fn select(ranks: &mut Vec<Rank>, options: &Options, end: Timestamp) -> Result<(), Error> {
     let is_chosen = |rank: &Rank| options.rank.is_none_or(|wanted| rank.number == wanted);
     if let Some(wanted) = options.rank.filter(|_| !ranks.iter().any(is_chosen)) {
         return Err(Error::NoSuchRank(wanted));
@@ -35,11 +35,11 @@ pub(crate) fn select(ranks: &mut Vec<Rank>, options: &Options, end: Ns) -> Resul
 }
 
 /// Says whether anything is left of it.
-fn narrow(trace: &mut RankTrace, part: &Part, end: Ns) -> bool {
+fn narrow(trace: &mut RankTrace, part: &Part, end: Timestamp) -> bool {
     let from = |length: Ns| {
         let start =
             end.saturating_sub(length).saturating_sub(trace.timeline.origin.epoch_offset.unwrap_or(0));
-        start.clamp(-Interval::LIMIT, Interval::LIMIT)
+        start.clamped()
     };
     let count = trace.steps.len();
     let (chosen, last_part) = match part {

@@ -6,7 +6,7 @@ use crate::rank::index::Source;
 use crate::rank::outline::{Sketch, Wanted};
 use crate::{Error, Options, Part};
 use std::collections::BTreeSet;
-use stepscope_traces::{Ns, Timeline, Trace};
+use stepscope_traces::{Timeline, Timestamp, Trace};
 
 pub struct Survey {
     pub(crate) job: Vec<Source>,
@@ -56,9 +56,7 @@ impl Survey {
             let epoch = source.timeline().origin.epoch_offset.unwrap_or(0);
             let wanted = match &self.options.part {
                 Part::Steps(steps) if ran_once => Wanted::Steps(steps.clone()),
-                Part::Last(time) => {
-                    Wanted::From(end.saturating_sub(*time).saturating_sub(epoch).clamp(ALL.start, ALL.end))
-                }
+                Part::Last(time) => Wanted::From(end.saturating_sub(*time).saturating_sub(epoch).clamped()),
                 _ => Wanted::All,
             };
             sketch.into_outline(source, &wanted, (self.options.room / 4).max(1))
@@ -73,11 +71,11 @@ impl Survey {
     }
 
     /// Of the job, on the wall clock.
-    pub(crate) fn end(&self) -> Ns {
+    pub(crate) fn end(&self) -> Timestamp {
         let ends = self
             .timelines()
             .map(|it| it.origin.recorded.end.saturating_add(it.origin.epoch_offset.unwrap_or(0)));
-        ends.max().unwrap_or(0)
+        ends.max().unwrap_or(Timestamp::ZERO)
     }
 
     /// Fails if any read so far has failed. Otherwise gives the damage that reads have come across.

@@ -5,7 +5,7 @@ use crate::catalog::kernels::Kinds;
 use crate::catalog::owners::Owner;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use stepscope_traces::{CallRef, DeviceOp, Interval, Ns};
+use stepscope_traces::{CallRef, DeviceOp, Interval, Ns, Timestamp};
 
 const BUSY: [Owner; 3] = [Owner::Compute, Owner::Communication, Owner::Copy];
 
@@ -52,7 +52,7 @@ pub(crate) fn sweep(
 #[derive(Default)]
 struct Running {
     /// Each one's end, its index, and `each` when it started; the first to end is on top.
-    ops: BinaryHeap<Reverse<(Ns, usize, Ns)>>,
+    ops: BinaryHeap<Reverse<(Timestamp, usize, Ns)>>,
     /// What an operation that had always run would own by now.
     each: Ns,
 }
@@ -63,8 +63,8 @@ pub(crate) fn shares(ops: &[DeviceOp], kinds: &Kinds, windows: &[Interval]) -> V
     let mut shares = vec![0; ops.len()];
     let mut running: [Running; BUSY.len()] = Default::default();
     let windows = IntervalMap::union(windows.iter().copied());
-    let mut now = Ns::MIN;
-    let start_of = |index: usize| if index < ops.len() { ops[index].time.start } else { Ns::MAX };
+    let mut now = Timestamp::MIN;
+    let start_of = |index: usize| if index < ops.len() { ops[index].time.start } else { Timestamp::MAX };
     for index in 0..=ops.len() {
         let until = start_of(index).max(now);
         while let Some(first_end) = running.iter().filter_map(|owner| Some(owner.ops.peek()?.0.0)).min() {
@@ -101,7 +101,7 @@ impl Running {
         }
     }
 
-    fn retire(&mut self, now: Ns, shares: &mut [Ns]) {
+    fn retire(&mut self, now: Timestamp, shares: &mut [Ns]) {
         while let Some(&Reverse((_, index, each_at_start))) = self.ops.peek().filter(|top| top.0.0 <= now) {
             shares[index] += self.each - each_at_start;
             self.ops.pop();

@@ -3,7 +3,7 @@
 use crate::catalog::owners::{Breakdown, Cause, Label, Owner, Segment, Usage, Wait};
 use rustc_hash::FxHashMap;
 use stepscope_traces::ordered::SearchHint;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// A word holds a segment's length, and in these low bits the number of its usage.
 const USAGE_BITS: u32 = 13;
@@ -45,7 +45,7 @@ pub(crate) struct Segments {
     numbers: FxHashMap<Wait, u32>,
     words: Vec<u32>,
     /// When each block starts, and where in `words`.
-    blocks: Vec<(Ns, usize)>,
+    blocks: Vec<(Timestamp, usize)>,
     hint: SearchHint,
     written: usize,
     /// It may still grow, so it is not in `words`. Empty before the first.
@@ -154,8 +154,11 @@ impl Segments {
     pub fn waits(&self, wanted: impl Fn(&Wait) -> bool) -> impl Iterator<Item = Interval> {
         let is_wanted = |usage: &Usage| matches!(usage, Usage::Waiting(wait) if wanted(wait));
         let is_wanted: Vec<bool> = self.usages.iter().map(is_wanted).collect();
-        let searched =
-            if is_wanted.contains(&true) { Interval::new(Ns::MIN, Ns::MAX) } else { Interval::default() };
+        let searched = if is_wanted.contains(&true) {
+            Interval::new(Timestamp::MIN, Timestamp::MAX)
+        } else {
+            Interval::default()
+        };
         let mut all = self.numbered(searched);
         std::iter::from_fn(move || {
             let (first, _) = all.find(|&(_, number)| is_wanted[number])?;

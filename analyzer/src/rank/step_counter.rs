@@ -8,8 +8,8 @@ use super::processes;
 use super::steps::{Marks, StepSource, detect};
 use crate::catalog::kernels::Kinds;
 use std::collections::BTreeMap;
-use stepscope_traces::Timeline;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::Interval;
+use stepscope_traces::{Timeline, Timestamp};
 
 /// The latest steps, which each look counts again.
 const OPEN_STEPS: usize = 8;
@@ -26,10 +26,10 @@ pub struct StepCounter {
 struct Count {
     source: StepSource,
     /// When each step ended on the host.
-    ends: Vec<Ns>,
+    ends: Vec<Timestamp>,
     /// How many of them are final.
     fixed: usize,
-    needed_from: Option<Ns>,
+    needed_from: Option<Timestamp>,
 }
 
 impl StepCounter {
@@ -66,7 +66,7 @@ impl StepCounter {
     }
 
     /// For each process that takes steps, when each has ended on the host.
-    pub fn ends(&self) -> impl Iterator<Item = &[Ns]> {
+    pub fn ends(&self) -> impl Iterator<Item = &[Timestamp]> {
         self.by_pid.values().map(|count| &count.ends[..])
     }
 
@@ -76,16 +76,18 @@ impl StepCounter {
     }
 
     /// The process's events from before this time are not needed any more.
-    pub fn needed_from(&self) -> impl Fn(u32) -> Ns {
+    pub fn needed_from(&self) -> impl Fn(u32) -> Timestamp {
         let latest = self.by_pid.values().filter_map(|count| count.needed_from).max();
-        move |pid| self.by_pid.get(&pid.into()).map_or(latest, |count| count.needed_from).unwrap_or(Ns::MIN)
+        move |pid| {
+            self.by_pid.get(&pid.into()).map_or(latest, |count| count.needed_from).unwrap_or(Timestamp::MIN)
+        }
     }
 }
 
 impl Count {
     fn recount(&mut self, steps: &[Interval]) {
         self.ends.truncate(self.fixed);
-        let counted_until = self.ends.last().copied().unwrap_or(Ns::MIN);
+        let counted_until = self.ends.last().copied().unwrap_or(Timestamp::MIN);
         let later = steps.iter().filter(|step| step.start.midpoint(step.end) > counted_until);
         self.ends.extend(later.map(|step| step.end));
         if let Some(first_kept) = steps.len().checked_sub(CONTEXT_STEPS).filter(|&index| index > 0) {

@@ -12,7 +12,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
-use stepscope_traces::{Call, CallRef, DeviceOp, Interval, Ns, Thread, ThreadId};
+use stepscope_traces::{Call, CallRef, DeviceOp, Interval, Ns, Thread, ThreadId, Timestamp};
 
 /// A window's time on one trace's clock.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +39,7 @@ pub(crate) struct RankWindow<'a> {
     /// Of the whole trace.
     pub training: Option<Interval>,
     /// The end of the last step before all that was read.
-    pub earlier_step_end: Option<Ns>,
+    pub earlier_step_end: Option<Timestamp>,
     /// How many steady steps it has, counting those that it cuts by their share.
     pub steady_steps: f64,
     /// The device's communication kernels, by start, margins included.
@@ -86,12 +86,12 @@ impl<'a> RankWindow<'a> {
         let clip = |time: Interval, to: Interval| {
             Interval::new(time.start.clamp(to.start, to.end), time.end.clamp(to.start, to.end))
         };
-        let first_ending_after = |at: Ns| whole.steps.partition_point(|step| step.time.end <= at);
+        let first_ending_after = |at: Timestamp| whole.steps.partition_point(|step| step.time.end <= at);
         let (first, first_read) = (first_ending_after(core.start), first_ending_after(read.start));
         let steps = whole.steps[first..].iter().take_while(|step| step.time.start < core.end);
         let share = |step: &Step| clip(step.time, core).len().max(1) as f64 / step.time.len().max(1) as f64;
         let earlier_step_end = first_read.checked_sub(1).map(|index| whole.steps[index].time.end);
-        let since = earlier_step_end.unwrap_or(Ns::MIN);
+        let since = earlier_step_end.unwrap_or(Timestamp::MIN);
         let breaks = &whole.breaks[whole.breaks.partition_point(|each| each.time.end <= since)..];
         let extent = clip(whole.extent, read);
         let is_collective = |op: &&DeviceOp| host.kinds.of(op) == KernelKind::Collective;

@@ -183,7 +183,7 @@ fn warning() -> Cell {
     cell(Style::Warning, "warning:")
 }
 
-fn utc(time: Ns) -> String {
+fn utc(time: i64) -> String {
     blank_or(jiff::Timestamp::from_second(time / 1_000_000_000).ok())
 }
 

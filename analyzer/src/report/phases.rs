@@ -5,7 +5,7 @@ use crate::catalog::owners::{Cause, Label, Split, labels};
 use crate::rank::phases::BreakKind;
 use crate::rank::trace::RankTrace;
 use serde::ser::{Serialize, Serializer};
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 labels!(
     Phase {
@@ -56,7 +56,7 @@ impl Phases {
             };
             self.time.add(phase, each.time.intersection(recorded).map_or(0, Interval::len));
         }
-        let unbroken = |start: Ns, end: Ns| {
+        let unbroken = |start: Timestamp, end: Timestamp| {
             let time = Interval::new(start, end).intersection(recorded).unwrap_or_default();
             trace.without_breaks(time).map(Interval::len).sum::<Ns>()
         };

@@ -9,8 +9,8 @@ use crate::rank::trace::RankTrace;
 use crate::rank::window::RankWindow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId, ThreadState};
+use stepscope_traces::{Timeline, Timestamp};
 
 const MOST: usize = 10;
 
@@ -194,7 +194,7 @@ impl Tallies {
         cause: Cause,
         thread: ThreadId,
         time: Interval,
-        counted: &mut FxHashSet<(ThreadId, Ns)>,
+        counted: &mut FxHashSet<(ThreadId, Timestamp)>,
     ) {
         for (time, interval) in window.host.state_intervals(thread, time) {
             let change = interval.change;

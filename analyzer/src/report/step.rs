@@ -11,7 +11,7 @@ use stepscope_traces::Ns;
 pub(crate) struct StepReport {
     pub index: usize,
     pub warmup: bool,
-    pub start_ns: Ns,
+    pub start_ns: i64,
     pub wall_ns: Ns,
     #[serde(flatten)]
     pub time: Breakdown,
@@ -39,7 +39,7 @@ impl StepReport {
             reports.push(Self {
                 index,
                 warmup: step.warmup,
-                start_ns: step.time.start,
+                start_ns: step.time.start.ns(),
                 wall_ns: trace.without_breaks(step.time).map(|part| part.len()).sum(),
                 time: spent.time,
                 overlap_ns: spent.overlap_ns,

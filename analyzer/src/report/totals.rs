@@ -9,7 +9,7 @@ use crate::catalog::peaks::Precision;
 use crate::rank::bursts::{Launching, bursts};
 use crate::rank::window::{RankDetail, RankWindow};
 use std::collections::BTreeMap;
-use stepscope_traces::{Interval, Ns, OpKind, ThreadState};
+use stepscope_traces::{Interval, Ns, OpKind, ThreadState, Timestamp};
 
 /// Idle gaps are counted by their length, to within this.
 const GAP_GRAIN: Ns = 10_000;
@@ -134,7 +134,7 @@ impl Totals {
         if waited(Cause::Unexplained) > 0 {
             self.add_gaps(window, measured);
         }
-        let before = Interval::new(Ns::MIN, window.training.unwrap_or(window.activity).start);
+        let before = Interval::new(Timestamp::MIN, window.training.unwrap_or(window.activity).start);
         let before = before.intersection(window.recorded).and_then(|time| time.intersection(window.core));
         for (trainer, before) in window.trainer.zip(before).into_iter().filter(|_| window.place == 0) {
             let state_intervals = window.host.state_intervals(trainer, before);

@@ -12,7 +12,7 @@ use stepscope_traces::Ns;
 pub(crate) struct Pace {
     first_step: usize,
     steps: usize,
-    start_ns: Ns,
+    start_ns: i64,
     pub steps_per_second: f64,
     pub samples_per_second: Option<f64>,
 }

@@ -141,7 +141,7 @@ fn preparing(job: &mut Loop, kind: FrameKind, name: &str, time: Ns) {
     let time = job.host(time);
     let changes = [(time.start, stack), (time.end, StackId::EMPTY)];
     job.scene.edit(MAIN).stacks.extend(changes.map(|(at, stack)| StackChange {
-        at: at * US,
+        at: instant(at),
         stack,
         holds_gil: false,
     }));

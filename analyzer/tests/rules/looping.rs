@@ -97,7 +97,7 @@ impl Loop {
 /// Adds a reading of the card every 10 ms.
 pub fn monitored(mut scene: Scene, reading: impl Fn(Ns) -> DeviceSample) -> Scene {
     let uuid = scene.0.names.intern("GPU-0");
-    let times = (0..=scene.0.origin.recorded.end / US).step_by(10_000);
-    scene.0.telemetry.extend(times.map(|at| DeviceSample { at: at * US, uuid, ..reading(at) }));
+    let times = (0..=scene.0.origin.recorded.end.ns() / US).step_by(10_000);
+    scene.0.telemetry.extend(times.map(|at| DeviceSample { at: instant(at), uuid, ..reading(at) }));
     scene
 }

@@ -98,7 +98,7 @@ fn random_scene(seed: u64, on_gpu: bool) -> Scene {
 fn brute_force(timeline: &Timeline, time: Range<Ns>) -> [Ns; 6] {
     let device = &timeline.devices[0];
     let mut sums = [0; 6];
-    for at in time.map(|at| at * US) {
+    for at in time.map(instant) {
         let runs = |names: &[&str]| {
             device.ops.iter().any(|op| op.time.contains(at) && names.contains(&timeline.names.text(op.name)))
         };
@@ -132,8 +132,8 @@ fn the_partition_is_the_brute_force_one() {
         let (timeline, report) = (scene.timeline(), scene.report());
         let rank = list(&report["ranks"]).iter().find(|rank| rank["device"] == "cuda:0").unwrap();
         let ops = timeline.devices[0].ops.iter();
-        let activity = ops.clone().map(|op| op.time.start / US).min().unwrap()
-            ..ops.map(|op| op.time.end / US).max().unwrap();
+        let activity = ops.clone().map(|op| op.time.start.ns() / US).min().unwrap()
+            ..ops.map(|op| op.time.end.ns() / US).max().unwrap();
         for (entry, time) in
             list(&rank["steps"]).iter().zip(steps(rank)).chain([(&rank["activity"], activity)])
         {
@@ -178,6 +178,7 @@ fn every_breakdown_sums_to_its_whole() {
 
 /// Stretches a timeline over all the time there is, or presses it into a few nanoseconds.
 fn warped(mut timeline: Timeline, warp: impl Fn(Ns) -> Ns) -> Timeline {
+    let warp = |at: Timestamp| Timestamp::from_ns(warp(at.ns()));
     let warp_both = |time: &mut Interval| *time = Interval::new(warp(time.start), warp(time.end));
     warp_both(&mut timeline.origin.recorded);
     for thread in &mut timeline.threads {

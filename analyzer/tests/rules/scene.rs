@@ -11,8 +11,12 @@ use stepscope_traces::*;
 pub const US: Ns = 1000;
 pub const MAIN: ThreadId = ThreadId(0);
 
+pub fn instant(at: Ns) -> Timestamp {
+    Timestamp::from_ns(at * US)
+}
+
 pub fn interval(time: Range<Ns>) -> Interval {
-    Interval::new(time.start * US, time.end * US)
+    Interval::new(instant(time.start), instant(time.end))
 }
 
 /// A recording of one process, whose main thread is [`MAIN`].
@@ -102,7 +106,7 @@ impl Scene {
     }
 
     pub fn state(&mut self, thread: ThreadId, at: Ns, state: ThreadState) -> &mut StateChange {
-        self.edit(thread).states.push(StateChange { at: at * US, state, ..StateChange::default() });
+        self.edit(thread).states.push(StateChange { at: instant(at), state, ..StateChange::default() });
         self.edit(thread).states.last_mut().unwrap()
     }
 
@@ -122,7 +126,7 @@ impl Scene {
     pub fn sample(&mut self, thread: ThreadId, at: Ns, frames: &[(&str, &str, u32)], holds_gil: bool) {
         let stack = self.stack(frames);
         self.edit(thread).stacks_sampled = true;
-        self.edit(thread).stacks.push(StackChange { at: at * US, stack, holds_gil });
+        self.edit(thread).stacks.push(StackChange { at: instant(at), stack, holds_gil });
     }
 
     pub fn timeline(&self) -> Timeline {

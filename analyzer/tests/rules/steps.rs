@@ -29,7 +29,7 @@ fn counted_live(scene: &Scene, step_on: Option<&str>) -> usize {
     scene.0.origin.ends_early = true;
     let mut counter = StepCounter::new(step_on);
     counter.look(&scene.timeline().into());
-    counter.ends().map(<[Ns]>::len).max().unwrap_or(0)
+    counter.ends().map(<[_]>::len).max().unwrap_or(0)
 }
 
 fn warm_up(scene: &Scene) -> Vec<usize> {
@@ -160,7 +160,7 @@ fn a_step_whose_work_was_not_seen_to_end_is_none_unless_timing_had_stopped() {
         scene.call(MAIN, CallKind::Launch, at..at + 1, Default::default());
     }
     assert_eq!(scene.steps(), [10..1000, 1000..2000]);
-    scene.0.devices[0].timing_stopped = Some(250 * US);
+    scene.0.devices[0].timing_stopped = Some(instant(250));
     assert_eq!(scene.steps().len(), 4);
 }
 
@@ -232,7 +232,7 @@ fn a_profilers_closing_stub_and_its_silence_are_in_no_step() {
     scene.0.origin.ends_early = true;
     for time in [0..100, 100..200, 200..900] {
         scene.kernel(MAIN, time.start + 10, time.start + 10..time.start + 50);
-        scene.edit(MAIN).stacks.push(StackChange { at: (time.start + 95) * US, ..StackChange::default() });
+        scene.edit(MAIN).stacks.push(StackChange { at: instant(time.start + 95), ..StackChange::default() });
         scene.range(&format!("ProfilerStep#{}", time.start), time);
     }
     assert_eq!(scene.steps(), [0..100, 100..200, 200..300]);
@@ -418,7 +418,7 @@ fn calls_of_stepscope_step_end_steps_and_give_their_counts() {
     let name = scene.0.names.intern("stepscope.step");
     for (end, tokens) in [(1110, 500), (1215, 600), (1830, 700)] {
         let call = scene.span(MAIN, Range, tokens, end..end);
-        (call.name, call.amount, call.time.start) = (name, 8, end * US - 1);
+        (call.name, call.amount, call.time.start) = (name, 8, instant(end) - 1);
     }
     let rank = &scene.report()["ranks"][0];
     assert_eq!(rank["step_source"], "marker");

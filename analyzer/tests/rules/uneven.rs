@@ -20,7 +20,7 @@ fn train(scene: &mut Scene, thread: ThreadId, start: Ns, steps: Ns, tokens: u64)
     for end in (1..=steps).map(|step| start + step * STEP) {
         scene.span(thread, SpanKind::Range, 0, end - STEP..end).name = step;
         let span = scene.span(thread, SpanKind::Range, tokens, end..end);
-        (span.name, span.amount, span.time.start) = (call, 8, end * US - 1);
+        (span.name, span.amount, span.time.start) = (call, 8, instant(end) - 1);
     }
     scene.0.origin.step_on = Some("step".into());
 }

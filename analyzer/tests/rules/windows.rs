@@ -195,7 +195,7 @@ fn a_read_that_began_windows_ago_keeps_its_cause() {
             job.scene.state(worker, start, ThreadState::Storage);
             job.scene.span(worker, Produce, 9999, start..start + 4000 * MS);
         } else if step == 400 {
-            let made = job.scene.edit(worker).spans[0].time.end / US;
+            let made = job.scene.edit(worker).spans[0].time.end.ns() / US;
             job.span(Fetch, 9999, made - job.now);
             job.scene.state(worker, made, ThreadState::Pipe);
         }

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 use stepscope_share::{Accounts, By, Load, Options, ProcessLoad, Reading};
-use stepscope_traces::Interval;
+use stepscope_traces::{Interval, Timestamp};
 
 const SECOND: i64 = 1_000_000_000;
 const STEP: i64 = 60;
@@ -38,7 +38,8 @@ fn main() -> Result<()> {
         if second % (LIFE / 64) == 0 {
             (0..64).try_for_each(|tenant| start_process(root.path(), pid(tenant, second)))?;
         }
-        let time = Interval::new((START + second) * SECOND, (START + second + STEP) * SECOND);
+        let start = Timestamp::from_ns((START + second) * SECOND);
+        let time = Interval::new(start, start + STEP * SECOND);
         accounts.enter(time.into(), (0..8).map(|gpu| reading(gpu, second)).collect(), &mut Vec::new());
         if [DAY, days * DAY].contains(&(second + STEP)) {
             println!("memory after day {}: {}", (second + STEP) / DAY, resident()?);

@@ -3,7 +3,7 @@
 use crate::time::{Calendar, Tick, clock_offset, nanoseconds, steady_clock};
 use nix::sys::signal::{SigSet, Signal};
 use std::time::{Duration, Instant};
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Timestamp};
 
 /// An interval that lasts this much longer than planned was not watched: the process was stopped, or the
 /// machine slept.
@@ -15,7 +15,7 @@ pub struct Pace {
     interval: Duration,
     due: Instant,
     end: Option<Instant>,
-    last: Ns,
+    last: Timestamp,
     calendar: Calendar,
     signals: SigSet,
     over: bool,
@@ -34,7 +34,7 @@ impl Pace {
             interval,
             due: Instant::now(),
             end: None,
-            last: steady_clock(),
+            last: Timestamp::from_ns(steady_clock()),
             calendar,
             signals,
             over: false,
@@ -44,7 +44,7 @@ impl Pace {
     /// The first interval starts now.
     pub fn start(&mut self, duration: Option<Duration>) {
         (self.due, self.last, self.calendar) =
-            (Instant::now(), steady_clock(), Calendar::new(clock_offset()));
+            (Instant::now(), Timestamp::from_ns(steady_clock()), Calendar::new(clock_offset()));
         self.end = duration.and_then(|duration| self.due.checked_add(duration));
     }
 
@@ -73,7 +73,7 @@ impl Pace {
                 }
             }
             self.over = self.over || self.sleep_until(due) || ends.is_some();
-            let now = steady_clock();
+            let now = Timestamp::from_ns(steady_clock());
             let time = Interval::new(std::mem::replace(&mut self.last, now), now);
             if !time.is_empty() && time.len() <= nanoseconds(self.interval * 2 + OVERSLEPT) {
                 return Some(self.calendar.date(time, clock_offset()));

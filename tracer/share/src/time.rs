@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 use stepscope_traces::ledger::ClockSteps;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// The wall clock has been set if it moves this far against the steady one. Slewing moves both alike.
 const LEAST_STEP: Ns = 100_000_000;
@@ -19,7 +19,7 @@ pub struct Tick {
 
 impl From<Interval> for Tick {
     fn from(time: Interval) -> Self {
-        Self { time, clock: ClockSteps::default(), steady: time.end }
+        Self { time, clock: ClockSteps::default(), steady: time.end.ns() }
     }
 }
 
@@ -28,18 +28,18 @@ pub(crate) struct Calendar {
     /// What the wall clock is ahead by.
     offset: Ns,
     /// The latest date that has been given.
-    latest: Ns,
+    latest: Timestamp,
     steps: ClockSteps,
 }
 
 impl Calendar {
     pub fn new(offset: Ns) -> Self {
-        Self { offset, latest: 0, steps: ClockSteps::default() }
+        Self { offset, latest: Timestamp::ZERO, steps: ClockSteps::default() }
     }
 
     /// `offset` is what the wall clock is now ahead by.
     pub fn date(&mut self, steady: Interval, offset: Ns) -> Tick {
-        let unset = steady.start + self.offset;
+        let unset = (steady.start + self.offset).ns();
         self.steps.set_forward_from = (offset - self.offset >= LEAST_STEP).then_some(unset);
         if self.offset - offset >= LEAST_STEP {
             self.steps.set_back_from = Some(unset);
@@ -50,7 +50,7 @@ impl Calendar {
         let time = Interval::new(steady.start + self.offset, steady.end + self.offset);
         self.steps.set_back_from = self.steps.set_back_from.filter(|_| time.start < self.latest);
         self.latest = self.latest.max(time.end);
-        Tick { time, clock: self.steps, steady: steady.end }
+        Tick { time, clock: self.steps, steady: steady.end.ns() }
     }
 }
 

@@ -172,8 +172,8 @@ impl Watcher {
     fn entry(&self, tick: Tick, reading: &Reading, devices: &[Reading], notes: &[String]) -> Entry {
         let mut record = Record {
             gpu: Gpu { host: self.options.host.clone(), ..reading.gpu.clone() },
-            start_ns: tick.time.start,
-            end_ns: tick.time.end,
+            start_ns: tick.time.start.ns(),
+            end_ns: tick.time.end.ns(),
             clock: tick.clock,
             price_per_hour: self.options.price_per_hour,
             notes: notes.to_vec(),
@@ -274,7 +274,8 @@ mod tests {
     fn record(watcher: &mut Watcher, second: Ns, pid: u32) -> Record {
         let mut load = Load::default();
         load.processes.entry(pid).or_default().listed = true;
-        let time = Interval::new(second * SECOND, (second + 1) * SECOND);
+        let start = stepscope_traces::Timestamp::from_ns(second * SECOND);
+        let time = Interval::new(start, start + SECOND);
         let readings = vec![Reading { load: Some(load), ..Reading::default() }];
         watcher.account(time.into(), readings, &mut Vec::new()).remove(0).record
     }

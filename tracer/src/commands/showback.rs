@@ -58,8 +58,8 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
         "--since must be before --until"
     );
     let billing = Billing {
-        since: options.since,
-        until: options.until.map(|until| until.min(wall_clock())),
+        since: options.since.map(stepscope_traces::Timestamp::from_ns),
+        until: options.until.map(|until| stepscope_traces::Timestamp::from_ns(until.min(wall_clock()))),
         price_per_hour: options.price_per_hour,
         spread_idle: options.spread_idle,
         idle_below: f64::from(options.idle_below) / 100.0,

@@ -2,7 +2,7 @@
 
 use stepscope_analyzer::StepCounter;
 use stepscope_traces::recording::{Event, Recent, TextId};
-use stepscope_traces::{Ns, SpanKind};
+use stepscope_traces::{Ns, SpanKind, Timestamp};
 
 /// The next look waits this many times as long as the last one took.
 const REST: Ns = 20;
@@ -60,12 +60,12 @@ impl LiveSteps {
     }
 
     /// The ends of the steps of the process that is furthest on.
-    pub fn leader(&self) -> &[Ns] {
+    pub fn leader(&self) -> &[Timestamp] {
         self.counter.ends().max_by_key(|ends| ends.len()).unwrap_or_default()
     }
 
     /// When each process ended its step of this number, counted from one, if it has.
-    pub fn ends_of(&self, number: usize) -> impl Iterator<Item = Option<Ns>> {
+    pub fn ends_of(&self, number: usize) -> impl Iterator<Item = Option<Timestamp>> {
         self.counter.ends().map(move |ends| ends.get(number.checked_sub(1)?).copied())
     }
 }

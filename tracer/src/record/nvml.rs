@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 use stepscope_share::{Load, ProcessLoad, mig_instances, wall_clock};
 use stepscope_traces::recording::{Sink, event};
-use stepscope_traces::{Interval, Ns, SourceKind, SourceStatus};
+use stepscope_traces::{Interval, Ns, SourceKind, SourceStatus, Timestamp};
 
 /// The driver itself refreshes utilisation no more than six times a second.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -172,17 +172,17 @@ struct Users {
 
 impl Users {
     fn sample(&mut self, device: &Device) -> Vec<event::UserSample> {
-        let time = Interval::new(self.since, super::now());
+        let time = Interval::new(Timestamp::from_ns(self.since), Timestamp::from_ns(super::now()));
         if time.len() < USERS_INTERVAL && self.last.is_some() {
             return Vec::new();
         }
         // NVML's samples are on the wall clock, which may have been set meanwhile.
-        let date = wall_clock();
+        let date = Timestamp::from_ns(wall_clock());
         let dated = Interval::new(date - time.len(), date);
-        (self.since, self.last) = (time.end, Load::read(device, dated, self.last.as_ref()).ok());
+        (self.since, self.last) = (time.end.ns(), Load::read(device, dated, self.last.as_ref()).ok());
         let Some(load) = &self.last else { return Vec::new() };
         let sample = |(&pid, process): (&u32, &ProcessLoad)| event::UserSample {
-            start: time.start,
+            start: time.start.ns(),
             duration: time.len() as u64,
             uuid: 0,
             pid,

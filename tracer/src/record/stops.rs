@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 use stepscope_process::{Stat, cpu_time_of};
 use stepscope_traces::recording::{Event, Sink, event};
-use stepscope_traces::{Interval, Ns, SpanKind};
+use stepscope_traces::{Interval, Ns, SpanKind, Timestamp};
 
 const PERIOD: Duration = Duration::from_millis(100);
 
@@ -68,7 +68,7 @@ impl Stops {
 }
 
 fn write((pid, time): (u32, Interval), sink: &mut dyn Sink) {
-    let (start, duration) = (time.start, time.len() as u64);
+    let (start, duration) = (time.start.ns(), time.len() as u64);
     sink.event(
         event::Span { pid, tid: pid, start, duration, kind: SpanKind::Stopped, ..Default::default() }.into(),
     );
@@ -76,13 +76,13 @@ fn write((pid, time): (u32, Interval), sink: &mut dyn Sink) {
 
 fn watch(pids: &Receiver<u32>, found: &Sender<(u32, Interval)>, end: &Receiver<()>) {
     let mut watched = FxHashMap::<u32, Watched>::default();
-    let (mut looked, mut queued) = (super::now(), time_queued());
+    let (mut looked, mut queued) = (Timestamp::from_ns(super::now()), time_queued());
     loop {
         let is_last = end.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout);
         for pid in pids.try_iter() {
             watched.entry(pid).or_insert(Watched { ran_after: looked, ..Watched::default() });
         }
-        let (since, queued_now) = (Interval::new(looked, super::now()), time_queued());
+        let (since, queued_now) = (Interval::new(looked, Timestamp::from_ns(super::now())), time_queued());
         let is_late = since.len() - (queued_now - queued) >= LATE;
         (looked, queued) = (since.end, queued_now);
         watched.retain(|&pid, process| {
@@ -109,8 +109,8 @@ struct Watched {
     /// What it used between the last two looks.
     used: Duration,
     /// The latest look after which it still ran.
-    ran_after: Ns,
-    stopped_after: Option<Ns>,
+    ran_after: Timestamp,
+    stopped_after: Option<Timestamp>,
 }
 
 impl Watched {

@@ -8,7 +8,7 @@ use super::live_steps::LiveSteps;
 use crate::options::RunOptions;
 use crate::terminal::notice;
 use stepscope_traces::recording::{Event, Sink, TextId, event};
-use stepscope_traces::{Ns, SpanKind};
+use stepscope_traces::{Ns, SpanKind, Timestamp};
 
 /// How long before the window the sources are turned on, and after it off.
 const MARGIN: Ns = 700_000_000;
@@ -23,13 +23,13 @@ enum Stage {
     Starting,
     Skipping,
     Settling {
-        since: Ns,
+        since: Timestamp,
     },
     Open {
         steps_before: usize,
     },
     Closed {
-        at: Ns,
+        at: Timestamp,
     },
     Done,
 }
@@ -122,13 +122,13 @@ impl Window {
 
     fn follow_steps(&mut self, now: Ns, job_ended: bool) {
         let Some(steps) = &self.steps else { return };
-        let leader = steps.leader();
+        let (leader, now) = (steps.leader(), Timestamp::from_ns(now));
         // Ranks end a step at slightly different times, and the window must hold it whole for each.
         let end_for_all = |number: usize| {
             let led = *leader.get(number.checked_sub(1)?)?;
             let has_waited =
                 job_ended || now > led + MARGIN || steps.ends_of(number).all(|end| end.is_some());
-            let next = leader.get(number).copied().unwrap_or(Ns::MAX);
+            let next = leader.get(number).copied().unwrap_or(Timestamp::MAX);
             steps
                 .ends_of(number)
                 .flatten()
@@ -137,7 +137,7 @@ impl Window {
                 .or(Some(led))
                 .filter(|_| has_waited)
         };
-        let time_to_window = expected_end(leader, self.skip).map(|at| at.saturating_sub(now));
+        let time_to_window = expected_end(leader, self.skip).map(|at| at.since(now));
         self.stage = match self.stage {
             Stage::Starting if time_to_window.is_some_and(|time| time > 2 * MARGIN) => Stage::Skipping,
             Stage::Skipping if time_to_window.is_none_or(|time| time < MARGIN) => {
@@ -146,7 +146,7 @@ impl Window {
             stage => stage,
         };
         let on_since = match self.stage {
-            Stage::Starting => Some(Ns::MIN),
+            Stage::Starting => Some(Timestamp::MIN),
             Stage::Settling { since } => Some(since + SETTLING),
             _ => None,
         };
@@ -154,7 +154,7 @@ impl Window {
             let steps_before = self.skip.max(leader.partition_point(|&end| end <= since) + 1);
             let is_in_time = self.stop_after.is_none_or(|last| steps_before < last);
             if let Some(at) = steps.ends_of(steps_before).flatten().min().filter(|_| is_in_time) {
-                self.edges.push(event::Window { at, open: true });
+                self.edges.push(event::Window { at: at.ns(), open: true });
                 self.stage = Stage::Open { steps_before };
             }
         }
@@ -162,7 +162,7 @@ impl Window {
             let last =
                 self.max.map(|max| steps_before.saturating_add(max)).into_iter().chain(self.stop_after).min();
             if let Some(at) = last.and_then(end_for_all) {
-                self.edges.push(event::Window { at, open: false });
+                self.edges.push(event::Window { at: at.ns(), open: false });
                 self.stage = Stage::Closed { at };
             }
         }
@@ -180,7 +180,7 @@ impl Window {
 }
 
 /// The soonest that the step of this number may end. `None` if it is next but one, or the pace is not known yet.
-fn expected_end(ends: &[Ns], number: usize) -> Option<Ns> {
+fn expected_end(ends: &[Timestamp], number: usize) -> Option<Timestamp> {
     let to_go = number.checked_sub(ends.len()).filter(|&to_go| to_go > 2 && ends.len() > 3)?;
     let pace = ends.windows(2).rev().take(PACE_STEPS).map(|pair| pair[1] - pair[0]).min()?;
     Some(ends.last()?.saturating_add(pace.saturating_mul(to_go.try_into().unwrap_or(Ns::MAX))))

@@ -6,7 +6,7 @@ use std::path::Path;
 use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_analyzer::billing::{Billing, Tally, each_record};
 use stepscope_analyzer::{Analysis, Diff, DiffOptions, Export, Options, Survey, Table};
-use stepscope_traces::{Interval, Spill, SpillLimits, Timeline, Trace};
+use stepscope_traces::{Interval, Spill, SpillLimits, Timeline, Timestamp, Trace};
 
 const OWNERS: [&str; 5] = ["compute_ns", "communication_ns", "copy_ns", "waiting_ns", "unknown_ns"];
 
@@ -58,7 +58,9 @@ fn check_timeline(timeline: Timeline) {
         4 => check_report(&survey(&traces[..1], &traces[1..], &options).analyze().unwrap()),
         5 => {
             let mut tally = Tally::new(Billing { price_per_hour: Some(2.5), ..Billing::default() });
-            each_record(&traces, Interval::new(0, Interval::LIMIT), room, |record| tally.add(&record));
+            each_record(&traces, Interval::new(Timestamp::ZERO, Interval::ALL.end), room, |record| {
+                tally.add(&record)
+            });
             check_tally(&tally);
         }
         6 => check_pictures(&survey(&traces, &[], &options).analyze().unwrap()),
@@ -86,9 +88,7 @@ fn peer(mut timeline: Timeline, choice: usize) -> Timeline {
 }
 
 fn check_order(timeline: &Timeline) {
-    let is_valid = |time: Interval| {
-        -Interval::LIMIT <= time.start && time.start <= time.end && time.end <= Interval::LIMIT
-    };
+    let is_valid = |time: Interval| Interval::ALL.encloses(time) && time.start <= time.end;
     assert!(is_valid(timeline.origin.recorded));
     // A copy, since looking into a list may unpack it, and the analyzer is to meet it as it was read.
     let timeline = timeline.clone();

@@ -1,7 +1,7 @@
 //! A plausible training job with some of it made absurd, which each target spells in its own format.
 
 use crate::dice::Dice;
-use stepscope_traces::{CallKind, CopyDirection, Interval, Ns, OpKind, SpanKind, ThreadState};
+use stepscope_traces::{CallKind, CopyDirection, Interval, Ns, OpKind, SpanKind, ThreadState, Timestamp};
 
 pub const FIRST_PID: u32 = 100;
 
@@ -93,7 +93,14 @@ impl Job {
         for _ in 0..dice.pick(&[0, 1, 2, 5, 20, 100]) {
             spoil(&mut items, dice);
         }
-        Self { ranks, time: Interval::new(start, start + 400 * (steps + 1) * tick), items }
+        Self {
+            ranks,
+            time: Interval::new(
+                Timestamp::from_ns(start),
+                Timestamp::from_ns(start + 400 * (steps + 1) * tick),
+            ),
+            items,
+        }
     }
 }
 

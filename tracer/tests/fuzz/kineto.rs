@@ -14,7 +14,7 @@ const WORDS: [&[u8]; 12] =
 
 pub fn generate(dice: &mut Dice) -> Vec<u8> {
     let job = Job::new(dice);
-    let (uses_flows, shift) = (dice.one_in(6), dice.pick(&[0, 0, 0, -job.time.end / 2, -(1 << 62) + 1]));
+    let (uses_flows, shift) = (dice.one_in(6), dice.pick(&[0, 0, 0, -job.time.end.ns() / 2, -(1 << 62) + 1]));
     let events: Vec<String> = job.items.iter().filter_map(|item| event(item, shift, uses_flows)).collect();
     let mut text = format!(
         r#"{{"deviceProperties":[{{"id":0,"name":"NVIDIA A100-SXM4-80GB","numSms":{},"totalGlobalMem":{}}}],

@@ -3,6 +3,7 @@
 use crate::dice::Dice;
 use std::path::Path;
 use stepscope_analyzer::billing::{Billing, Tally};
+use stepscope_traces::Timestamp;
 use stepscope_traces::ledger::{self, Record};
 
 const SAMPLE: &[u8] = include_bytes!("../../../traces/tests/samples/format-1.ledger");
@@ -52,7 +53,7 @@ fn varied(mut record: Record, dice: &mut Dice) -> Record {
 pub fn check(file: &Path) -> bool {
     let mut records: Vec<Record> = Vec::new();
     let _ = ledger::read(&std::fs::read(file).unwrap()[..], |record| records.push(record));
-    let middle = records.first().map(|record| record.start_ns.midpoint(record.end_ns));
+    let middle = records.first().map(|record| Timestamp::from_ns(record.start_ns.midpoint(record.end_ns)));
     for billing in [Billing::default(), Billing { since: middle, spread_idle: true, ..Billing::default() }] {
         let mut tally = Tally::new(billing);
         records.iter().for_each(|record| tally.add(record));

@@ -26,7 +26,7 @@ pub fn generate(dice: &mut Dice) -> Vec<u8> {
 
 fn write(job: &Job, dice: &mut Dice) -> Vec<u8> {
     let described = recording::Job {
-        start: dice.usually(job.time.start as u64) as Ns,
+        start: dice.usually(job.time.start.ns() as u64) as Ns,
         epoch_offset: dice.usually(1_000_000_000_000_000_000) as Ns,
         command: vec![dice.pick(&["python", "python", "srun", "sh", ""]).into()],
         cpus: dice.usually(8) as u32,
@@ -54,11 +54,13 @@ fn write(job: &Job, dice: &mut Dice) -> Vec<u8> {
             writer.flush(item.start);
         }
     }
-    writer.finish(event::End { at: dice.usually(job.time.end as u64) as Ns, killed: dice.one_in(8) }).unwrap()
+    writer
+        .finish(event::End { at: dice.usually(job.time.end.ns() as u64) as Ns, killed: dice.one_in(8) })
+        .unwrap()
 }
 
 fn describe_rank(number: u32, job: &Job, sink: &mut dyn Sink, dice: &mut Dice) {
-    let (pid, at, name) = (FIRST_PID + 10 * number, job.time.start, sink.text("python"));
+    let (pid, at, name) = (FIRST_PID + 10 * number, job.time.start.ns(), sink.text("python"));
     let rank = Some(dice.usually(number.into()) as u32).filter(|_| !dice.one_in(4));
     let world_size = Some(dice.usually(job.ranks.into()) as u32);
     sink.event(

@@ -103,7 +103,10 @@ fn orbax_saves_only_when_its_manager_does() {
     let truth = run.truth();
     assert_eq!((saves.len(), items(&truth).len()), (3, 3));
     for ((_, save), call) in saves.iter().zip(items(&truth)) {
-        assert!(number(&call[0]) <= save.time.start && save.time.end <= number(&call[1]), "{save:?}");
+        assert!(
+            number(&call[0]) <= save.time.start.ns() && save.time.end.ns() <= number(&call[1]),
+            "{save:?}"
+        );
     }
 }
 

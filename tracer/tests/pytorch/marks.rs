@@ -4,7 +4,11 @@ use crate::{Run, items, number, old_pytorch};
 use std::collections::HashSet;
 use std::path::Path;
 use stepscope_testkit::{need, python};
-use stepscope_traces::{Span, SpanKind};
+use stepscope_traces::{Span, SpanKind, Timestamp};
+
+fn instant(value: &serde_json::Value) -> Timestamp {
+    Timestamp::from_ns(number(value))
+}
 
 fn a_planted_stall_is_measured(python: &Path, arguments: [&str; 3]) {
     let run = Run::of(python, "stall.py", &arguments);
@@ -73,8 +77,8 @@ fn each_batch_leads_to_its_producer_and_its_pinning() {
             let (made, pinned): (Vec<_>, Vec<_>) = (of_batch(SpanKind::Produce), of_batch(SpanKind::Pin));
             let [(producer, made)] = made[..] else { panic!("{} producers of {batch}", made.len()) };
             assert_eq!(run.timeline.process(producer.process).pid, batch["pid"]);
-            assert!(made.time.contains(number(&batch["made"])), "{batch}");
-            let pinned_then = pinned.iter().map(|(_, pin)| pin.time.contains(number(&batch["pinned"])));
+            assert!(made.time.contains(instant(&batch["made"])), "{batch}");
+            let pinned_then = pinned.iter().map(|(_, pin)| pin.time.contains(instant(&batch["pinned"])));
             assert!(pinned_then.eq(batch.get("pinned").map(|_| true)), "{batch}");
             let samples = if batch["sized"] == true { number(&batch["samples"]) } else { 0 };
             assert_eq!(fetch.amount as i64, samples, "{batch}");
@@ -86,7 +90,7 @@ fn each_batch_leads_to_its_producer_and_its_pinning() {
 fn evaluations_and_checkpoints_are_told_from_their_lookalikes() {
     let run = Run::of(&need!(python()), "phases.py", &[]);
     let truth = run.truth();
-    let instants = |name: &str| items(&truth[name]).iter().map(number).collect::<Vec<_>>();
+    let instants = |name: &str| items(&truth[name]).iter().map(instant).collect::<Vec<_>>();
     let holding = |kind, name| {
         let holds = |span: &Span| instants(name).iter().any(|&at| span.time.contains(at));
         run.spans(kind).into_iter().map(|(_, span)| span).filter(holds).collect::<Vec<_>>()
@@ -131,7 +135,7 @@ fn jax_compilations_are_marked() {
     let run = Run::of(&need!(python()), "jax_compile.py", &[]);
     let (truth, spans) = (run.truth(), run.spans(SpanKind::Compile));
     assert_eq!(items(&truth).len(), 2);
-    assert!(items(&truth).iter().all(|at| spans.iter().any(|(_, span)| span.time.contains(number(at)))));
+    assert!(items(&truth).iter().all(|at| spans.iter().any(|(_, span)| span.time.contains(instant(at)))));
     let backend =
         spans.iter().filter(|(_, span)| run.timeline.names.text(span.name) == "jax backend_compile");
     assert_eq!(backend.count(), 2);

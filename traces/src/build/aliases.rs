@@ -6,7 +6,7 @@
 use super::builder::{RawCall, Slice};
 use super::labels::Labels;
 use crate::spill::{Holding, Lists, Spill};
-use crate::{FrameKind, Interval, Ns, Timeline};
+use crate::{FrameKind, Interval, Timeline, Timestamp};
 
 /// How many threads of each sort are weighed. It keeps the work linear.
 const MAX_THREADS: usize = 64;
@@ -34,7 +34,7 @@ pub(super) fn threads_of_calls(
     slices.sort();
     let mut outermost = Lists::<Interval>::new(spill);
     let mut has_operators = |&thread: &usize| {
-        let mut last_end = Ns::MIN;
+        let mut last_end = Timestamp::MIN;
         for slice in slices.iter(thread) {
             if slice.time.end > last_end && labels.meaning(slice.label).frame.kind == FrameKind::Operator {
                 last_end = slice.time.end;

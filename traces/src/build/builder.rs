@@ -6,6 +6,7 @@ use super::labels::{Label, Labels};
 use crate::spill::{Lists, Spill, cells};
 use crate::timeline::lists::Row;
 use crate::*;
+use crate::{Interval, Timestamp};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
@@ -54,7 +55,7 @@ cells!(RawCall { call, correlation });
 cells!(RawOp { op, correlation, lane });
 
 impl Row for Slice {
-    type Key = (Ns, Reverse<Ns>);
+    type Key = (Timestamp, Reverse<Timestamp>);
 
     #[inline]
     fn key(&self) -> Self::Key {
@@ -63,7 +64,7 @@ impl Row for Slice {
 }
 
 impl Row for RawCall {
-    type Key = (Ns, Reverse<Ns>, Correlation);
+    type Key = (Timestamp, Reverse<Timestamp>, Correlation);
 
     #[inline]
     fn key(&self) -> Self::Key {
@@ -72,7 +73,7 @@ impl Row for RawCall {
 }
 
 impl Row for RawOp {
-    type Key = (Correlation, Ns);
+    type Key = (Correlation, Timestamp);
 
     #[inline]
     fn key(&self) -> Self::Key {
@@ -171,14 +172,17 @@ impl TimelineBuilder {
         op: DeviceOp,
         correlation: Correlation,
     ) {
-        if op.time.start != 0 {
+        if op.time.start != Timestamp::ZERO {
             self.watch(op.time);
         }
         let lane = *self.lane_ids.entry((process, ordinal)).or_insert_with(|| {
             self.lanes.push(Lane { process, ordinal });
             self.lanes.len() as u32 - 1
         });
-        self.ops.push(if op.time.start == 0 { FROM_ZERO } else { STAMPED }, RawOp { op, correlation, lane });
+        self.ops.push(
+            if op.time.start == Timestamp::ZERO { FROM_ZERO } else { STAMPED },
+            RawOp { op, correlation, lane },
+        );
     }
 
     /// Notes that part of the file could not be read.
@@ -194,5 +198,6 @@ impl TimelineBuilder {
 
 /// The interval of an event, unless it runs backwards or lies beyond what a timeline can hold.
 pub fn valid_interval(start: i64, end: i64) -> Option<Interval> {
-    (-Interval::LIMIT <= start && start <= end && end <= Interval::LIMIT).then_some(Interval { start, end })
+    (-Interval::LIMIT <= start && start <= end && end <= Interval::LIMIT)
+        .then_some(Interval { start: Timestamp::from_ns(start), end: Timestamp::from_ns(end) })
 }

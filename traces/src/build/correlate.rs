@@ -7,7 +7,7 @@
 use crate::ordered::{SearchHint, sort_nearly_sorted};
 use crate::spill::cells;
 use crate::timeline::lists::Row;
-use crate::{CallRef, Ns};
+use crate::{CallRef, Timestamp};
 use std::collections::VecDeque;
 use std::iter::Peekable;
 
@@ -20,14 +20,14 @@ const MAX_CANDIDATES: usize = 64;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Launch {
     pub correlation: Correlation,
-    pub start: Ns,
+    pub start: Timestamp,
     pub call: CallRef,
 }
 
 impl Launch {
     /// The least is the best fit for an operation that starts `at`.
     #[inline]
-    pub fn misfit(&self, at: Ns) -> (bool, u64) {
+    pub fn misfit(&self, at: Timestamp) -> (bool, u64) {
         (self.start > at, self.start.abs_diff(at))
     }
 }
@@ -54,7 +54,7 @@ impl Launches {
     }
 
     #[inline(always)]
-    pub fn call_of(&self, correlation: Correlation, at: Ns) -> Option<CallRef> {
+    pub fn call_of(&self, correlation: Correlation, at: Timestamp) -> Option<CallRef> {
         (correlation != 0).then_some(())?;
         let rest = &self.sorted[self.hint.search(&self.sorted, |launch| launch.correlation < correlation)..];
         let has_same_correlation_id = |launch: &&Launch| launch.correlation == correlation;
@@ -108,7 +108,11 @@ impl<I: Iterator<Item = Candidate>> Sweep<I> {
     }
 
     /// The launches with this id that are nearest to `at`.
-    pub fn same_correlation_id(&mut self, id: Correlation, at: Ns) -> impl Iterator<Item = &mut Candidate> {
+    pub fn same_correlation_id(
+        &mut self,
+        id: Correlation,
+        at: Timestamp,
+    ) -> impl Iterator<Item = &mut Candidate> {
         let Self { later, near } = self;
         if near.front().is_some_and(|it| it.launch.correlation != id) {
             near.clear();

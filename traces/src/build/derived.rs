@@ -4,6 +4,7 @@ use super::nesting::Nester;
 use super::vocabulary;
 use crate::spill::{Holding, Lists, Spill};
 use crate::*;
+use crate::{Interval, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -131,11 +132,11 @@ fn collective_waits(
             || vocabulary::span_kind(name).is_some_and(|kind| kind != SpanKind::Collective)
     };
     collectives.sort_by_key(|span| span.time.end);
-    let (mut trainer, mut waited_until) = (Holding::new(trainer), Ns::MIN);
+    let (mut trainer, mut waited_until) = (Holding::new(trainer), Timestamp::MIN);
     for collective in collectives {
         let last = trainer
             .at(collective.time.end - 1)
-            .unwrap_or(StackChange { at: Ns::MIN, ..StackChange::default() });
+            .unwrap_or(StackChange { at: Timestamp::MIN, ..StackChange::default() });
         let since = last.at.max(collective.time.start).max(waited_until);
         if since < collective.time.end && !timeline.stacks.innermost_first(last.stack).any(is_busy) {
             waited_until = collective.time.end;

@@ -6,12 +6,12 @@ use super::losses::Losses;
 use super::nesting::Nester;
 use super::{aliases, calls, counted, derived, owners};
 use crate::spill::{Lists, Stored};
-use crate::{Device, Ns, SourceKind, SourceStatus, Trace};
+use crate::{Device, SourceKind, SourceStatus, Timestamp, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Mutex;
 
 /// Zero is a real start in a trace whose other events begin within this time of it.
-const NEAR_ZERO: Ns = 1_000_000_000;
+const NEAR_ZERO: Timestamp = Timestamp::from_ns(1_000_000_000);
 /// Fewer operations are joined before a second thread would pay.
 const OPS_FOR_A_THREAD: usize = 1000;
 
@@ -87,7 +87,7 @@ impl TimelineBuilder {
         all.sort();
         let mut dropped = 0;
         for raw @ RawOp { op, .. } in all.merge([STAMPED, FROM_ZERO]) {
-            if op.time.start != 0 || (op.time.end != 0 && !starts_later) {
+            if op.time.start != Timestamp::ZERO || (op.time.end != Timestamp::ZERO && !starts_later) {
                 self.watch(op.time);
                 self.ops.push(STAMPED, raw);
             } else {

@@ -8,7 +8,7 @@ use super::correlate::{Candidate, Launch, Sweep};
 use super::owners;
 use crate::spill::{Lists, Spill, cells};
 use crate::timeline::lists::Row;
-use crate::{Call, CallKind, CallRef, DeviceOp, Names, Ns, ProcessId, Thread, ThreadId};
+use crate::{Call, CallKind, CallRef, DeviceOp, Names, ProcessId, Thread, ThreadId, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ impl Row for PlacedOp {
 }
 
 /// When a process began (true) or ended the capture of a graph, in order.
-pub(super) type Captures = FxHashMap<ProcessId, Vec<(Ns, bool)>>;
+pub(super) type Captures = FxHashMap<ProcessId, Vec<(Timestamp, bool)>>;
 
 #[derive(Default)]
 pub(super) struct Joined {

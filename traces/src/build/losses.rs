@@ -3,7 +3,7 @@
 use super::counted;
 use super::launches::Captures;
 use crate::timeline::disjoint;
-use crate::{Call, CallKind, Device, DeviceOp, Interval, Ns, ProcessId, Timeline};
+use crate::{Call, CallKind, Device, DeviceOp, Interval, Ns, ProcessId, Timeline, Timestamp};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ struct OfThread {
     /// How many launches have had no work since the last call that had, once one has.
     idle_launches: Option<u64>,
     /// The first call since then whose work is lost.
-    lost_since: Option<Ns>,
+    lost_since: Option<Timestamp>,
 }
 
 impl Losses {
@@ -53,7 +53,7 @@ impl Losses {
     }
 
     #[inline]
-    pub fn note_op(&mut self, device: usize, op: &DeviceOp, launched: Option<Ns>) {
+    pub fn note_op(&mut self, device: usize, op: &DeviceOp, launched: Option<Timestamp>) {
         self.last_ops[device] = self.last_ops[device].max(Some(op.time));
         match launched.map(|at| at - op.time.start) {
             None => self.ops_without_launch += 1,
@@ -64,7 +64,12 @@ impl Losses {
 
     /// `first_work` is the device and the start of the first work that the call queued.
     #[inline]
-    pub fn note_call(&mut self, call: &mut Call, first_work: Option<(usize, Ns)>, timeline: &mut Timeline) {
+    pub fn note_call(
+        &mut self,
+        call: &mut Call,
+        first_work: Option<(usize, Timestamp)>,
+        timeline: &mut Timeline,
+    ) {
         self.has_calls = true;
         if let Some((device, start)) = first_work {
             self.launches_without_work += self.thread.idle_launches.replace(0).unwrap_or(0);
@@ -90,12 +95,12 @@ impl Losses {
     }
 
     /// Work whose record is lost ran between its launch and the next work that its thread queued.
-    fn end_gap(&mut self, device: &mut Device, end: Ns) {
+    fn end_gap(&mut self, device: &mut Device, end: Timestamp) {
         device.gaps.extend(self.thread.lost_since.take().map(|start| Interval::new(start, end)));
     }
 
     /// Calls made while any thread of their process captures a graph run nothing.
-    fn is_capturing(&self, at: Ns) -> bool {
+    fn is_capturing(&self, at: Timestamp) -> bool {
         let marks = self.captures.get(&self.thread.process).map_or(&[][..], Vec::as_slice);
         marks[..marks.partition_point(|&(marked, _)| marked <= at)].last().is_some_and(|&(_, begins)| begins)
     }

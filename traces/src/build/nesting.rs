@@ -7,7 +7,7 @@ use super::builder::{Detail, Slice};
 use super::counted;
 use super::labels::{Label, Meaning};
 use crate::spill::{Lists, Spill};
-use crate::{FrameKind, Limit, Ns, Span, SpanKind, StackChange, StackId, Stacks};
+use crate::{FrameKind, Limit, Span, SpanKind, StackChange, StackId, Stacks, Timestamp};
 use rustc_hash::FxHashMap;
 
 const MAX_DEPTH: usize = Limit::STACK_DEPTH;
@@ -19,7 +19,7 @@ struct Open {
     slice: Slice,
     stack: StackId,
     /// The earliest end of this slice and those around it.
-    first_end: Ns,
+    first_end: Timestamp,
     /// Whether this slice or one around it is code, not an annotation.
     in_code: bool,
 }
@@ -98,7 +98,7 @@ impl<'a> Nester<'a> {
                 }
                 self.add_spans(slice, meaning, &mut last_ends);
             }
-            self.close_until(Ns::MAX, stacks);
+            self.close_until(Timestamp::MAX, stacks);
             self.write_pending();
         }
         self.changes.sort();
@@ -117,7 +117,7 @@ impl<'a> Nester<'a> {
     fn enter(&mut self, slice: Slice, stacks: &mut Stacks) {
         let (label, frame) = (slice.label, self.meanings[slice.label.index()].frame);
         let (first_end, was_in_code) =
-            self.open.last().map_or((Ns::MAX, false), |open| (open.first_end, open.in_code));
+            self.open.last().map_or((Timestamp::MAX, false), |open| (open.first_end, open.in_code));
         let is_code = frame.kind != FrameKind::Annotation;
         let mut caller = self.current();
         if is_code && !was_in_code {
@@ -137,7 +137,7 @@ impl<'a> Nester<'a> {
     }
 
     #[inline]
-    fn close_until(&mut self, now: Ns, stacks: &mut Stacks) {
+    fn close_until(&mut self, now: Timestamp, stacks: &mut Stacks) {
         while let Some(at) = self.open.last().map(|open| open.first_end).filter(|&at| at <= now) {
             let kept = self.open.iter().rposition(|open| open.first_end > at).map_or(0, |index| index + 1);
             // Mostly only the innermost ends.
@@ -154,7 +154,7 @@ impl<'a> Nester<'a> {
     }
 
     #[inline]
-    fn note_change(&mut self, at: Ns) {
+    fn note_change(&mut self, at: Timestamp) {
         if self.pending.is_some_and(|pending| pending.at != at) {
             self.write_pending();
         }
@@ -171,14 +171,14 @@ impl<'a> Nester<'a> {
 
     /// Of nested slices of one kind, such as `Tensor.backward` and `autograd.backward`, the outermost counts.
     #[inline]
-    fn add_spans(&mut self, slice: Slice, meaning: &Meaning, last_ends: &mut FxHashMap<SpanKind, Ns>) {
+    fn add_spans(&mut self, slice: Slice, meaning: &Meaning, last_ends: &mut FxHashMap<SpanKind, Timestamp>) {
         let span =
             Span { time: slice.time, name: meaning.frame.function, stack: self.current(), ..Span::default() };
         if meaning.frame.kind == FrameKind::Annotation {
             self.spans.push(self.thread, span);
         }
         let Some(kind) = meaning.kind else { return };
-        let last_end = last_ends.entry(kind).or_insert(Ns::MIN);
+        let last_end = last_ends.entry(kind).or_insert(Timestamp::MIN);
         if slice.time.end <= *last_end {
             return;
         }

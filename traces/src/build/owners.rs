@@ -7,7 +7,7 @@ use super::builder::{RawOp, STAMPED, TimelineBuilder};
 use super::correlate::{Candidate, Sweep};
 use super::launches::Join;
 use crate::spill::Lists;
-use crate::{Ns, Process, ProcessId};
+use crate::{Process, ProcessId, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
@@ -56,7 +56,7 @@ pub(super) fn of_lanes(
 
 /// The best come first.
 fn fits(join: &Join, launches: &Lists<Candidate>, ops: &Lists<RawOp>) -> Vec<Fit> {
-    let (mut fits, mut starts) = (FxHashMap::default(), vec![Ns::MAX; join.lanes.len()]);
+    let (mut fits, mut starts) = (FxHashMap::default(), vec![Timestamp::MAX; join.lanes.len()]);
     let mut sweep = Sweep::new(launches.iter(0));
     for RawOp { op, correlation, lane } in ops.iter(STAMPED) {
         let lane = lane as usize;

@@ -1,6 +1,8 @@
 //! Events as columns of small numbers, which compress far better than records do.
 
-use crate::{CallKind, CopyDirection, FrameKind, Interval, Ns, OpKind, SourceKind, SpanKind, ThreadState};
+use crate::{
+    CallKind, CopyDirection, FrameKind, Interval, OpKind, SourceKind, SpanKind, ThreadState, Timestamp,
+};
 use wide::u8x16;
 
 /// A field of an event. Any number decodes to some value.
@@ -36,12 +38,22 @@ impl Cell for bool {
     }
 }
 
-impl Cell for Ns {
+impl Cell for i64 {
     fn encode(self) -> u64 {
         self as u64
     }
     fn decode(number: u64) -> Self {
-        (number as Ns).clamp(0, Interval::LIMIT)
+        (number as i64).clamp(0, Interval::LIMIT)
+    }
+}
+
+impl Cell for Timestamp {
+    fn encode(self) -> u64 {
+        self.ns().encode()
+    }
+
+    fn decode(number: u64) -> Self {
+        Self::from_ns(i64::decode(number))
     }
 }
 

@@ -1,9 +1,9 @@
-//! What a recording holds. Times are `CLOCK_MONOTONIC`; pids and tids are as the tracer sees them.
+//! What a recording holds. Times are nanoseconds of `CLOCK_MONOTONIC`; pids and tids are as the tracer sees them.
 //!
 //! Each kind's number and the order of its fields are the file format: add kinds and trailing fields only.
 //! The numbers from 64 on are those of the index, in `recording/survey.rs`.
 
-use crate::{CallKind, FrameKind, Ns, OpKind, SourceKind, SpanKind, ThreadState};
+use crate::{CallKind, FrameKind, OpKind, SourceKind, SpanKind, ThreadState};
 
 /// A string that the recording defines, before or after its use. Zero is the empty string.
 pub type TextId = u32;
@@ -23,7 +23,7 @@ super::declare! {
 
     /// A process was forked or ran a new program. Of several for one pid, later ones add to earlier ones.
     2 Process {
-        at: Ns,
+        at: i64,
         pid: u32,
         /// Zero if unknown.
         parent: u32,
@@ -42,7 +42,7 @@ super::declare! {
     4 State {
         pid: u32,
         tid: u32,
-        at: Ns,
+        at: i64,
         state: ThreadState,
         /// The tid that woke this thread from the block that this event ends; zero if none of the job's.
         waker: u32,
@@ -54,7 +54,7 @@ super::declare! {
     5 StackSample {
         pid: u32,
         tid: u32,
-        at: Ns,
+        at: i64,
         stack: u32,
         holds_gil: bool,
     }
@@ -63,7 +63,7 @@ super::declare! {
     6 Call {
         pid: u32,
         tid: u32,
-        start: Ns,
+        start: i64,
         duration: u64,
         kind: CallKind,
         name: TextId,
@@ -78,7 +78,7 @@ super::declare! {
     7 Correlation {
         pid: u32,
         tid: u32,
-        start: Ns,
+        start: i64,
         duration: u64,
         correlation: u32,
     }
@@ -87,7 +87,7 @@ super::declare! {
         pid: u32,
         device: u32,
         stream: u32,
-        start: Ns,
+        start: i64,
         duration: u64,
         kind: OpKind,
         name: TextId,
@@ -103,7 +103,7 @@ super::declare! {
         pid: u32,
         /// `None` for all of the process's devices.
         device: Option<u32>,
-        start: Ns,
+        start: i64,
         /// `None` until the end of the recording.
         duration: Option<u64>,
         lost: u64,
@@ -113,7 +113,7 @@ super::declare! {
     10 ThreadGap {
         pid: u32,
         tid: u32,
-        start: Ns,
+        start: i64,
         duration: u64,
         lost: u64,
     }
@@ -121,7 +121,7 @@ super::declare! {
     11 Span {
         pid: u32,
         tid: u32,
-        start: Ns,
+        start: i64,
         duration: u64,
         kind: SpanKind,
         name: TextId,
@@ -142,7 +142,7 @@ super::declare! {
     }
 
     13 DeviceSample {
-        at: Ns,
+        at: i64,
         uuid: TextId,
         utilisation_percent: Option<u32>,
         memory_used_bytes: Option<u64>,
@@ -173,18 +173,18 @@ super::declare! {
 
     /// The window of `--skip-steps` and `--max-steps` opened or closed.
     16 Window {
-        at: Ns,
+        at: i64,
         open: bool,
     }
 
     /// The recording has been written up to this time.
     17 Progress {
-        at: Ns,
+        at: i64,
     }
 
     /// The job ended, and everything it wrote is in the recording.
     18 End {
-        at: Ns,
+        at: i64,
         /// Whether it was killed outright, so that what it had buffered is lost.
         killed: bool,
     }
@@ -192,14 +192,14 @@ super::declare! {
     /// The GPU switched to or from a context of this process.
     19 ContextSwitch {
         pid: u32,
-        at: Ns,
+        at: i64,
         context: u32,
         resident: bool,
     }
 
     /// What NVML said of a process on a GPU, for the time since its last reading.
     20 UserSample {
-        start: Ns,
+        start: i64,
         duration: u64,
         uuid: TextId,
         pid: u32,

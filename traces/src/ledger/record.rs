@@ -1,6 +1,6 @@
 //! What a ledger says of one device over one stretch of time.
 
-use crate::{Interval, Ns};
+use crate::{Interval, Ns, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// Enough to find a tenant's processes, and few enough that one which starts thousands stays small.
@@ -26,8 +26,8 @@ pub struct Gpu {
 pub struct Record {
     pub gpu: Gpu,
     /// Since the Unix epoch.
-    pub start_ns: Ns,
-    pub end_ns: Ns,
+    pub start_ns: i64,
+    pub end_ns: i64,
     #[serde(default, skip_serializing_if = "ClockSteps::is_none")]
     pub clock: ClockSteps,
     pub idle_ns: Ns,
@@ -45,9 +45,9 @@ pub struct Record {
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClockSteps {
     /// In the record after the step. The dates that were skipped never were, and are no gap.
-    pub set_forward_from: Option<Ns>,
+    pub set_forward_from: Option<i64>,
     /// In each record until the clock has caught up. Its dates come round again, but its time is new.
-    pub set_back_from: Option<Ns>,
+    pub set_back_from: Option<i64>,
 }
 
 impl ClockSteps {
@@ -98,7 +98,7 @@ impl Method {
 
 impl Record {
     pub fn time(&self) -> Interval {
-        Interval::new(self.start_ns, self.end_ns)
+        Interval::new(Timestamp::from_ns(self.start_ns), Timestamp::from_ns(self.end_ns))
     }
 
     pub fn unobserved_ns(&self) -> Ns {

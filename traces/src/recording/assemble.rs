@@ -8,6 +8,7 @@ use super::sources::Statuses;
 use super::survey::{NewOpName, Note, interval};
 use super::switches::Edges;
 use super::{TextId, op_names};
+use crate::Timestamp;
 use crate::build::Tables;
 use crate::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,9 +20,9 @@ pub struct Assembler {
     pub assembled: Assembled,
     pub switches: Edges,
     /// When a process was seen to have a parent, and that one's pid.
-    parents: Vec<(Ns, ProcessId, u32)>,
+    parents: Vec<(Timestamp, ProcessId, u32)>,
     op_names: FxHashMap<u64, Option<Name>>,
-    first_states: FxHashMap<ThreadId, Ns>,
+    first_states: FxHashMap<ThreadId, Timestamp>,
     statuses: Statuses,
     warned: FxHashSet<Name>,
 }
@@ -31,9 +32,9 @@ pub struct Assembler {
 pub struct Assembled {
     pub coverage: Coverage,
     /// The start of each device's last operation.
-    pub last_ops: FxHashMap<usize, Ns>,
+    pub last_ops: FxHashMap<usize, Timestamp>,
     /// By process and, where the call knew it, ordinal.
-    pub last_launches: FxHashMap<(ProcessId, Option<u32>), Ns>,
+    pub last_launches: FxHashMap<(ProcessId, Option<u32>), Timestamp>,
     /// Whether the name of some operation is not defined.
     pub lacks_op_names: bool,
 }
@@ -68,14 +69,14 @@ impl Assembler {
                 self.tables.timeline.warnings.extend(message);
             }
             Event::Window(window) => self.assembled.coverage.add_window(window),
-            Event::Progress(progress) => self.assembled.coverage.reach(progress.at),
+            Event::Progress(progress) => self.assembled.coverage.reach(Timestamp::from_ns(progress.at)),
             Event::End(end) => self.assembled.coverage.end(end),
             _ => {}
         }
     }
 
     pub fn note(&mut self, note: Note) {
-        let raise = |known: &mut Ns, at: Ns| *known = at.max(*known);
+        let raise = |known: &mut Timestamp, at: Timestamp| *known = at.max(*known);
         match note {
             Note::NewThread(new) => {
                 let thread = self.tables.thread(new.pid.into(), new.tid.into());
@@ -147,7 +148,7 @@ impl Assembler {
     fn take_process(&mut self, event: event::Process) {
         let id = self.tables.process(event.pid.into());
         if event.parent != 0 {
-            self.parents.push((event.at, id, event.parent));
+            self.parents.push((Timestamp::from_ns(event.at), id, event.parent));
         }
         let name = self.definitions.exact(event.name);
         let process = &mut self.tables.timeline.processes[id.index()];
@@ -169,7 +170,7 @@ impl Assembler {
 
     fn take_device_sample(&mut self, sample: event::DeviceSample) {
         self.tables.timeline.telemetry.push(DeviceSample {
-            at: sample.at,
+            at: Timestamp::from_ns(sample.at),
             uuid: self.definitions.exact(sample.uuid),
             utilisation_percent: sample.utilisation_percent,
             memory_used_bytes: sample.memory_used_bytes,

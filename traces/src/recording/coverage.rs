@@ -2,12 +2,12 @@
 
 use super::event::{End, Window};
 use crate::timeline::disjoint;
-use crate::{Interval, Ns, ProcessId, Timeline};
+use crate::{Interval, ProcessId, Timeline, Timestamp};
 
 #[derive(Default)]
 pub struct Coverage {
-    reached: Ns,
-    first_reached: Option<Ns>,
+    reached: Timestamp,
+    first_reached: Option<Timestamp>,
     end: Option<End>,
     windows: Vec<Window>,
     device_gaps: Vec<(ProcessId, Option<u32>, Interval)>,
@@ -16,7 +16,7 @@ pub struct Coverage {
     damaged: Vec<Interval>,
 }
 
-const OPEN: Ns = Interval::LIMIT;
+const OPEN: Timestamp = Interval::ALL.end;
 
 impl Coverage {
     pub fn add_window(&mut self, window: Window) {
@@ -27,7 +27,7 @@ impl Coverage {
         self.device_gaps.push((process, device, time));
     }
 
-    pub fn reach(&mut self, at: Ns) {
+    pub fn reach(&mut self, at: Timestamp) {
         self.first_reached.get_or_insert(at);
         self.reached = self.reached.max(at);
         if let Some(damaged) = self.damaged.last_mut().filter(|damaged| damaged.end == OPEN) {
@@ -70,7 +70,7 @@ impl Coverage {
 
     /// Adds what the recording states to each device's gaps. `untimed` has the first launch of each after which
     /// nothing was timed.
-    pub fn add_device_gaps(&self, timeline: &mut Timeline, untimed: &[Option<Ns>]) {
+    pub fn add_device_gaps(&self, timeline: &mut Timeline, untimed: &[Option<Timestamp>]) {
         let recorded = timeline.origin.recorded;
         // The work of a window's last step may end after the window.
         let watched = Interval::new(recorded.start, self.reached.max(recorded.end));
@@ -91,10 +91,16 @@ impl Coverage {
     fn set_recorded(&self, timeline: &mut Timeline) {
         let origin = &mut timeline.origin;
         let lost_its_start = origin.epoch_offset.is_none();
-        let start = if lost_its_start { self.first_reached.unwrap_or(0) } else { origin.recorded.start };
-        let end = self.end.map_or(self.reached, |end| end.at);
-        let opened = self.windows.iter().find(|window| window.open).map(|window| window.at);
-        let closed = self.windows.last().filter(|window| !window.open).map(|window| window.at);
+        let start = if lost_its_start {
+            self.first_reached.unwrap_or(Timestamp::ZERO)
+        } else {
+            origin.recorded.start
+        };
+        let end = self.end.map_or(self.reached, |end| Timestamp::from_ns(end.at));
+        let opened =
+            self.windows.iter().find(|window| window.open).map(|window| Timestamp::from_ns(window.at));
+        let closed =
+            self.windows.last().filter(|window| !window.open).map(|window| Timestamp::from_ns(window.at));
         origin.recorded = Interval::new(opened.unwrap_or(start), closed.unwrap_or(end));
         origin.starts_late = opened.is_some() || lost_its_start;
         origin.ends_early = closed.is_some() || self.end.is_none_or(|end| end.killed);

@@ -1,11 +1,11 @@
 //! Sources run for a while before and after a recorded window. Their work from then is not the window's.
 
-use crate::{CallRef, Interval, Ns, Timeline};
+use crate::{CallRef, Interval, Timeline, Timestamp};
 
 /// Keeps the work that was launched in `window` or ran in it. Call once calls and operations are linked.
 pub fn trim(timeline: &mut Timeline, window: Interval) {
     let Timeline { threads, devices, .. } = timeline;
-    let mut earliest_call: Ns = window.start;
+    let mut earliest_call: Timestamp = window.start;
     for device in devices.iter_mut() {
         device.ops.retain(|op| {
             let launched =

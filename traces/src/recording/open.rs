@@ -11,7 +11,7 @@ use super::read::{Entry, Recording};
 use super::recording_generated::stepscope as schema;
 use super::survey::{Indexed, Note, Survey};
 use super::{Event, TextId, expansion, lost_work, tail};
-use crate::{Interval, Limit, Ns, Origin, Trace};
+use crate::{Interval, Limit, Origin, Timestamp, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::path::Path;
@@ -57,7 +57,7 @@ impl Trace {
 }
 
 /// When a recording's job began, in nanoseconds since the Unix epoch. It reads only the start of the file.
-pub fn began(path: &Path) -> Option<Ns> {
+pub fn began(path: &Path) -> Option<i64> {
     // That leaves room for a long command.
     let mut file = Source::new(path).ok()?.cut_at(1 << 20).open().ok()?;
     let (mut origin, mut payload) = (Origin::default(), Vec::new());
@@ -69,7 +69,7 @@ pub fn began(path: &Path) -> Option<Ns> {
             break;
         }
     }
-    origin.recorded.start.checked_add(origin.epoch_offset?)
+    origin.recorded.start.ns().checked_add(origin.epoch_offset?)
 }
 
 #[derive(Default)]
@@ -222,7 +222,7 @@ impl Scan {
 fn read_origin(chunk: schema::Chunk, origin: &mut Origin) {
     origin.simulated |= chunk.simulated();
     let Some(job) = chunk.job() else { return };
-    let start = job.start().clamp(0, Interval::LIMIT);
+    let start = Timestamp::from_ns(job.start().clamp(0, Interval::LIMIT));
     origin.recorded = Interval::new(start, start);
     origin.epoch_offset = Some(job.epoch_offset().clamp(-Interval::LIMIT, Interval::LIMIT));
     origin.host = job.host().map(Into::into);

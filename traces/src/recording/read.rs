@@ -11,7 +11,7 @@ use super::recording_generated::stepscope as schema;
 use super::rows::{Handles, Rows};
 use super::survey::Extent;
 use crate::trace::{Body, SpanFilter};
-use crate::{Interval, Ns, Timeline};
+use crate::{Interval, Timeline, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::io;
@@ -178,15 +178,15 @@ impl Reader<'_> {
     }
 
     /// When the first call was made that queued an operation of the window, if that was before the window.
-    fn first_launch(&mut self, lowest_ids: FxHashMap<u32, u32>, time: Interval) -> Ns {
+    fn first_launch(&mut self, lowest_ids: FxHashMap<u32, u32>, time: Interval) -> Timestamp {
         let index = &self.recording.index;
         let is_earlier = |it: &&Entry| it.extent.has_correlation_ids && it.extent.first_start < time.start;
         let mut earlier: Vec<&Entry> = index.iter().filter(is_earlier).collect();
         earlier.sort_by_key(|entry| Reverse(entry.extent.last_start));
 
         // Beside each lowest id is a time before which that process made none of the calls sought.
-        let mut sought: FxHashMap<u32, (u32, Ns)> =
-            lowest_ids.into_iter().map(|(pid, id)| (pid, (id, -1))).collect();
+        let mut sought: FxHashMap<u32, (u32, Timestamp)> =
+            lowest_ids.into_iter().map(|(pid, id)| (pid, (id, Timestamp::from_ns(-1)))).collect();
         let (mut first, mut searched) = (time.start, 0);
         for entry in earlier {
             if searched >= MOST_SEARCHED || sought.values().all(|&(_, since)| entry.extent.last_start < since)
@@ -200,6 +200,7 @@ impl Reader<'_> {
                 else {
                     return;
                 };
+                let start = Timestamp::from_ns(start);
                 if let Some((lowest, since)) = sought.get_mut(&pid).filter(|_| correlation != 0) {
                     if correlation >= *lowest {
                         first = first.min(start);

@@ -4,7 +4,7 @@ use super::assemble::Assembler;
 use super::rows::Rows;
 use super::survey::Survey;
 use super::{Event, TextId, tail};
-use crate::{Interval, Ns, SpanKind, Timeline};
+use crate::{Interval, SpanKind, Timeline, Timestamp};
 use rustc_hash::FxHashMap;
 
 /// Beyond this many, the older half is forgotten.
@@ -12,15 +12,15 @@ const MOST_EVENTS: usize = 1 << 19;
 
 #[derive(Default)]
 pub struct Recent {
-    start: Ns,
+    start: Timestamp,
     texts: FxHashMap<TextId, Box<str>>,
     events: Vec<Event>,
 }
 
 impl Recent {
     /// For a job that began at `start`.
-    pub fn new(start: Ns) -> Self {
-        Self { start, ..Self::default() }
+    pub fn new(start: i64) -> Self {
+        Self { start: Timestamp::from_ns(start), ..Self::default() }
     }
 
     pub fn define_text(&mut self, id: TextId, text: &str) {
@@ -38,7 +38,7 @@ impl Recent {
     }
 
     /// Forgets what each pid had begun before `needed_from` it, and all but spans unless `keep_launches`.
-    pub fn forget(&mut self, needed_from: impl Fn(u32) -> Ns, keep_launches: bool) {
+    pub fn forget(&mut self, needed_from: impl Fn(u32) -> Timestamp, keep_launches: bool) {
         self.events.retain(|event| {
             let is_needed = place(event).is_some_and(|(pid, start, _)| start >= needed_from(pid));
             lasts(event) || is_needed && (keep_launches || matches!(event, Event::Span(_)))
@@ -65,7 +65,7 @@ impl Recent {
         let mut rows = Rows::new(&handles, &mut timeline, Interval::ALL);
         self.events.iter().for_each(|&event| rows.take(event));
         rows.finish();
-        let untimed: Vec<Option<Ns>> = (timeline.devices.iter())
+        let untimed: Vec<Option<Timestamp>> = (timeline.devices.iter())
             .map(|device| tail::first_launch_after(tail::timed_until(device, &timeline), device, &timeline))
             .collect();
         assembled.coverage.add_device_gaps(&mut timeline, &untimed);
@@ -74,7 +74,7 @@ impl Recent {
 }
 
 /// Its pid, start and name.
-fn place(event: &Event) -> Option<(u32, Ns, TextId)> {
+fn place(event: &Event) -> Option<(u32, Timestamp, TextId)> {
     let (pid, start, name) = match event {
         Event::Span(span) => (span.pid, span.start, span.name),
         Event::Call(call) => (call.pid, call.start, call.name),
@@ -83,7 +83,7 @@ fn place(event: &Event) -> Option<(u32, Ns, TextId)> {
         _ => return None,
     };
     // The job can write any time into its rings.
-    (0..Interval::LIMIT).contains(&start).then_some((pid, start, name))
+    (0..Interval::LIMIT).contains(&start).then_some((pid, Timestamp::from_ns(start), name))
 }
 
 /// Whether it says something of the rest of its process's life.

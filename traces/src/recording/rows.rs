@@ -10,6 +10,7 @@ use crate::ordered::sort_nearly_sorted;
 use crate::timeline::disjoint;
 use crate::timeline::lists::Row;
 use crate::*;
+use crate::{Interval, Ns, Timestamp};
 use rustc_hash::FxHashMap;
 
 /// How much later than its operation a call may be stamped.
@@ -23,7 +24,7 @@ pub struct Handles {
     /// By [`NewOpName::key`]. `None` where the definition was lost.
     pub op_names: FxHashMap<u64, Option<Name>>,
     pub by_tid: FxHashMap<u32, ThreadId>,
-    pub first_states: FxHashMap<ThreadId, Ns>,
+    pub first_states: FxHashMap<ThreadId, Timestamp>,
     pub switches: Edges,
     /// The times that damaged chunks were written in.
     pub damaged: Vec<Interval>,
@@ -51,7 +52,7 @@ pub struct Rows<'a> {
     lowest_ids: Vec<u32>,
     switches: Vec<event::ContextSwitch>,
     /// Instants at which the states of all threads are lost.
-    lost_states: Vec<Ns>,
+    lost_states: Vec<Timestamp>,
     /// Those of the last event, which are mostly the next one's too.
     recent_thread: Option<((u32, u32), usize)>,
     recent_device: Option<((u32, u32), usize)>,
@@ -108,13 +109,17 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn take(&mut self, event: Event) {
         match event {
-            Event::State(it) if self.time_of_states.contains(it.at) => self.take_state(it),
-            Event::StackSample(it) if self.time.contains(it.at) => self.take_sample(it),
+            Event::State(it) if self.time_of_states.contains(Timestamp::from_ns(it.at)) => {
+                self.take_state(it)
+            }
+            Event::StackSample(it) if self.time.contains(Timestamp::from_ns(it.at)) => self.take_sample(it),
             Event::Call(it) if self.time_of_calls.meets(interval(it.start, it.duration)) => {
                 self.take_call(it)
             }
             // The call of one that began earlier may not be here.
-            Event::Correlation(it) if self.time_of_calls.contains(it.start) => self.take_record(it),
+            Event::Correlation(it) if self.time_of_calls.contains(Timestamp::from_ns(it.start)) => {
+                self.take_record(it)
+            }
             Event::DeviceOp(it) if self.time.meets(interval(it.start, it.duration)) => self.take_op(it),
             Event::Span(it) if self.time.meets(interval(it.start, it.duration)) => {
                 self.take_span(it, |_| true)
@@ -167,7 +172,14 @@ impl<'a> Rows<'a> {
         let Handles { definitions, by_tid, .. } = self.handles;
         let (resource, mount) = (definitions.name(resource), definitions.name(mount));
         let waker = if waker == 0 { None } else { by_tid.get(&waker).copied() };
-        self.thread(pid, tid)?.states.push(StateChange { at, state, waker, resource, mount, bytes });
+        self.thread(pid, tid)?.states.push(StateChange {
+            at: Timestamp::from_ns(at),
+            state,
+            waker,
+            resource,
+            mount,
+            bytes,
+        });
         Some(())
     }
 
@@ -175,7 +187,7 @@ impl<'a> Rows<'a> {
     fn take_sample(&mut self, event: event::StackSample) -> Option<()> {
         let event::StackSample { pid, tid, at, stack, holds_gil } = event;
         let stack = self.handles.definitions.stack(stack);
-        self.thread(pid, tid)?.stacks.push(StackChange { at, stack, holds_gil });
+        self.thread(pid, tid)?.stacks.push(StackChange { at: Timestamp::from_ns(at), stack, holds_gil });
         Some(())
     }
 

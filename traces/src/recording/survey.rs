@@ -6,7 +6,7 @@
 use super::event::{self, Event};
 use super::{TextId, framing::Place};
 use crate::events::columns::Cell;
-use crate::{Interval, Ns, OpKind};
+use crate::{Interval, OpKind, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Past this many threads and names it forgets them, and so notes them again.
@@ -21,7 +21,7 @@ crate::events::declare! {
         bytes: u32,
         kind: u32,
         count: u32,
-        first_start: Ns,
+        first_start: Timestamp,
         /// From the first start.
         to_last_start: u64,
         /// From the last start.
@@ -33,7 +33,7 @@ crate::events::declare! {
     65 NewThread {
         pid: u32,
         tid: u32,
-        first_state: Option<Ns>,
+        first_state: Option<Timestamp>,
     }
 
     /// The first operation that is named so.
@@ -47,30 +47,36 @@ crate::events::declare! {
     67 LastLaunch {
         pid: u32,
         device: Option<u32>,
-        at: Ns,
+        at: Timestamp,
     }
 
     /// The start of a device's last operation, in one batch.
     68 LastOp {
         pid: u32,
         device: u32,
-        at: Ns,
+        at: Timestamp,
     }
 }
 
 /// Where in time the events of a batch are.
 #[derive(Debug, Clone, Copy)]
 pub struct Extent {
-    pub first_start: Ns,
-    pub last_start: Ns,
-    pub last_end: Ns,
+    pub first_start: Timestamp,
+    pub last_start: Timestamp,
+    pub last_end: Timestamp,
     pub count: u32,
     pub has_correlation_ids: bool,
 }
 
 impl Default for Extent {
     fn default() -> Self {
-        Self { first_start: Ns::MAX, last_start: 0, last_end: 0, count: 0, has_correlation_ids: false }
+        Self {
+            first_start: Timestamp::MAX,
+            last_start: Timestamp::ZERO,
+            last_end: Timestamp::ZERO,
+            count: 0,
+            has_correlation_ids: false,
+        }
     }
 }
 
@@ -95,11 +101,11 @@ impl Indexed {
     }
 
     pub fn extent(&self, place: Place) -> Extent {
-        let last_start = interval(self.first_start, self.to_last_start).end;
+        let last_start = self.first_start.saturating_add_unsigned(self.to_last_start).clamped();
         Extent {
             first_start: self.first_start,
             last_start,
-            last_end: interval(last_start, self.to_last_end).end,
+            last_end: last_start.saturating_add_unsigned(self.to_last_end).clamped(),
             count: self.count.min(place.content.most_events() as u32),
             has_correlation_ids: self.has_correlation_ids,
         }
@@ -120,8 +126,9 @@ impl NewOpName {
 }
 
 #[inline]
-pub fn interval(start: Ns, duration: u64) -> Interval {
-    Interval::new(start, start.saturating_add_unsigned(duration).min(Interval::LIMIT))
+pub fn interval(start: i64, duration: u64) -> Interval {
+    let start = Timestamp::from_ns(start);
+    Interval::new(start, start.saturating_add_unsigned(duration).min(Interval::ALL.end))
 }
 
 /// A timeline has room for small ordinals only.
@@ -133,10 +140,10 @@ pub fn device_of(call: &event::Call) -> Option<u8> {
 #[derive(Default)]
 pub struct Survey {
     /// When each was first seen in a state.
-    threads: FxHashMap<(u32, u32), Ns>,
+    threads: FxHashMap<(u32, u32), Timestamp>,
     op_names: FxHashSet<u64>,
     /// The entry of `threads` for the last event, which is mostly the next one's too.
-    recent_thread: Option<((u32, u32), Ns)>,
+    recent_thread: Option<((u32, u32), Timestamp)>,
     /// The rest is of the present batch.
     extent: Extent,
     notes: Vec<Note>,
@@ -153,7 +160,9 @@ impl Survey {
     #[inline(always)]
     pub fn add(&mut self, event: Event) -> bool {
         match event {
-            Event::State(it) => self.on_thread((it.pid, it.tid), interval(it.at, 0), Some(it.at)),
+            Event::State(it) => {
+                self.on_thread((it.pid, it.tid), interval(it.at, 0), Some(Timestamp::from_ns(it.at)))
+            }
             Event::StackSample(it) => self.on_thread((it.pid, it.tid), interval(it.at, 0), None),
             Event::Span(it) => self.on_thread((it.pid, it.tid), interval(it.start, it.duration), None),
             Event::Correlation(it) => {
@@ -164,15 +173,20 @@ impl Survey {
                 self.extent.has_correlation_ids |= it.correlation != 0;
                 self.on_thread((it.pid, it.tid), interval(it.start, it.duration), None);
                 if it.kind.is_launch() {
-                    let last =
-                        LastLaunch { pid: it.pid, device: device_of(&it).map(u32::from), at: it.start };
+                    let last = LastLaunch {
+                        pid: it.pid,
+                        device: device_of(&it).map(u32::from),
+                        at: Timestamp::from_ns(it.start),
+                    };
                     self.note_last((false, last.pid, last.device), last.into(), last.at);
                 }
             }
             Event::DeviceOp(it) => {
                 self.extend(interval(it.start, it.duration));
-                let (name, last) =
-                    (NewOpName::of(&it), LastOp { pid: it.pid, device: it.device, at: it.start });
+                let (name, last) = (
+                    NewOpName::of(&it),
+                    LastOp { pid: it.pid, device: it.device, at: Timestamp::from_ns(it.start) },
+                );
                 self.note_last((true, last.pid, Some(last.device)), last.into(), last.at);
                 if !self.op_names.contains(&name.key()) {
                     self.op_names.insert(name.key());
@@ -207,9 +221,9 @@ impl Survey {
     }
 
     #[inline(always)]
-    fn on_thread(&mut self, (pid, tid): (u32, u32), time: Interval, first_state: Option<Ns>) {
+    fn on_thread(&mut self, (pid, tid): (u32, u32), time: Interval, first_state: Option<Timestamp>) {
         self.extend(time);
-        let at = first_state.unwrap_or(Ns::MAX);
+        let at = first_state.unwrap_or(Timestamp::MAX);
         if self.recent_thread.is_some_and(|(recent, known)| recent == (pid, tid) && known <= at) {
             return;
         }
@@ -222,7 +236,7 @@ impl Survey {
     }
 
     #[inline(always)]
-    fn note_last(&mut self, key: LastOf, note: Note, at: Ns) {
+    fn note_last(&mut self, key: LastOf, note: Note, at: Timestamp) {
         let index = match self.recent_last {
             Some((recent, index)) if recent == key => index,
             _ => self.recent_last.insert((key, *self.lasts.entry(key).or_insert(self.notes.len()))).1,

@@ -6,10 +6,10 @@
 
 use super::event::ContextSwitch;
 use crate::build::Ids;
-use crate::{Interval, Ns, Timeline};
+use crate::{Interval, Timeline, Timestamp};
 use rustc_hash::FxHashMap;
 
-fn order(switch: &ContextSwitch) -> (u32, u32, Ns, bool) {
+fn order(switch: &ContextSwitch) -> (u32, u32, i64, bool) {
     (switch.pid, switch.context, switch.at, switch.resident)
 }
 
@@ -42,8 +42,8 @@ impl Edges {
     /// Of each context, the last before `time` and the first after it.
     pub fn around(&self, time: Interval) -> impl Iterator<Item = ContextSwitch> {
         self.all.chunk_by(are_of_one_context).flat_map(move |edges| {
-            let before = edges[..edges.partition_point(|edge| edge.at < time.start)].last();
-            let after = edges.get(edges.partition_point(|edge| edge.at < time.end));
+            let before = edges[..edges.partition_point(|edge| edge.at < time.start.ns())].last();
+            let after = edges.get(edges.partition_point(|edge| edge.at < time.end.ns()));
             before.into_iter().chain(after).copied()
         })
     }
@@ -56,10 +56,12 @@ pub fn pair(mut switches: Vec<ContextSwitch>, ids: &Ids, timeline: &mut Timeline
         let process = ids.process(switches[0].pid.into());
         let mut own = timeline.devices.iter_mut().filter(|device| Some(device.process) == process);
         let (Some(device), None) = (own.next(), own.next()) else { continue };
-        let ends = switches[1..].iter().map(|next| (!next.resident).then_some(next.at));
-        let turns = switches.iter().zip(ends.chain([Some(Interval::LIMIT)]));
+        let ends = switches[1..].iter().map(|next| (!next.resident).then_some(Timestamp::from_ns(next.at)));
+        let turns = switches.iter().zip(ends.chain([Some(Interval::ALL.end)]));
         let turns = turns.filter(|(switch, _)| switch.resident);
-        device.resident.extend(turns.filter_map(|(switch, end)| Some(Interval::new(switch.at, end?))));
+        device.resident.extend(
+            turns.filter_map(|(switch, end)| Some(Interval::new(Timestamp::from_ns(switch.at), end?))),
+        );
         device.resident.sort_unstable();
     }
 }

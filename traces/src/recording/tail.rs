@@ -6,18 +6,18 @@
 use super::assemble::Assembled;
 use super::event;
 use super::read::Recording;
-use crate::{Device, Interval, Ns, Timeline};
+use crate::{Device, Interval, Timeline, Timestamp};
 
 const EVENTS_IN_A_SLICE: u32 = 2048;
 
 /// For each device, the start of the first launch after all that were timed.
-pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled) -> Vec<Option<Ns>> {
+pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled) -> Vec<Option<Timestamp>> {
     let last_launch = |device: &Device| {
         let of = |ordinal| assembled.last_launches.get(&(device.process, ordinal)).copied();
-        let end = recording.handles.without_margins.map_or(Ns::MAX, |recorded| recorded.end);
-        of(None).max(of(Some(device.ordinal))).unwrap_or(0).min(end)
+        let end = recording.handles.without_margins.map_or(Timestamp::MAX, |recorded| recorded.end);
+        of(None).max(of(Some(device.ordinal))).unwrap_or(Timestamp::ZERO).min(end)
     };
-    let last_launches: Vec<Ns> = timeline.devices.iter().map(last_launch).collect();
+    let last_launches: Vec<Timestamp> = timeline.devices.iter().map(last_launch).collect();
     let (slices, devices) = (slices(recording), 0..timeline.devices.len());
     let read = |slice| {
         let mut window = timeline.without_events();
@@ -25,7 +25,7 @@ pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled
         window
     };
 
-    let mut timed = vec![0; devices.len()];
+    let mut timed = vec![Timestamp::ZERO; devices.len()];
     for &slice in slices.iter().rev() {
         let may_gain = |index: usize| {
             timed[index] < slice.end.min(last_launches[index])
@@ -59,10 +59,10 @@ pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled
 fn slices(recording: &Recording) -> Vec<Interval> {
     let of_launches =
         recording.index.iter().filter(|it| matches!(it.kind, event::Call::KIND | event::DeviceOp::KIND));
-    let mut batches: Vec<(Ns, u32)> =
+    let mut batches: Vec<(Timestamp, u32)> =
         of_launches.map(|it| (it.extent.first_start, it.extent.count)).collect();
     batches.sort_unstable();
-    let (mut slices, mut start, mut events) = (Vec::new(), -Interval::LIMIT, 0_u32);
+    let (mut slices, mut start, mut events) = (Vec::new(), Interval::ALL.start, 0_u32);
     for (at, count) in batches {
         if events >= EVENTS_IN_A_SLICE && at > start {
             slices.push(Interval::new(start, at));
@@ -70,17 +70,20 @@ fn slices(recording: &Recording) -> Vec<Interval> {
         }
         events = events.saturating_add(count);
     }
-    slices.push(Interval::new(start, Interval::LIMIT));
+    slices.push(Interval::new(start, Interval::ALL.end));
     slices
 }
 
-pub fn timed_until(device: &Device, timeline: &Timeline) -> Ns {
+pub fn timed_until(device: &Device, timeline: &Timeline) -> Timestamp {
     // An operation that stands for several is linked to only one of their launches.
     let launches = device.ops.iter().map(|op| (op.launch.filter(|_| op.count <= 1), op.time.end));
-    launches.map(|(launch, end)| launch.map_or(end, |call| timeline.call(call).time.start)).max().unwrap_or(0)
+    launches
+        .map(|(launch, end)| launch.map_or(end, |call| timeline.call(call).time.start))
+        .max()
+        .unwrap_or(Timestamp::ZERO)
 }
 
-pub fn first_launch_after(at: Ns, device: &Device, timeline: &Timeline) -> Option<Ns> {
+pub fn first_launch_after(at: Timestamp, device: &Device, timeline: &Timeline) -> Option<Timestamp> {
     let is_here = |ordinal: u8| u32::from(ordinal) == device.ordinal;
     let firsts = timeline.threads_of(device.process).filter_map(|(_, thread)| {
         let later = &thread.calls[thread.calls.partition_point(|call| call.time.start <= at)..];

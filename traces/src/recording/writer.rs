@@ -35,7 +35,7 @@ const REMEMBERED_DEFINITIONS: usize = 1 << 18;
 /// What was run.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Job {
-    pub start: Ns,
+    pub start: i64,
     /// Added to `CLOCK_MONOTONIC`, gives nanoseconds since the Unix epoch.
     pub epoch_offset: Ns,
     pub host: String,
@@ -107,7 +107,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes all that it holds, and that the recording reaches to `now`.
-    pub fn flush(&mut self, now: Ns) {
+    pub fn flush(&mut self, now: i64) {
         self.event(event::Progress { at: now }.into());
         self.write_pending();
     }

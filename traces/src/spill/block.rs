@@ -3,7 +3,7 @@
 use super::{Cells, Spill};
 use crate::events::columns::{self, Unpacker};
 use crate::timeline::lists::Row;
-use crate::{Interval, Ns};
+use crate::{Interval, Timestamp};
 
 /// Before each column: the number of its bytes, doubled, and one more if it holds differences.
 type ColumnHeader = [u8; 4];
@@ -15,7 +15,7 @@ pub struct Block {
     pub rows: u32,
     /// From the first row's start to the last one's.
     pub starts: Interval,
-    pub last_end: Ns,
+    pub last_end: Timestamp,
 }
 
 impl Block {

@@ -2,6 +2,7 @@
 
 use crate::events::columns::Cell;
 use crate::*;
+use crate::{Interval, Ns, Timestamp};
 
 pub(crate) trait Cells: Sized {
     /// Gives the same count of numbers for every value.
@@ -56,18 +57,19 @@ macro_rules! one_cell {
 
 one_cell!(u64, u32, bool, CallKind, OpKind, SpanKind, ThreadState: Cell::encode, Cell::decode);
 one_cell!(i64, u8: |value| value as u64, |number| number as Self);
+one_cell!(Timestamp: |at| at.ns() as u64, |number| Self::from_ns(number as i64));
 one_cell!(Name, StackId: |handle| handle.index() as u64, |number| Self::at(number as usize));
 
 impl Cells for Interval {
     #[inline(always)]
     fn write(self, put: &mut impl FnMut(u64)) {
-        (self.start, self.end.wrapping_sub(self.start)).write(put);
+        (self.start, self.end.ns().wrapping_sub(self.start.ns())).write(put);
     }
 
     #[inline(always)]
     fn read(next: &mut impl FnMut() -> u64) -> Self {
-        let (start, length): (Ns, Ns) = Cells::read(next);
-        Self { start, end: start.wrapping_add(length) }
+        let (start, length): (Timestamp, Ns) = Cells::read(next);
+        Self { start, end: Timestamp::from_ns(start.ns().wrapping_add(length)) }
     }
 }
 

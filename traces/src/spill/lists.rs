@@ -6,7 +6,7 @@
 
 use super::block::Block;
 use super::{Cells, Spill};
-use crate::Ns;
+use crate::Timestamp;
 use crate::timeline::lists::Row;
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -183,7 +183,7 @@ impl<T: Row, I: Iterator<Item = T>> Holding<I> {
     }
 
     #[inline]
-    pub fn at(&mut self, at: Ns) -> Option<T> {
+    pub fn at(&mut self, at: Timestamp) -> Option<T> {
         while let Some(row) = self.later.next_if(|row| row.time().start <= at) {
             self.last = Some(row);
         }

@@ -5,7 +5,7 @@ use super::{Cells, Lists, Spill};
 use crate::timeline::lists::{Listed, Row, each_list};
 use crate::timeline::window;
 use crate::trace::{Body, SpanFilter};
-use crate::{Call, DeviceOp, Interval, Span, Timeline, Trace};
+use crate::{Call, DeviceOp, Interval, Span, Timeline, Timestamp, Trace};
 use rustc_hash::FxHashMap;
 use std::any::TypeId;
 use std::io;
@@ -83,7 +83,7 @@ impl Body for Stored {
     }
 
     fn add_spans(&self, timeline: &mut Timeline, keep: SpanFilter) {
-        self.gather::<Span>(timeline, Interval::new(i64::MIN, i64::MAX), keep);
+        self.gather::<Span>(timeline, Interval::new(Timestamp::MIN, Timestamp::MAX), keep);
     }
 
     fn add_events(&self, timeline: &mut Timeline, time: Interval) {

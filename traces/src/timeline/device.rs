@@ -1,6 +1,6 @@
 //! What GPUs ran.
 
-use super::{CallRef, CopyDirection, Interval, Name, Ns, ProcessId};
+use super::{CallRef, CopyDirection, Interval, Name, ProcessId, Timestamp};
 
 /// One process's use of one GPU.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -22,7 +22,7 @@ pub struct Device {
     /// When the process had the device, by the GPU's context switches. Sorted; empty if they were not seen.
     pub resident: Vec<Interval>,
     /// When timing was turned off for the rest of the job, if it was.
-    pub timing_stopped: Option<Ns>,
+    pub timing_stopped: Option<Timestamp>,
 }
 
 /// As CUDA numbers it. ROCm gives the first two numbers of its architecture.
@@ -69,7 +69,7 @@ pub struct DeviceOp {
 /// One reading of a whole GPU. What the card did not report is `None`.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct DeviceSample {
-    pub at: Ns,
+    pub at: Timestamp,
     pub uuid: Name,
     pub utilisation_percent: Option<u32>,
     pub memory_used_bytes: Option<u64>,

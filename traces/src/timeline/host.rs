@@ -1,6 +1,6 @@
 //! What processes and threads did on the host.
 
-use super::{Interval, Name, Ns, StackId};
+use super::{Interval, Name, StackId, Timestamp};
 
 /// An index into `Timeline::processes`.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -199,7 +199,7 @@ pub enum ThreadState {
 /// Holds until the thread's next change.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct StateChange {
-    pub at: Ns,
+    pub at: Timestamp,
     pub state: ThreadState,
     /// The thread of the job that ended this block.
     pub waker: Option<ThreadId>,
@@ -214,7 +214,7 @@ pub struct StateChange {
 /// Holds until the thread's next change.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
 pub struct StackChange {
-    pub at: Ns,
+    pub at: Timestamp,
     pub stack: StackId,
     pub holds_gil: bool,
 }

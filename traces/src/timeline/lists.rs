@@ -1,6 +1,6 @@
 //! The lists of events that threads and devices have. Whatever treats them all alike goes through this file.
 
-use super::{Call, CallRef, DeviceOp, Interval, Ns, Span, StackChange, StateChange, Timeline};
+use super::{Call, CallRef, DeviceOp, Interval, Span, StackChange, StateChange, Timeline, Timestamp};
 use std::cmp::Reverse;
 
 /// Something that is kept in sorted lists.
@@ -56,11 +56,11 @@ macro_rules! listed {
     };
 }
 
-listed!(Call: threads.calls, is_change: false, |it| it.time, by it.time.start => Ns);
+listed!(Call: threads.calls, is_change: false, |it| it.time, by it.time.start => Timestamp);
 listed!(Span: threads.spans, is_change: false, |it| it.time,
-    by (it.time.start, Reverse(it.time.end)) => (Ns, Reverse<Ns>));
-listed!(StateChange: threads.states, is_change: true, |it| Interval::new(it.at, it.at), by it.at => Ns);
-listed!(StackChange: threads.stacks, is_change: true, |it| Interval::new(it.at, it.at), by it.at => Ns);
+    by (it.time.start, Reverse(it.time.end)) => (Timestamp, Reverse<Timestamp>));
+listed!(StateChange: threads.states, is_change: true, |it| Interval::new(it.at, it.at), by it.at => Timestamp);
+listed!(StackChange: threads.stacks, is_change: true, |it| Interval::new(it.at, it.at), by it.at => Timestamp);
 listed!(DeviceOp: devices.ops, is_change: false, |it| it.time,
     by (it.time, it.launch, it.stream) => (Interval, Option<CallRef>, u32));
 listed!(Interval: devices.resident, is_change: false, |it| *it, by *it => Interval);

@@ -16,7 +16,7 @@ pub use host::{
 pub use names::{Frame, FrameKind, Name, Names, StackId, Stacks};
 pub use origin::{Origin, Producer, SourceKind, SourceStatus};
 pub(crate) use time::disjoint;
-pub use time::{Interval, Ns};
+pub use time::{Interval, Ns, Timestamp};
 
 use std::collections::BTreeMap;
 

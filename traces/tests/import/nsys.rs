@@ -2,9 +2,7 @@
 
 use crate::sample::*;
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use stepscope_traces::{
-    CallKind, CopyDirection, Interval, OpKind, SourceKind, SpanKind, ThreadState, Timeline,
-};
+use stepscope_traces::{CallKind, CopyDirection, OpKind, SourceKind, SpanKind, ThreadState, Timeline};
 
 /// Processes 10 and 20 use the same correlation ids. `P10` stands for a global pid, and `T10` for its main thread.
 const SAMPLE: &str = "
@@ -68,14 +66,14 @@ fn an_export_fills_the_timeline() {
         (copy.kind, copy.bytes, copy.pageable),
         (OpKind::Copy(CopyDirection::HostToDevice), 4096, true)
     );
-    assert_eq!((first.ops[1].time, first.ops[1].blocks), (Interval::new(330, 500), 16));
+    assert_eq!((first.ops[1].time, first.ops[1].blocks), (nanos(330, 500), 16));
     assert_eq!(
         (second.ordinal, second.name.as_deref(), second.uuid.as_deref()),
         (1, Some("Card"), Some("GPU-ab-cd"))
     );
     assert_eq!((timeline.process(second.process).pid, timeline.process(second.process).rank), (20, Some(5)));
-    assert_eq!(spans(&timeline, SpanKind::Range), [Interval::new(50, 700), Interval::new(610, 650)]);
-    assert_eq!(spans(&timeline, SpanKind::Optimizer), [Interval::new(610, 650)]);
+    assert_eq!(spans(&timeline, SpanKind::Range), [nanos(50, 700), nanos(610, 650)]);
+    assert_eq!(spans(&timeline, SpanKind::Optimizer), [nanos(610, 650)]);
 }
 
 #[test]
@@ -164,10 +162,7 @@ fn a_missing_table_is_named() {
         assert_warns(&timeline, &format!("no {table} table"));
         assert_eq!(op_times(&timeline).len(), ops, "{table}");
     }
-    assert_eq!(
-        sample_and("DROP TABLE CUPTI_ACTIVITY_KIND_MEMCPY").devices[0].gaps,
-        [Interval::new(100, 330)]
-    );
+    assert_eq!(sample_and("DROP TABLE CUPTI_ACTIVITY_KIND_MEMCPY").devices[0].gaps, [nanos(100, 330)]);
 }
 
 #[test]
@@ -191,7 +186,8 @@ fn switches_and_blocking_calls_give_states() {
          INSERT INTO OSRT_API VALUES (205, 275, T10, 6);",
     );
     use ThreadState::{Blocked, Running, Sleep};
-    let states: Vec<_> = timeline.threads[0].states.iter().map(|change| (change.at, change.state)).collect();
+    let states: Vec<_> =
+        timeline.threads[0].states.iter().map(|change| (change.at.ns(), change.state)).collect();
     assert_eq!(states, [(10, Running), (210, Sleep), (270, Running), (400, Blocked), (450, Running)]);
     assert!(timeline.sources[&SourceKind::Host].on);
 }

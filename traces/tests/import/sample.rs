@@ -4,7 +4,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use std::io::Write;
 use stepscope_traces::import::{self, ImportError};
-use stepscope_traces::{Interval, SpanKind, StackId, Timeline};
+use stepscope_traces::{Interval, SpanKind, StackId, Timeline, Timestamp};
 
 pub const PID: i64 = 100;
 pub const AUTOGRAD: i64 = 101;
@@ -98,8 +98,12 @@ pub fn import(events: &[Value]) -> Timeline {
     read(document(events))
 }
 
+pub fn nanos(start: i64, end: i64) -> Interval {
+    Interval::new(Timestamp::from_ns(start), Timestamp::from_ns(end))
+}
+
 pub fn micros(start: i64, end: i64) -> Interval {
-    Interval::new(start * 1000, end * 1000)
+    nanos(start * 1000, end * 1000)
 }
 
 pub fn frames(timeline: &Timeline, stack: StackId) -> String {

@@ -2,7 +2,7 @@
 
 use crate::sample::*;
 use serde_json::{Value, json};
-use stepscope_traces::{Interval, SpanKind, Timeline};
+use stepscope_traces::{SpanKind, Timeline};
 
 #[track_caller]
 fn assert_is_the_sample(timeline: &Timeline) {
@@ -106,20 +106,12 @@ fn values_that_kineto_writes_and_json_forbids() {
 #[test]
 fn times_are_exact() {
     for (start, length, expected) in [
-        (
-            "1712195498123456.789",
-            "0.001",
-            Interval::new(1_712_195_498_123_456_789, 1_712_195_498_123_456_790),
-        ),
-        ("1712195498123456.1", "2.25", Interval::new(1_712_195_498_123_456_100, 1_712_195_498_123_458_350)),
-        (
-            "1.712195498123456789e15",
-            "1E3",
-            Interval::new(1_712_195_498_123_456_789, 1_712_195_498_124_456_789),
-        ),
-        ("\"12.5\"", "\"3\"", Interval::new(12_500, 15_500)),
-        ("-1.5", "2.0000000001", Interval::new(-1500, 500)),
-        ("7.0004", "0.0006", Interval::new(7000, 7001)),
+        ("1712195498123456.789", "0.001", nanos(1_712_195_498_123_456_789, 1_712_195_498_123_456_790)),
+        ("1712195498123456.1", "2.25", nanos(1_712_195_498_123_456_100, 1_712_195_498_123_458_350)),
+        ("1.712195498123456789e15", "1E3", nanos(1_712_195_498_123_456_789, 1_712_195_498_124_456_789)),
+        ("\"12.5\"", "\"3\"", nanos(12_500, 15_500)),
+        ("-1.5", "2.0000000001", nanos(-1500, 500)),
+        ("7.0004", "0.0006", nanos(7000, 7001)),
     ] {
         let timeline =
             read(format!(r#"[{{"ph":"X","cat":"kernel","name":"k","ts":{start},"dur":{length}}}]"#));

@@ -34,7 +34,7 @@ fn assert_same(spilled: &Trace, whole: &Trace) {
 
     let (recorded, mut random) = (other.origin.recorded, StdRng::seed_from_u64(1));
     let windows = (0..12).map(|halvings| {
-        let start = random.random_range(recorded.start..=recorded.end);
+        let start = Timestamp::from_ns(random.random_range(recorded.start.ns()..=recorded.end.ns()));
         Interval::new(start, start + (recorded.len() >> halvings))
     });
     for time in windows.chain([Interval::ALL]) {

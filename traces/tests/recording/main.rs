@@ -113,9 +113,13 @@ fn read(bytes: &[u8]) -> Timeline {
     try_to_read(bytes).unwrap()
 }
 
+fn nanos(start: i64, end: i64) -> Interval {
+    Interval::new(Timestamp::from_ns(start), Timestamp::from_ns(end))
+}
+
 fn assert_is_ten_steps(timeline: &Timeline) {
     let origin = &timeline.origin;
-    assert_eq!(origin.recorded, Interval::new(START, START + 10 * STEP));
+    assert_eq!(origin.recorded, nanos(START, START + 10 * STEP));
     assert!(origin.simulated && !origin.incomplete && !origin.starts_late && !origin.ends_early);
     assert_eq!((origin.host.as_deref(), origin.job_type.as_deref()), (Some("node-1"), Some("vision")));
     assert_eq!(origin.command, ["python", "träin.py"]);
@@ -131,11 +135,11 @@ fn assert_is_ten_steps(timeline: &Timeline) {
     assert_eq!(timeline.process(device.process).rank, Some(3));
     assert_eq!(timeline.processes[1].parent, Some(device.process));
     let op = device.ops[7];
-    assert_eq!(op.time, Interval::new(START + 711 * MS, START + 741 * MS));
+    assert_eq!(op.time, nanos(START + 711 * MS, START + 741 * MS));
     assert_eq!(timeline.names.text(op.name), "gemm(float*, int)");
 
     let launch = op.launch.unwrap();
-    assert_eq!(timeline.call(launch).time.start, START + 710 * MS);
+    assert_eq!(timeline.call(launch).time.start.ns(), START + 710 * MS);
     let frames = timeline.stacks.outermost_first(timeline.call(launch).stack);
     let frames: Vec<_> =
         frames.iter().map(|frame| (timeline.names.text(frame.function), frame.line)).collect();
@@ -191,7 +195,7 @@ fn chunks_of_steps(bytes: &[u8]) -> Vec<Range<usize>> {
 /// The steps whose optimizer span was read. It needs no definition.
 fn steps_in(timeline: &Timeline) -> Vec<usize> {
     let spans = timeline.threads.iter().flat_map(|thread| &thread.spans);
-    spans.map(|span| ((span.time.start - START) / STEP) as usize).collect()
+    spans.map(|span| ((span.time.start.ns() - START) / STEP) as usize).collect()
 }
 
 #[test]
@@ -292,7 +296,7 @@ fn launches_are_found_by_driver_and_runtime_records_on_their_own_thread() {
         kernel(&mut writer, START + offset * MS, correlation);
     }
     let timeline = read(&finished(writer, 1));
-    let launched = |op: &DeviceOp| op.launch.map(|call| timeline.call(call).time.start - START);
+    let launched = |op: &DeviceOp| op.launch.map(|call| timeline.call(call).time.start.ns() - START);
     let launched: Vec<_> = timeline.devices[0].ops.iter().map(launched).collect();
     assert_eq!(launched, [Some(4000), Some(8000), Some(4100), None, Some(50 * MS), Some(50 * MS)]);
 }
@@ -302,7 +306,7 @@ fn launches_whose_timings_never_came_make_the_rest_unknown() {
     let mut writer = steps(2);
     call(&mut writer, PID, START + 210 * MS, CallKind::Launch);
     let timeline = read(&finished(writer, 3));
-    assert_eq!(timeline.devices[0].gaps, [Interval::new(START + 210 * MS, START + 300 * MS)]);
+    assert_eq!(timeline.devices[0].gaps, [nanos(START + 210 * MS, START + 300 * MS)]);
 }
 
 #[test]

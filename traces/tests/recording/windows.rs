@@ -1,6 +1,7 @@
 //! Recordings that are long enough for dense chunks, read a window at a time.
 
 use super::*;
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 const LAUNCHES: u32 = 300;
 
@@ -67,13 +68,13 @@ fn assert_is_busy(timeline: &Timeline, steps: u32) {
     for device in &timeline.devices {
         for (number, op) in (0..).zip(&device.ops) {
             let launch = timeline.call(op.launch.unwrap());
-            assert_eq!(launch.time.start, START + number * (STEP / Ns::from(LAUNCHES)));
+            assert_eq!(launch.time.start.ns(), START + number * (STEP / Ns::from(LAUNCHES)));
             assert_eq!(timeline.names.text(op.name), format!("kernel {}", number / 1000));
         }
     }
     let first_untimed = START + Ns::from((steps - 1) * LAUNCHES) * (STEP / Ns::from(LAUNCHES));
     assert_eq!(timeline.devices[0].gaps, []);
-    assert_eq!(timeline.devices[1].gaps, [Interval::new(first_untimed, timeline.origin.recorded.end)]);
+    assert_eq!(timeline.devices[1].gaps, [nanos(first_untimed, timeline.origin.recorded.end.ns())]);
     assert!(!timeline.origin.incomplete && timeline.warnings.is_empty());
 }
 
@@ -94,8 +95,7 @@ fn windows_equal_those_of_the_whole_timeline() {
     let mut random = StdRng::seed_from_u64(3);
     for _ in 0..60 {
         let start = START + random.random_range(-STEP..56 * STEP);
-        let time =
-            Interval::new(start, start + (random.random_range(0..8 * STEP) >> random.random_range(0..8)));
+        let time = nanos(start, start + (random.random_range(0..8 * STEP) >> random.random_range(0..8)));
         let (window, expected) = (trace.read(time), whole.read(time));
         assert!(window.threads == expected.threads && window.devices == expected.devices, "{time:?}");
     }
@@ -116,7 +116,7 @@ fn damage_in_a_dense_chunk_is_found_by_the_read_that_needs_it() {
         let file = file_of(&damaged);
         let trace = opened(&file);
         trace.spans(&|_| true);
-        trace.read(Interval::new(START + 18 * STEP, START + 19 * STEP));
+        trace.read(nanos(START + 18 * STEP, START + 19 * STEP));
         assert!(trace.damage().is_none() && !trace.timeline.origin.incomplete);
 
         let all = trace.read(Interval::ALL);
@@ -128,7 +128,7 @@ fn damage_in_a_dense_chunk_is_found_by_the_read_that_needs_it() {
                 times.iter().filter(|&&time| device.ops.binary_search_by_key(&time, |op| op.time).is_err());
             assert!(lost.copied().all(|time| device.gaps.iter().any(|gap| gap.encloses(time))));
         }
-        let during = START + 4 * STEP + STEP / 2;
+        let during = Timestamp::from_ns(START + 4 * STEP + STEP / 2);
         let thread = all.threads.iter().find(|thread| thread.tid == i64::from(PID)).unwrap();
         let state = thread.states.iter().rfind(|change| change.at <= during).unwrap().state;
         let mut gaps = thread.gaps.iter().chain(&all.devices[0].gaps);
@@ -160,7 +160,7 @@ fn what_is_cut_or_missing_among_dense_chunks_never_passes_for_idle_time() {
             let timeline = read(damaged);
             assert!(timeline.origin.incomplete && !timeline.warnings.is_empty());
             // These operations are written before they run, which no real ones are.
-            let watched = Interval::new(START, timeline.origin.recorded.end.min(START + STEP));
+            let watched = nanos(START, timeline.origin.recorded.end.ns().min(START + STEP));
             for (device, times) in timeline.devices.iter().zip(&whole) {
                 for &time in times.iter().filter(|&&time| watched.encloses(time)) {
                     let is_known = device.ops.iter().any(|op| op.time == time);

@@ -6,7 +6,7 @@ use crate::findings::member::Member;
 use crate::job::collectives::Participation;
 use crate::rank::window::RankWindow;
 use rustc_hash::FxHashMap;
-use stepscope_traces::{DeviceOp, Interval, Ns, Span, SpanKind, ThreadId};
+use stepscope_traces::{DeviceOp, Interval, Ns, Span, SpanKind, ThreadId, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -50,7 +50,7 @@ pub(super) struct Transfer<'j, 'a> {
     /// The part of `time` before the last rank arrived, if the other ranks were seen.
     pub waiting: Option<Ns>,
     /// Who asked for it, and when.
-    pub call: Option<(ThreadId, Ns)>,
+    pub call: Option<(ThreadId, Timestamp)>,
     pub kind: Kind,
     /// As its call gave them; zero if unknown.
     pub bytes: u64,

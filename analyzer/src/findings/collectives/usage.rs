@@ -7,7 +7,7 @@
 use super::transfers::{Kind, Transfer};
 use crate::base::intervals::IntervalMap;
 use crate::rank::window::RankWindow;
-use stepscope_traces::{Interval, Ns, SpanKind};
+use stepscope_traces::{Interval, SpanKind, Timestamp};
 
 #[derive(Default)]
 pub(super) struct Usage<'j, 'a> {
@@ -46,7 +46,7 @@ impl<'j, 'a> Usage<'j, 'a> {
                 cycle.pass_at(at).into_iter().for_each(|pass| by_pass[pass].push(*transfer));
             } else if transfer.kind.reduces() && !is_metric(transfer) && cycle.is_forward(at) {
                 forward.push(*transfer);
-                let last_pass = cycle.pass_at(at).map_or(Ns::MIN, |pass| cycle.passes[pass]);
+                let last_pass = cycle.pass_at(at).map_or(Timestamp::MIN, |pass| cycle.passes[pass]);
                 after_updates += usize::from(cycle.updates_between(last_pass, at));
             }
         }
@@ -71,7 +71,7 @@ fn is_metric(transfer: &Transfer) -> bool {
 }
 
 /// In order, and without those that begin inside another.
-fn starts(times: &[Interval]) -> Vec<Ns> {
+fn starts(times: &[Interval]) -> Vec<Timestamp> {
     let mut times = times.to_vec();
     times.sort_unstable();
     times.dedup_by(|later, earlier| later.start < earlier.end);
@@ -82,8 +82,8 @@ fn starts(times: &[Interval]) -> Vec<Ns> {
 struct Cycle {
     backward: IntervalMap,
     /// One for each batch that is trained on.
-    passes: Vec<Ns>,
-    updates: Vec<Ns>,
+    passes: Vec<Timestamp>,
+    updates: Vec<Timestamp>,
     /// How many of those are not in a window's margins.
     own_updates: usize,
 }
@@ -115,11 +115,11 @@ impl Cycle {
         }
     }
 
-    fn pass_at(&self, at: Ns) -> Option<usize> {
+    fn pass_at(&self, at: Timestamp) -> Option<usize> {
         self.passes.partition_point(|&start| start <= at).checked_sub(1)
     }
 
-    fn updates_between(&self, from: Ns, to: Ns) -> bool {
+    fn updates_between(&self, from: Timestamp, to: Timestamp) -> bool {
         let next = self.updates.partition_point(|&update| update < from);
         self.updates.get(next).is_some_and(|&update| update < to)
     }
@@ -130,8 +130,8 @@ impl Cycle {
     }
 
     /// Whether a backward pass comes next, and not an update.
-    fn is_forward(&self, at: Ns) -> bool {
+    fn is_forward(&self, at: Timestamp) -> bool {
         let next = self.backward.clear_until(at);
-        next < Ns::MAX && !self.updates.is_empty() && !self.updates_between(at, next)
+        next < Timestamp::MAX && !self.updates.is_empty() && !self.updates_between(at, next)
     }
 }

@@ -12,7 +12,7 @@ use crate::rank::phases::Break;
 use crate::rank::trace::RankTrace;
 use crate::rank::window::{RankDetail, RankWindow};
 use rustc_hash::FxHashMap;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// Ranks that take a break together begin and end it this far apart.
 const SHORTEST: Ns = 10_000_000;
@@ -24,7 +24,7 @@ struct Debt {
     /// The longest of the other rank's breaks.
     cause: Break,
     owed: Ns,
-    expires: Ns,
+    expires: Timestamp,
     waits: Vec<Interval>,
 }
 
@@ -42,7 +42,8 @@ pub(super) fn shared(
 }
 
 fn debts(ranks: &[RankDetail], collectives: &[Vec<Participation>]) -> FxHashMap<Key, Vec<Debt>> {
-    let (mut debts, mut arrivals) = (FxHashMap::<Key, Vec<Debt>>::default(), FxHashMap::<Key, Ns>::default());
+    let (mut debts, mut arrivals) =
+        (FxHashMap::<Key, Vec<Debt>>::default(), FxHashMap::<Key, Timestamp>::default());
     for members in collectives {
         let arrive = |member: &Participation| {
             let traces = &ranks[member.rank].traces;

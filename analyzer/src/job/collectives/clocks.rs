@@ -12,7 +12,7 @@ use crate::rank::trace::RankTrace;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::VecDeque;
-use stepscope_traces::Ns;
+use stepscope_traces::{Ns, Timestamp};
 
 const FEWEST_COLLECTIVES: usize = 3;
 /// Drift is told from the medians of this many runs of collectives, each at least this long.
@@ -50,7 +50,7 @@ pub(crate) struct Clock {
 /// A clock's lead over the reference, as a function of its own time.
 #[derive(Default)]
 struct Line {
-    middle: Ns,
+    middle: Timestamp,
     lead: Ns,
     slope: Option<f64>,
     scatter: Ns,
@@ -64,7 +64,7 @@ struct Line {
 struct Node<'p> {
     members: Vec<usize>,
     /// Each part that was matched: its collective, and its end by the wall clock.
-    ends: Vec<(usize, Ns, &'p Part)>,
+    ends: Vec<(usize, Timestamp, &'p Part)>,
     /// How many of those have a time on the reference's clock.
     known: usize,
 }
@@ -101,7 +101,7 @@ pub(super) fn measure(
         }
     }
 
-    let mut common: Vec<Option<Ns>> = vec![None; collectives.len()];
+    let mut common: Vec<Option<Timestamp>> = vec![None; collectives.len()];
     let mut clocks = Vec::new();
     for reference in 0..nodes.len() {
         // A node that is done has no ends left.
@@ -201,8 +201,8 @@ impl CommonClock {
 
 impl Line {
     /// By the stream whose collectives agree most closely, or by all of them.
-    fn best(ends: &[(usize, Ns, &Part)], common: &[Option<Ns>]) -> Option<Self> {
-        let mut streams = FxHashMap::<_, Vec<(Ns, Ns)>>::default();
+    fn best(ends: &[(usize, Timestamp, &Part)], common: &[Option<Timestamp>]) -> Option<Self> {
+        let mut streams = FxHashMap::<_, Vec<(Timestamp, Ns)>>::default();
         for &(index, end, part) in ends {
             for stream in [Some(part.stream()), None] {
                 streams.entry(stream).or_default().extend(common[index].map(|common| (end, end - common)));
@@ -213,7 +213,7 @@ impl Line {
     }
 
     /// `points` are times and leads. Medians keep a rank that now and then wakes late from moving it.
-    fn through(mut points: Vec<(Ns, Ns)>) -> Option<Self> {
+    fn through(mut points: Vec<(Timestamp, Ns)>) -> Option<Self> {
         (points.len() >= FEWEST_COLLECTIVES).then_some(())?;
         points.sort_unstable();
         let (start, end) = (points[0].0, points[points.len() - 1].0);
@@ -231,15 +231,17 @@ impl Line {
         Some(sloped.filter(|sloped| sloped.scatter < level.scatter / 2).unwrap_or(level))
     }
 
-    fn at(&self, time: Ns) -> Ns {
+    fn at(&self, time: Timestamp) -> Ns {
         self.lead + (self.slope.unwrap_or(0.0) * (time - self.middle) as f64) as Ns
     }
 }
 
 /// From the first run to the last. A slope that no clock has is none.
-fn slope(points: &[(Ns, Ns)]) -> Option<f64> {
+fn slope(points: &[(Timestamp, Ns)]) -> Option<f64> {
     let length = Some(points.len() / RUNS).filter(|&length| length >= SHORTEST_RUN)?;
-    let centre = |run: &[(Ns, Ns)]| median(run.iter().map(|it| it.0)).zip(median(run.iter().map(|it| it.1)));
+    let centre = |run: &[(Timestamp, Ns)]| {
+        median(run.iter().map(|it| it.0.ns())).zip(median(run.iter().map(|it| it.1)))
+    };
     let (early, late) = (centre(&points[..length])?, centre(&points[points.len() - length..])?);
     Some((late.1 - early.1) as f64 / (late.0 - early.0) as f64).filter(|slope| slope.abs() < 0.01)
 }

@@ -7,13 +7,13 @@ use super::order::{self, Pairing};
 use super::parts::{Part, Participant};
 use super::pool::{Anchor, Collective, Pool};
 use rustc_hash::FxHashMap;
-use stepscope_traces::Ns;
+use stepscope_traces::{Ns, Timestamp};
 
 /// The collectives in which several ranks were seen, by end.
 pub(super) fn match_parts(participants: &[Participant]) -> Vec<Collective> {
     let mut pool = Pool::default();
     // For each clock: a time by its wall clock, and what must be added to that there.
-    let mut corrections = FxHashMap::<usize, (Ns, Ns)>::default();
+    let mut corrections = FxHashMap::<usize, (Timestamp, Ns)>::default();
     let active = || participants.iter().enumerate().filter(|(_, participant)| !participant.parts.is_empty());
     let Some((first_rank, first)) = active().next() else { return Vec::new() };
     for (rank, participant) in active() {

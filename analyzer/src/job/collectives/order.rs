@@ -6,7 +6,7 @@
 use super::parts::{HOST_SLACK, Participant};
 use super::pool::{Anchor, Landing, Pool};
 use crate::base::intervals::median;
-use stepscope_traces::Ns;
+use stepscope_traces::{Ns, Timestamp};
 
 const FEWEST_PAIRS: usize = 3;
 
@@ -26,7 +26,7 @@ pub(super) fn pair(pool: &Pool, first: usize, participant: &Participant, offset:
     let class = parts.first()?.class;
     (participant.slack == HOST_SLACK && parts.iter().all(|part| part.class == class)).then_some(())?;
     let theirs = pool.of_class(class).iter().enumerate().filter(|(_, it)| it.members[0].rank == first);
-    let (places, ends): (Vec<usize>, Vec<Ns>) = theirs.map(|(place, it)| (place, it.end)).unzip();
+    let (places, ends): (Vec<usize>, Vec<Timestamp>) = theirs.map(|(place, it)| (place, it.end)).unzip();
     let pairs = Some(ends.len().min(parts.len())).filter(|&pairs| pairs >= FEWEST_PAIRS)?;
     let near = HOST_SLACK.max(usual_gap(&ends) / 4);
     let paired = |index: usize, shift: isize| {
@@ -59,7 +59,7 @@ fn wanders(misses: &[Ns]) -> bool {
 }
 
 /// The mean without the longest tenth, which are pauses such as for checkpoints. There are three ends or more.
-fn usual_gap(ends: &[Ns]) -> Ns {
+fn usual_gap(ends: &[Timestamp]) -> Ns {
     let mut gaps: Vec<Ns> = ends.windows(2).map(|pair| pair[1] - pair[0]).collect();
     gaps.sort_unstable();
     gaps.truncate(gaps.len() * 9 / 10);

@@ -10,8 +10,8 @@ use crate::rank::window::{RankDetail, RankWindow};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use stepscope_traces::Thread;
 use stepscope_traces::{Interval, Name, Ns, Origin, SpanKind, ThreadId, ThreadState};
+use stepscope_traces::{Thread, Timestamp};
 
 /// Times are kept within nine years of a rank's first collective, so that no sum of a few overflows.
 pub(super) const HORIZON: Ns = 1 << 58;
@@ -146,10 +146,12 @@ impl<'a> Participant<'a> {
         let is_stepless = window.step_source == StepSource::None;
         let epoch = i128::from(window.timeline.origin.epoch_offset.unwrap_or(0));
         if self.parts.is_empty() {
-            self.origin = epoch + i128::from(first.time.end);
+            self.origin = epoch + i128::from(first.time.end.ns());
         }
         let shift = epoch - self.origin;
-        let moved = |at: Ns| (i128::from(at) + shift).clamp((-HORIZON).into(), HORIZON.into()) as Ns;
+        let moved = |at: Timestamp| {
+            Timestamp::from_ns((i128::from(at.ns()) + shift).clamp((-HORIZON).into(), HORIZON.into()) as Ns)
+        };
         let moved = |time: Interval| Interval::new(moved(time.start), moved(time.end));
 
         let steps: Vec<Interval> =

@@ -2,7 +2,7 @@
 
 use super::parts::{Part, Participant};
 use rustc_hash::FxHashMap;
-use stepscope_traces::Ns;
+use stepscope_traces::{Ns, Timestamp};
 
 /// Two clocks part by up to one in this many as a rule, and by one in `FASTEST_DRIFT` while NTP steers them.
 const USUAL_DRIFT: Ns = 10_000;
@@ -14,12 +14,12 @@ pub(super) struct Member {
     pub rank: usize,
     pub part: usize,
     /// When it arrived, on the common clock.
-    pub arrival: Ns,
+    pub arrival: Timestamp,
 }
 
 pub(super) struct Collective {
     /// On the common clock.
-    pub end: Ns,
+    pub end: Timestamp,
     shortest: Ns,
     pub members: Vec<Member>,
 }

@@ -5,7 +5,7 @@ use super::pool::{Collective, Member};
 use super::{CollectiveSplit, Participation};
 use crate::catalog::owners::accumulate;
 use rustc_hash::FxHashMap;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// A rank that holds the others up for less than this share of their time is not worth naming.
 const NOTABLE_SHARE: f64 = 0.02;
@@ -35,7 +35,7 @@ pub(super) struct Account {
     /// What waking up can add to any step.
     slack: Ns,
     /// Collectives on two streams may wait at once; an instant counts once.
-    counted_until: Option<Ns>,
+    counted_until: Option<Timestamp>,
     /// One for each of its collectives so far.
     hold_ups: Vec<HoldUp>,
 }

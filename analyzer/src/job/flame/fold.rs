@@ -7,7 +7,7 @@ use crate::rank::partition::shares;
 use crate::rank::window::RankWindow;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId};
+use stepscope_traces::{Interval, Name, Ns, StackId, ThreadId, Timestamp};
 
 /// A stack in handles, its parts in the order in which they are drawn.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -149,7 +149,7 @@ impl Folder<'_, '_> {
 
     /// `key` at a place in the code. Autograd's thread has no stack to speak of, so it goes under the
     /// training thread's call of `backward()`.
-    fn placed(&self, key: Key, thread: ThreadId, at: Ns, stack: StackId) -> Key {
+    fn placed(&self, key: Key, thread: ThreadId, at: Timestamp, stack: StackId) -> Key {
         let host = &self.window.host;
         let helps = |&trainer: &ThreadId| trainer != thread && !host.view(thread).handles_batches();
         let backward = self.window.trainer.filter(helps).and_then(|trainer| {

@@ -40,9 +40,9 @@ impl FlameGraph {
     }
 
     /// Those of one window.
-    pub(crate) fn stacks(window: &[RankDetail], only: Option<u32>) -> Stacks {
+    pub(crate) fn stacks(details: &[RankDetail], only: Option<u32>) -> Stacks {
         let mut stacks = Stacks::new();
-        let chosen = window.iter().filter(|rank| only.is_none_or(|wanted| rank.number == wanted));
+        let chosen = details.iter().filter(|rank| only.is_none_or(|wanted| rank.number == wanted));
         for (window, times) in chosen.flat_map(RankDetail::measured) {
             for (owner, frames, time) in fold::stacks(window, &times, frame) {
                 accumulate(stacks.entry((owner, frames.join(";"))).or_default(), time);

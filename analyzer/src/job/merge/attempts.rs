@@ -1,7 +1,7 @@
 //! The attempts of a job that was requeued or restarted. Only ranks of one attempt meet in collectives.
 
 use crate::rank::trace::{Rank, RankTrace};
-use stepscope_traces::Ns;
+use stepscope_traces::Timestamp;
 
 pub(crate) struct Attempt<'r, 'a> {
     /// Each rank's place in the job and its captures, in order of place.
@@ -19,7 +19,7 @@ pub(crate) fn attempts<'r, 'a>(ranks: &'r [Rank<'a>]) -> Vec<Attempt<'r, 'a>> {
     let some_rank_ran_again = runs.len() > ranks.len();
 
     let mut attempts: Vec<Attempt> = Vec::new();
-    let (mut restart, mut ends_at) = (None, Ns::MIN);
+    let (mut restart, mut ends_at) = (None, Timestamp::MIN);
     let mut last_seen_in = vec![0; ranks.len()];
     for (place, run) in runs {
         let (time, own_restart) = (run[0].on_wall_clock(), Some(run[0].timeline.restart));

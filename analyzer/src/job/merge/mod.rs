@@ -11,8 +11,8 @@ use crate::catalog::kernels::{KernelKind, Kinds};
 use crate::rank::trace::{Rank, RankTrace};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use stepscope_traces::Timeline;
-use stepscope_traces::{Interval, Ns, Process, SpanKind};
+use stepscope_traces::{Interval, Process, SpanKind};
+use stepscope_traces::{Timeline, Timestamp};
 
 /// Sorted by number. The captures of one process follow each other in `traces`.
 pub(crate) fn ranks(traces: Vec<RankTrace>) -> Vec<Rank> {
@@ -37,10 +37,10 @@ pub(crate) fn ranks(traces: Vec<RankTrace>) -> Vec<Rank> {
 
 /// When the collectives of a timeline's first GPU ended, or else those on the host. They show which timelines
 /// are of one job.
-pub fn collective_ends(timeline: &Timeline) -> Vec<Ns> {
+pub fn collective_ends(timeline: &Timeline) -> Vec<Timestamp> {
     let ops = || timeline.devices.iter().take(1).flat_map(|device| device.ops.iter().copied());
     let kinds = Kinds::new(&timeline.names, &[]);
-    let mut ends: Vec<Ns> =
+    let mut ends: Vec<Timestamp> =
         ops().filter(|op| kinds.of(op) == KernelKind::Collective).map(|op| op.time.end).collect();
     if ends.is_empty() {
         let spans = timeline.threads.iter().flat_map(|thread| &thread.spans);
@@ -115,7 +115,7 @@ impl<'a> RankTrace<'a> {
         Interval::new(time.start.saturating_add(offset), time.end.saturating_add(offset))
     }
 
-    fn place_in_time(&self) -> (u32, i64) {
+    fn place_in_time(&self) -> (u32, Timestamp) {
         (self.timeline.restart, self.on_wall_clock().start)
     }
 

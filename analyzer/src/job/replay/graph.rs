@@ -4,9 +4,9 @@ use crate::base::intervals::calls_in;
 use crate::base::parallel;
 use crate::rank::window::RankWindow;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stepscope_traces::Timeline;
 use stepscope_traces::ordered::{SearchHint, sort_nearly_sorted};
 use stepscope_traces::{Call, CallKind, CallRef, DeviceOp, Interval, Ns, SpanKind, ThreadId};
+use stepscope_traces::{Timeline, Timestamp};
 
 /// How far the device's clock and the host's may disagree.
 const CLOCK_SLACK: Ns = 20_000;
@@ -40,7 +40,7 @@ pub(super) enum Wait {
 }
 
 impl Wait {
-    fn end(self) -> Ns {
+    fn end(self) -> Timestamp {
         let (Self::Block { time, .. } | Self::HostCollective(time)) = self;
         time.end
     }
@@ -124,7 +124,7 @@ impl Graph {
 
     /// When the operation was on the device's queue, if its launch was seen.
     #[inline]
-    pub fn queued(&self, window: &RankWindow, index: usize, op: &DeviceOp) -> Option<Ns> {
+    pub fn queued(&self, window: &RankWindow, index: usize, op: &DeviceOp) -> Option<Timestamp> {
         let call = window.timeline.call(op.launch?).time;
         let had_returned = !self.blocks_its_launch[index] && call.end <= op.time.start;
         Some(if had_returned { call.end } else { call.start.min(op.time.start) })
@@ -164,7 +164,7 @@ struct LaunchTimes<'a> {
     timeline: &'a Timeline,
     ops: &'a [DeviceOp],
     /// By index, the operations whose launch was not seen. Each was launched no later than the next one.
-    unseen: Vec<(u32, Ns)>,
+    unseen: Vec<(u32, Timestamp)>,
 }
 
 impl<'a> LaunchTimes<'a> {
@@ -174,7 +174,7 @@ impl<'a> LaunchTimes<'a> {
         for (index, op) in all.rev().filter(|(_, op)| op.launch.is_none()) {
             let next = match times.unseen.last() {
                 Some(&(later, at)) if later == index + 1 => at,
-                _ if index as usize + 1 == times.ops.len() => Ns::MAX,
+                _ if index as usize + 1 == times.ops.len() => Timestamp::MAX,
                 _ => times.of(index + 1),
             };
             times.unseen.push((index, next.min(op.time.start)));
@@ -184,7 +184,7 @@ impl<'a> LaunchTimes<'a> {
     }
 
     #[inline(always)]
-    fn of(&self, index: u32) -> Ns {
+    fn of(&self, index: u32) -> Timestamp {
         let op = self.ops[index as usize];
         match op.launch {
             Some(call) => self.timeline.call(call).time.start.min(op.time.start),
@@ -210,7 +210,7 @@ impl<'o> Order<'o> {
 
     /// The operation that ended last by `at`, of those whose launch time and index come before `before`.
     #[inline]
-    fn last_ended(&self, at: Ns, before: (Ns, u32)) -> Option<u32> {
+    fn last_ended(&self, at: Timestamp, before: (Timestamp, u32)) -> Option<u32> {
         const CANDIDATES: usize = 64;
         let ended =
             &self.by_end[..self.hint.search(&self.by_end, |&op| self.ops[op as usize].time.end <= at)];

@@ -8,7 +8,7 @@ use crate::base::intervals::IntervalMap;
 use crate::catalog::kernels::KernelKind;
 use crate::rank::window::RankWindow;
 use stepscope_traces::ordered::SearchHint;
-use stepscope_traces::{DeviceOp, Interval, Ns};
+use stepscope_traces::{DeviceOp, Interval, Ns, Timestamp};
 
 /// What a dependency costs that was not the last to be met in the recording, so that its cost did not show.
 const HANDOVER: Ns = 2_000;
@@ -28,12 +28,12 @@ pub(super) struct Run<'r, 'a> {
     next_launch: usize,
     next_wait: usize,
     /// From each instant on, how much later the host is for its waits; never empty.
-    delays: Vec<(Ns, Ns)>,
+    delays: Vec<(Timestamp, Ns)>,
     delays_hint: SearchHint,
     lags: Lags<'r>,
     edges: Edges,
     /// When the stream for work that is moved aside is free.
-    aside: Ns,
+    aside: Timestamp,
 }
 
 impl<'r, 'a> Run<'r, 'a> {
@@ -55,10 +55,10 @@ impl<'r, 'a> Run<'r, 'a> {
             measured,
             next_launch: 0,
             next_wait: 0,
-            delays: vec![(Ns::MIN, 0)],
+            delays: vec![(Timestamp::MIN, 0)],
             delays_hint: SearchHint::default(),
             lags: Lags::new(graph),
-            aside: Ns::MIN,
+            aside: Timestamp::MIN,
         }
     }
 
@@ -71,7 +71,7 @@ impl<'r, 'a> Run<'r, 'a> {
     pub fn play(&mut self, barriers: &mut CollectiveBarriers, mut force: bool) -> bool {
         let first = self.next_launch + self.next_wait;
         let (rank, keeps_pace) = (self.rank, self.keeps_pace);
-        let mut meet = |time: Interval, start: Ns| {
+        let mut meet = |time: Interval, start: Timestamp| {
             barriers.arrive((rank, time), time.start - start, keeps_pace, std::mem::take(&mut force))
         };
         loop {
@@ -105,18 +105,18 @@ impl<'r, 'a> Run<'r, 'a> {
 
     /// When the host now gets to what it did at `at`.
     #[inline(always)]
-    fn host(&self, at: Ns) -> Ns {
+    fn host(&self, at: Timestamp) -> Timestamp {
         let earlier = self.delays_hint.search(&self.delays, |&(from, _)| from <= at);
         at - self.cuts.before(at) + self.delays[earlier - 1].1
     }
 
-    fn resume(&mut self, at: Ns, now: Ns) {
+    fn resume(&mut self, at: Timestamp, now: Timestamp) {
         self.delays.push((at, now - (at - self.cuts.before(at))));
     }
 
     /// When the operation that started at `start` starts now.
     #[inline]
-    fn start(&self, index: usize, start: Ns, queued: Option<Ns>) -> Ns {
+    fn start(&self, index: usize, start: Timestamp, queued: Option<Timestamp>) -> Timestamp {
         let ended = |op: usize| {
             let then = self.window.ops()[op].time.end;
             (then, then + self.lags.of(op))
@@ -125,13 +125,20 @@ impl<'r, 'a> Run<'r, 'a> {
         let needs = [on_stream.map(ended), on_any.map(ended), queued.map(|at| (at, self.host(at)))];
         let Some(last) = needs.iter().flatten().map(|&(then, _)| then).max() else { return start };
         let least = if start - last > LONGEST_KERNEL_GAP { start - last } else { HANDOVER };
-        let delay = |then: Ns| if then == last { start - then } else { least.min(start - then) };
+        let delay = |then: Timestamp| if then == last { start - then } else { least.min(start - then) };
         needs.iter().flatten().map(|&(then, now)| now + delay(then)).max().unwrap_or(start)
     }
 
     /// `waited` is the part of its recorded length that it spent waiting for other ranks.
     #[inline]
-    fn execute(&mut self, index: usize, op: &DeviceOp, queued: Option<Ns>, start: Ns, waited: Ns) {
+    fn execute(
+        &mut self,
+        index: usize,
+        op: &DeviceOp,
+        queued: Option<Timestamp>,
+        start: Timestamp,
+        waited: Ns,
+    ) {
         let length = op.time.len() - waited;
         let effect =
             self.measured.at(op.time.start).map_or(Effect::Same, |()| self.fix.effect(self.window, op));
@@ -166,7 +173,7 @@ impl<'r, 'a> Run<'r, 'a> {
 
     /// How much shorter the measured time has become, by the device's progress or, without one, the host's.
     pub fn saved(&self) -> Ns {
-        let (mut then, mut now) = (Ns::MIN, Ns::MIN);
+        let (mut then, mut now) = (Timestamp::MIN, Timestamp::MIN);
         let mut lead = |edge: &Edge| {
             (then, now) = (then.max(edge.then), now.max(edge.now));
             if self.window.ops().is_empty() { edge.at - self.host(edge.at) } else { then - now }
@@ -179,20 +186,23 @@ impl<'r, 'a> Run<'r, 'a> {
 struct Edges(Vec<Edge>, SearchHint);
 
 struct Edge {
-    at: Ns,
+    at: Timestamp,
     /// Of the operations that had ended since the edge before: the last end then, and the last now.
-    then: Ns,
-    now: Ns,
+    then: Timestamp,
+    now: Timestamp,
 }
 
 impl Edges {
     fn new(measured: &IntervalMap) -> Self {
         let instants = measured.times().flat_map(|part| [part.start, part.end]);
-        Self(instants.map(|at| Edge { at, then: Ns::MIN, now: Ns::MIN }).collect(), SearchHint::default())
+        Self(
+            instants.map(|at| Edge { at, then: Timestamp::MIN, now: Timestamp::MIN }).collect(),
+            SearchHint::default(),
+        )
     }
 
     #[inline]
-    fn note(&mut self, then: Ns, now: Ns) {
+    fn note(&mut self, then: Timestamp, now: Timestamp) {
         let next = self.1.search(&self.0, |edge| edge.at < then);
         if let Some(edge) = self.0.get_mut(next) {
             (edge.then, edge.now) = (edge.then.max(then), edge.now.max(now));
@@ -216,7 +226,7 @@ impl Cuts {
     }
 
     #[inline(always)]
-    fn before(&self, at: Ns) -> Ns {
+    fn before(&self, at: Timestamp) -> Ns {
         let begun = &self.0[..self.1.search(&self.0, |(cut, _)| cut.start < at)];
         begun.last().map_or(0, |(cut, earlier)| earlier + (cut.end.min(at) - cut.start))
     }

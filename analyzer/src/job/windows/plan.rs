@@ -12,7 +12,7 @@ use crate::rank::trace::{Rank, RankTrace};
 use crate::rank::window::Bounds;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 const MOST_IN_A_SAMPLE: u64 = 8;
 /// A replay needs a few steps in a row.
@@ -22,7 +22,7 @@ const STEPS_IN_A_WINDOW: u64 = 12;
 
 pub(super) struct Plan {
     /// For each trace, on its own clock, where each stretch starts and the last ends.
-    cuts: Vec<Vec<Ns>>,
+    cuts: Vec<Vec<Timestamp>>,
     /// For each trace: its steps, and the most events in a margin.
     margins: Vec<(IntervalMap, u64)>,
     /// These three are numbers of events, over all traces.
@@ -80,11 +80,11 @@ impl Plan {
             })
             .collect();
         // The step that a trace is in at an instant, unless it is too large to be kept whole.
-        let step_at = |place: usize, at: Ns| {
+        let step_at = |place: usize, at: Timestamp| {
             let (steps, most) = &margins[place];
             steps.entry_at(at).filter(|&step| job[place].density.within(step) <= *most)
         };
-        let mut cuts: Vec<Vec<Ns>> = wanted.iter().map(|time| vec![time.start]).collect();
+        let mut cuts: Vec<Vec<Timestamp>> = wanted.iter().map(|time| vec![time.start]).collect();
         for stretch in density.split(time, stretch).iter().skip(1) {
             // In the middle of a step, the ranks agree on which it is.
             let middle = |(place, shift): (usize, &Ns)| {

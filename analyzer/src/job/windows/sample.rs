@@ -8,7 +8,7 @@
 use crate::catalog::owners::{Cause, Label, LoaderCause, Owner};
 use crate::rank::phases::BreakKind;
 use crate::rank::window::RankDetail;
-use stepscope_traces::Interval;
+use stepscope_traces::{Interval, Ns};
 
 /// The owners, the causes, the loader's causes, and then evaluation, checkpoints and other time between steps.
 const PARTS: usize = Owner::ALL.len() + Cause::ALL.len() + LoaderCause::ALL.len() + 3;
@@ -22,9 +22,9 @@ pub(crate) struct Profile([f64; PARTS]);
 
 impl Profile {
     /// `stretch` gives its time on each trace's clock.
-    pub(super) fn of(window: &[RankDetail], stretch: impl Fn(usize) -> Interval) -> Self {
+    pub(super) fn of(details: &[RankDetail], stretch: impl Fn(usize) -> Interval) -> Self {
         let mut parts = [0.0; PARTS];
-        for window in window.iter().flat_map(|rank| &rank.traces) {
+        for window in details.iter().flat_map(|rank| &rank.traces) {
             let Some(time) = window.own_training().and_then(|it| it.intersection(stretch(window.source)))
             else {
                 continue;
@@ -36,7 +36,7 @@ impl Profile {
                 let breaks = window.breaks.iter().filter(|each| each.kind == kind);
                 breaks.filter_map(|each| each.time.intersection(time)).map(Interval::len).sum()
             };
-            let unbroken: i64 = window.without_breaks(time).map(Interval::len).sum();
+            let unbroken: Ns = window.without_breaks(time).map(Interval::len).sum();
             let owners = Owner::ALL.iter().map(|&it| if it == Owner::Waiting { 0 } else { spent.owners[it] });
             let causes =
                 Cause::ALL.iter().map(|&it| if it == Cause::Dataloader { 0 } else { spent.waiting[it] });

@@ -10,8 +10,9 @@ use crate::rank::partition::{Stretch, sweep};
 use crate::rank::segments::{Segments, Sink};
 use crate::rank::steps::Step;
 use crate::rank::target::RankTarget;
-use stepscope_traces::Device;
+use std::cmp::Reverse;
 use stepscope_traces::{Call, CallKind, CallRef, Interval, Ns, StackId, ThreadId};
+use stepscope_traces::{Device, Timestamp};
 
 /// The longest that a device takes to start work that is queued.
 const LONGEST_KERNEL_GAP: Ns = 200_000;
@@ -67,7 +68,7 @@ struct Idle<'h, 'a> {
     neighbours: IntervalMap,
     syncs: Syncs<'h, 'a>,
     /// A thread, and until when it simply runs while the device is timed and has no neighbour.
-    running: Option<(ThreadId, Ns)>,
+    running: Option<(ThreadId, Timestamp)>,
     scratch: Vec<Segment>,
     host_collectives: Vec<Interval>,
 }
@@ -79,7 +80,7 @@ impl Idle<'_, '_> {
         self.syncs.note_drains(gap, call);
 
         let unqueued = Interval::new(gap.start, queued.start);
-        let site_from = |start: Ns, thread: Option<ThreadId>| {
+        let site_from = |start: Timestamp, thread: Option<ThreadId>| {
             let leads_to_launch =
                 thread == launch.map(|launch| launch.thread) && queued.start - start <= NEAR_A_LAUNCH;
             call.filter(|_| leads_to_launch).map_or(StackId::EMPTY, |call| call.stack)
@@ -124,7 +125,7 @@ impl Idle<'_, '_> {
     #[inline]
     fn simply_runs(&mut self, thread: ThreadId, gap: Interval) -> bool {
         let Some(launchers) = &self.launchers else { return false };
-        let holds = |running: Option<(ThreadId, Ns)>| {
+        let holds = |running: Option<(ThreadId, Timestamp)>| {
             running.is_some_and(|(it, until)| it == thread && gap.end <= until)
         };
         if !holds(self.running) {
@@ -147,7 +148,7 @@ fn cause_while_queued(time: Interval) -> Cause {
 }
 
 /// When in `gap` the work of `call` is on the device's queue.
-fn queued_at(call: &Call, gap: Interval) -> Ns {
+fn queued_at(call: &Call, gap: Interval) -> Timestamp {
     // A blocking copy or a long graph launch has queued its work well before it returns.
     if call.time.encloses(gap) && gap.len() <= LONGEST_KERNEL_GAP {
         return gap.start;
@@ -185,7 +186,7 @@ impl<'h, 'a> Syncs<'h, 'a> {
             let blocking = (0..).zip(own.calls.iter().copied()).filter(|(_, call)| blocks(call));
             pending.extend(blocking.map(|(index, _)| CallRef { thread, index }));
         }
-        pending.sort_by_key(|&call| -host.timeline.call(call).time.end);
+        pending.sort_by_key(|&call| Reverse(host.timeline.call(call).time.end));
         Self { host, pending, steps, debt: None, round_trips: round_trips::find(host, device.process) }
     }
 
@@ -206,7 +207,7 @@ impl<'h, 'a> Syncs<'h, 'a> {
                 let at_its_return = self.steps.partition_point(|step| step.time.end <= call.time.end);
                 let next_step = self.steps.get(after_the_call.max(at_its_return));
                 let due =
-                    Interval::new(call.time.end, next_step.map_or(Interval::LIMIT, |step| step.time.end));
+                    Interval::new(call.time.end, next_step.map_or(Interval::ALL.end, |step| step.time.end));
                 let site = self.host.site_or_stack(call.stack, thread, call.time);
                 let blame = Wait { site, ..Wait::new(Cause::Sync, Some(thread)) };
                 self.debt = Some(Debt { due, left: blocked, blame });

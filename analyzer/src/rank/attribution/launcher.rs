@@ -4,7 +4,7 @@ use super::loader::{self, LONGEST_CHAIN};
 use crate::catalog::owners::{Cause, Owner, Wait};
 use crate::rank::index::{Host, Mark, StateInterval, frames};
 use crate::rank::segments::Sink;
-use stepscope_traces::{Interval, Ns, ThreadId, ThreadState};
+use stepscope_traces::{Interval, ThreadId, ThreadState, Timestamp};
 
 /// The threads of one process that launch work, led by the one that runs the training loop.
 pub(super) struct Launchers<'h, 'a> {
@@ -41,7 +41,7 @@ impl<'h, 'a> Launchers<'h, 'a> {
     }
 
     /// How long from `at` the thread simply runs, so that `explain` would blame nothing but its CPU time.
-    pub fn runs_until(&self, thread: ThreadId, at: Ns) -> Ns {
+    pub fn runs_until(&self, thread: ThreadId, at: Timestamp) -> Timestamp {
         let view = self.host.view(thread);
         let unmarked = Interval::new(at, view.marks.clear_until(at).min(view.lost.clear_until(at)));
         let first = self.host.state_intervals(thread, unmarked).next();

@@ -6,8 +6,8 @@ mod time_slices;
 use crate::base::intervals::IntervalMap;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-use stepscope_traces::{Device, Timeline};
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::Interval;
+use stepscope_traces::{Device, Timeline, Timestamp};
 use tenants::{Tenant, tenants, time_slices_of};
 use time_slices::{TimeSlices, parts};
 
@@ -81,7 +81,7 @@ fn on_own_clock(
     tenant: &Tenant,
     times: impl IntoIterator<Item = Interval>,
 ) -> impl Iterator<Item = Interval> {
-    let own = |at: Ns| at.saturating_sub(tenant.offset);
+    let own = |at: Timestamp| at.saturating_sub(tenant.offset);
     times.into_iter().map(move |time| Interval::new(own(time.start), own(time.end)))
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn unrecorded_processes(job: &[&Timeline], neighbours: &[&Timeline]) 
             let samples =
                 || timeline.gpu_users.iter().filter(|sample| timeline.names.text(sample.uuid) == uuid);
             let pids: BTreeSet<i64> = samples().map(|sample| sample.pid.into()).collect();
-            let others: Vec<String> = pids.difference(&known).map(Ns::to_string).collect();
+            let others: Vec<String> = pids.difference(&known).map(i64::to_string).collect();
             // In a pid namespace, NVML shows the job's own processes under other numbers.
             let own = timeline.devices.iter().filter(|device| device.uuid.as_deref() == Some(uuid));
             let disguised = if others.len() == pids.len() { own.count() } else { 0 };

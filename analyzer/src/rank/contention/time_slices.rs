@@ -5,8 +5,8 @@
 //! kernel under way then take whole slices in turn, which is an equal split where kernels are long.
 
 use crate::base::intervals::IntervalMap;
-use stepscope_traces::Device;
 use stepscope_traces::ledger::Method;
+use stepscope_traces::{Device, Timestamp};
 use stepscope_traces::{Interval, Ns, OpKind};
 
 /// Taken where the boundaries fit it as well as any other length.
@@ -33,7 +33,7 @@ pub(crate) struct TimeSlices {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Boundary {
-    at: Ns,
+    at: Timestamp,
     starts: bool,
     owner: usize,
 }
@@ -78,7 +78,7 @@ pub(crate) fn parts(
 
 impl Contender<'_> {
     pub fn shifted(&self, time: Interval) -> Interval {
-        let shift = |at: Ns| at.saturating_add(self.offset).clamp(-Interval::LIMIT, Interval::LIMIT);
+        let shift = |at: Timestamp| at.saturating_add(self.offset).clamped();
         Interval::new(shift(time.start), shift(time.end))
     }
 
@@ -108,7 +108,7 @@ impl Contender<'_> {
     /// Context switches are believed only if nearly all kernels start and end while they say it is resident.
     pub fn agrees_with(&self, resident: &IntervalMap) -> bool {
         const SLACK: Ns = 5_000;
-        let is_resident = |at: Ns| resident.covered(Interval::new(at - SLACK, at + SLACK)) > 0;
+        let is_resident = |at: Timestamp| resident.covered(Interval::new(at - SLACK, at + SLACK)) > 0;
         let astray = self.kernels().filter(|time| !is_resident(time.start) || !is_resident(time.end)).count();
         astray * 100 <= self.kernels().count()
     }
@@ -123,7 +123,7 @@ impl Contender<'_> {
 #[derive(Default)]
 struct Evidence {
     /// When the device was seen to have left a process in the middle of a kernel.
-    preemptions: Vec<Ns>,
+    preemptions: Vec<Timestamp>,
     /// Times from the start of one turn to the start of a later one, with only whole slices between.
     whole_slices: Vec<Ns>,
 }
@@ -131,8 +131,8 @@ struct Evidence {
 impl Evidence {
     fn new(boundaries: &[Boundary], owners: usize) -> Self {
         let mut evidence = Self::default();
-        let (mut under_way, mut last_end) = (vec![0; owners], vec![-Interval::LIMIT; owners]);
-        let (mut all, mut turn_start) = (0, 0);
+        let (mut under_way, mut last_end) = (vec![0; owners], vec![Interval::ALL.start; owners]);
+        let (mut all, mut turn_start) = (0, Timestamp::ZERO);
         for (index, &Boundary { at, starts, owner }) in boundaries.iter().enumerate() {
             let before = index.checked_sub(1).map(|before| boundaries[before].owner);
             if before.is_some_and(|before| before != owner && under_way[before] > 0) {
@@ -187,14 +187,14 @@ struct Replay {
     slice: Ns,
     /// The processes with a kernel under way, the one that has waited longest first.
     queue: Vec<usize>,
-    turn_start: Ns,
+    turn_start: Timestamp,
     ran: Vec<Vec<Interval>>,
     contradictions: u64,
 }
 
 impl Replay {
     fn run(boundaries: &[Boundary], owners: usize, slice: Ns, mut contested: usize) -> Self {
-        let turn_start = boundaries.first().map_or(0, |first| first.at);
+        let turn_start = boundaries.first().map_or(Timestamp::ZERO, |first| first.at);
         let mut replay =
             Self { slice, queue: Vec::new(), turn_start, ran: vec![Vec::new(); owners], contradictions: 0 };
         let mut under_way = vec![0; owners];
@@ -296,7 +296,7 @@ mod tests {
     /// Takes and gives microseconds.
     fn ran(kernels: &[Vec<(Ns, Ns)>]) -> Option<Vec<Ns>> {
         let op = |&(start, end): &(Ns, Ns)| DeviceOp {
-            time: Interval::new(start * 1000, end * 1000),
+            time: Interval::new(Timestamp::from_ns(start * 1000), Timestamp::from_ns(end * 1000)),
             ..DeviceOp::default()
         };
         let devices: Vec<Device> = kernels

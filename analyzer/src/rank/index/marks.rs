@@ -6,7 +6,9 @@ use crate::catalog::owners::Cause;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::sync::OnceLock;
-use stepscope_traces::{CallKind, FrameKind, Interval, Name, Ns, Span, SpanKind, StackId, ThreadState};
+use stepscope_traces::{
+    CallKind, FrameKind, Interval, Name, Ns, Span, SpanKind, StackId, ThreadState, Timestamp,
+};
 use stepscope_traces::{Thread, Timeline};
 
 /// A thread that leaves a trace at least this often is taken to be running.
@@ -188,7 +190,7 @@ impl<'a> Ranges<'a> {
         Self { nestings, innermost: IntervalMap::topmost(layers, |_| ()) }
     }
 
-    pub fn at(&self, at: Ns) -> Option<u32> {
+    pub fn at(&self, at: Timestamp) -> Option<u32> {
         self.innermost.at(at)
     }
 

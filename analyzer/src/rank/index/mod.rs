@@ -16,7 +16,7 @@ use crate::base::density::ALL;
 use crate::catalog::kernels::Kinds;
 use std::sync::OnceLock;
 use stepscope_traces::ordered::SearchHint;
-use stepscope_traces::{Device, Thread, Timeline};
+use stepscope_traces::{Device, Thread, Timeline, Timestamp};
 use stepscope_traces::{Interval, Ns, ProcessId, Span, SpanKind, ThreadId, ThreadState};
 
 /// How many parents are followed, so that a loop of them ends.
@@ -46,8 +46,8 @@ struct Fingers {
 struct ProcessIndex {
     threads: Vec<ThreadId>,
     children: Vec<ProcessId>,
-    gil_samples: OnceLock<Vec<(Ns, ThreadId)>>,
-    helper_runs: OnceLock<Vec<(Ns, ThreadId)>>,
+    gil_samples: OnceLock<Vec<(Timestamp, ThreadId)>>,
+    helper_runs: OnceLock<Vec<(Timestamp, ThreadId)>>,
 }
 
 impl<'a> Host<'a> {
@@ -173,14 +173,14 @@ impl<'a> Host<'a> {
         let middle = time.start.midpoint(time.end);
         let after = samples.partition_point(|&(at, _)| at < middle);
         let around = &samples[after.saturating_sub(2)..samples.len().min(after + 2)];
-        let near = |at: Ns| (time.start - NEAR..time.end + NEAR).contains(&at);
+        let near = |at: Timestamp| (time.start - NEAR..time.end + NEAR).contains(&at);
         let others = around.iter().filter(|&&(at, thread)| thread != waiter && near(at));
         others.min_by_key(|(at, _)| at.abs_diff(middle)).map(|&(_, thread)| thread)
     }
 
     /// For sources that do not see wake-ups: of the process's children and its other Python threads, the
     /// one that last started to run before `waiter` woke.
-    pub fn likely_waker(&self, waiter: ThreadId, woke: Ns) -> Option<ThreadId> {
+    pub fn likely_waker(&self, waiter: ThreadId, woke: Timestamp) -> Option<ThreadId> {
         let process = self.timeline.thread(waiter).process;
         let index = &self.processes[process.index()];
         let runs = index.helper_runs.get_or_init(|| {

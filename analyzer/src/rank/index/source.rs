@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use stepscope_traces::ordered::sort_nearly_sorted;
 use stepscope_traces::{
-    Interval, Ns, Span, StackChange, StateChange, Thread, ThreadId, ThreadState, Timeline, Trace,
+    Interval, Ns, Span, StackChange, StateChange, Thread, ThreadId, ThreadState, Timeline, Timestamp, Trace,
 };
 
 /// How many of a thread's earlier marks a window gets. A loader's workers are this many batches ahead at most.
@@ -126,7 +126,7 @@ impl Source {
 
 /// Gives a state that began long before `time` its cause, and one that goes on after it its end.
 fn complete_states(states: &mut Vec<StateChange>, outlined: &[StateChange], time: Interval) {
-    let holding = |at: Ns| outlined.partition_point(|change| change.at < at).checked_sub(1);
+    let holding = |at: Timestamp| outlined.partition_point(|change| change.at < at).checked_sub(1);
     let opening =
         holding(time.start).map(|index| outlined[index]).filter(|it| it.state != ThreadState::Unknown);
     match (opening, states.first_mut()) {

@@ -2,7 +2,7 @@
 
 use super::{Host, frames};
 use crate::base::intervals::holding;
-use stepscope_traces::{Frame, FrameKind, Interval, Ns, StackChange, StackId, ThreadId, ThreadState};
+use stepscope_traces::{Frame, FrameKind, Interval, StackChange, StackId, ThreadId, ThreadState, Timestamp};
 
 /// A stack with the named ranges that were open around it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,7 +55,7 @@ impl Host<'_> {
     }
 
     /// `next` is the index of the first sample after `at`.
-    fn nearby_sample(&self, thread: ThreadId, at: Ns, next: usize) -> Option<&StackChange> {
+    fn nearby_sample(&self, thread: ThreadId, at: Timestamp, next: usize) -> Option<&StackChange> {
         const CANDIDATES: usize = 8;
         let samples = &self.timeline.thread(thread).stacks;
         // Where the CPUs are full, the sampler takes the thread's own, and so never finds it running.
@@ -82,7 +82,7 @@ impl Host<'_> {
     }
 
     #[inline]
-    pub fn path(&self, thread: ThreadId, at: Ns, stack: StackId) -> Path {
+    pub fn path(&self, thread: ThreadId, at: Timestamp, stack: StackId) -> Path {
         Path { thread, ranges: self.view(thread).ranges().at(at), stack }
     }
 

@@ -2,7 +2,7 @@
 
 use super::Host;
 use crate::base::intervals::holding;
-use stepscope_traces::{Interval, Ns, StateChange, ThreadId, ThreadState};
+use stepscope_traces::{Interval, StateChange, ThreadId, ThreadState, Timestamp};
 
 /// One state from its start to its end.
 #[derive(Debug, Default, Clone, Copy)]
@@ -20,7 +20,7 @@ impl StateInterval {
     }
 
     #[inline]
-    fn at(states: &[StateChange], index: usize, open_end: Ns) -> Self {
+    fn at(states: &[StateChange], index: usize, open_end: Timestamp) -> Self {
         let end = states.get(index + 1).map_or(open_end, |next| next.at);
         let mut interval =
             Self { time: Interval::new(states[index].at, end), change: states[index], awaits_gil: false };
@@ -35,7 +35,7 @@ impl StateInterval {
 }
 
 /// A thread that wants the GIL waits for CPython's switch interval, 5 ms, and then wakes itself.
-fn is_gil_timeout(block: &StateChange, end: Ns) -> bool {
+fn is_gil_timeout(block: &StateChange, end: Timestamp) -> bool {
     block.state == ThreadState::Lock
         && block.waker.is_none()
         && (4_950_000..5_500_000).contains(&(end - block.at))
@@ -58,7 +58,7 @@ impl Host<'_> {
     }
 
     #[inline]
-    pub fn state_at(&self, thread: ThreadId, at: Ns) -> ThreadState {
+    pub fn state_at(&self, thread: ThreadId, at: Timestamp) -> ThreadState {
         let states = &self.timeline.thread(thread).states;
         let earlier = &states[..self.fingers[thread.index()].states.search(states, |change| change.at <= at)];
         earlier.last().map_or(ThreadState::Unknown, |change| change.state)

@@ -18,7 +18,7 @@ use crate::base::parallel;
 use crate::catalog::range_names::is_named;
 use rustc_hash::FxHashSet;
 use std::ops::{ControlFlow, Range};
-use stepscope_traces::{Device, Interval, Ns, ProcessId, Span, SpanKind, Timeline};
+use stepscope_traces::{Device, Interval, ProcessId, Span, SpanKind, Timeline, Timestamp};
 use thinning::Kept;
 
 /// How many steps on each side of those that are wanted are read too.
@@ -33,7 +33,7 @@ pub(crate) struct Sketch {
 pub(crate) enum Wanted {
     All,
     Steps(Range<usize>),
-    From(Ns),
+    From(Timestamp),
 }
 
 impl Sketch {
@@ -73,13 +73,13 @@ impl Sketch {
     }
 
     /// The sorted instants at which a process's steps and breaks may begin or end.
-    fn edges(&self, source: &Source, process: ProcessId) -> Vec<Ns> {
+    fn edges(&self, source: &Source, process: ProcessId) -> Vec<Timestamp> {
         use SpanKind::*;
         let is_sure = self.is_sure(source, process);
         let follows = |own: ProcessId| own == process || self.steps_of(process).is_none();
         let steps = self.steps.iter().filter(|(own, _)| follows(*own));
         let times = steps.flat_map(|(_, steps)| steps.times.iter().chain(&steps.validation));
-        let mut edges: Vec<Ns> = times.flat_map(|time| [time.start, time.end]).collect();
+        let mut edges: Vec<Timestamp> = times.flat_map(|time| [time.start, time.end]).collect();
         for span in self.marks.threads_of(process).flat_map(|(_, thread)| &thread.spans) {
             match span.kind {
                 Optimizer | ScalerUpdate => edges.push(span.time.end),
@@ -123,7 +123,7 @@ impl Sketch {
         let has_calls: FxHashSet<ProcessId> =
             devices.iter().map(|it| it.process).chain(self.steps.iter().map(|it| it.0)).collect();
         let edges = (0..self.marks.processes.len() as u32).map(ProcessId);
-        let edges: Vec<Vec<Ns>> = edges
+        let edges: Vec<Vec<Timestamp>> = edges
             .map(|it| if has_calls.contains(&it) { self.edges(source, it) } else { Vec::new() })
             .collect();
 
@@ -222,7 +222,7 @@ fn append(all: &mut Option<Inferred>, found: Option<Inferred>, core: Interval) {
     let all = all.get_or_insert(Inferred { times: Vec::new(), in_device_time });
     // Where the device is behind, a window's work was launched before its core.
     for time in times.into_iter().filter(|time| time.end < core.end) {
-        let counted_until = all.times.last().map_or(Ns::MIN, |last| last.end);
+        let counted_until = all.times.last().map_or(Timestamp::MIN, |last| last.end);
         if time.start.midpoint(time.end) > counted_until {
             all.times.push(Interval::new(time.start.max(counted_until), time.end));
         }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use stepscope_traces::ordered::SearchHint;
 use stepscope_traces::{
     Call, CallKind, CallRef, Device, DeviceOp, Interval, Ns, Span, SpanKind, StackChange, StateChange,
-    Thread, ThreadId, ThreadState, Timeline, Trace,
+    Thread, ThreadId, ThreadState, Timeline, Timestamp, Trace,
 };
 
 /// A thread that makes no call for this long may be paused.
@@ -37,14 +37,14 @@ pub(super) struct Kept {
 
 impl Kept {
     /// Of the events that start in `core`. `edges` are by process, and `inferred` by device.
-    pub fn of(host: &Host, core: Interval, edges: &[Vec<Ns>], inferred: &[Option<Inferred>]) -> Self {
+    pub fn of(host: &Host, core: Interval, edges: &[Vec<Timestamp>], inferred: &[Option<Inferred>]) -> Self {
         let mut kept = Self::default();
         let devices = || host.timeline.devices.iter().zip(inferred).enumerate();
         for process in host.process_ids() {
             let own = || devices().filter(|(_, (device, _))| device.process == process);
             let calls = || host.threads(process).map(|(_, thread)| &thread.calls);
             let earliest =
-                calls().filter_map(|calls| Some(calls.first()?.time.start)).fold(core.start, Ns::min);
+                calls().filter_map(|calls| Some(calls.first()?.time.start)).fold(core.start, Timestamp::min);
             let marked = &edges[process.index()];
             let mut edges = marked[within(marked, |&at| at, Interval::new(earliest, core.end))].to_vec();
             let steps = own().filter_map(|(_, (_, inferred))| inferred.as_ref()).flat_map(|it| &it.times);
@@ -69,7 +69,7 @@ impl Kept {
         kept
     }
 
-    fn keep_ops(&mut self, host: &Host, place: usize, device: &Device, core: Interval, edges: &[Ns]) {
+    fn keep_ops(&mut self, host: &Host, place: usize, device: &Device, core: Interval, edges: &[Timestamp]) {
         let timeline = host.timeline;
         let ops = &device.ops[within(&device.ops, |op| op.time.start, core)];
         let (Some(first), Some(last)) = (ops.first(), ops.last()) else { return };
@@ -136,7 +136,7 @@ impl Kept {
         }
     }
 
-    fn keep_calls(&mut self, id: ThreadId, thread: &Thread, core: Interval, edges: &[Ns]) {
+    fn keep_calls(&mut self, id: ThreadId, thread: &Thread, core: Interval, edges: &[Timestamp]) {
         let calls = &thread.calls[within(&thread.calls, |call| call.time.start, core)];
         let mut kept: Vec<&Call> = spread(calls).collect();
         for slot in slots(calls, |call| call.time.start, edges) {
@@ -174,7 +174,7 @@ impl Kept {
         }
     }
 
-    fn keep_stacks(&mut self, timeline: &Timeline, id: ThreadId, core: Interval, edges: &[Ns]) {
+    fn keep_stacks(&mut self, timeline: &Timeline, id: ThreadId, core: Interval, edges: &[Timestamp]) {
         let thread = timeline.thread(id);
         let stacks = &thread.stacks[within(&thread.stacks, |change| change.at, core)];
         let mut kept: Vec<&StackChange> = stacks.first().into_iter().chain(stacks.last()).collect();
@@ -207,7 +207,7 @@ impl Kept {
     }
 
     /// Whether the last work that it saw a device begin was launched before `at`.
-    pub fn runs_work_from_before(&self, at: Ns) -> bool {
+    pub fn runs_work_from_before(&self, at: Timestamp) -> bool {
         let mut by_device = self.ops.chunk_by(|one, next| one.0 == next.0);
         by_device.any(|ops| ops.iter().rev().find_map(|op| op.2).is_some_and(|call| call.time.start < at))
     }
@@ -249,7 +249,7 @@ impl Kept {
 }
 
 /// The indices of the items that start in `time`.
-fn within<T>(sorted: &[T], start: impl Fn(&T) -> Ns, time: Interval) -> Range<usize> {
+fn within<T>(sorted: &[T], start: impl Fn(&T) -> Timestamp, time: Interval) -> Range<usize> {
     sorted.partition_point(|item| start(item) < time.start)
         ..sorted.partition_point(|item| start(item) < time.end)
 }
@@ -262,12 +262,12 @@ fn spread<T>(items: &[T]) -> impl Iterator<Item = &T> {
 /// The runs of items that no edge comes between.
 fn slots<'t, T>(
     mut sorted: &'t [T],
-    start: impl Fn(&T) -> Ns,
-    edges: &[Ns],
+    start: impl Fn(&T) -> Timestamp,
+    edges: &[Timestamp],
 ) -> impl Iterator<Item = &'t [T]> {
     std::iter::from_fn(move || {
         let first = start(sorted.first()?);
-        let end = edges.get(edges.partition_point(|&edge| edge <= first)).copied().unwrap_or(Ns::MAX);
+        let end = edges.get(edges.partition_point(|&edge| edge <= first)).copied().unwrap_or(Timestamp::MAX);
         sorted.split_off(..sorted.partition_point(|item| start(item) < end).max(1))
     })
 }

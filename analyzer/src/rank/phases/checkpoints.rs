@@ -7,7 +7,7 @@
 use super::training::Training;
 use crate::base::intervals::{IntervalMap, median};
 use rustc_hash::FxHashMap;
-use stepscope_traces::{Interval, Ns, Span, SpanKind};
+use stepscope_traces::{Interval, Ns, Span, SpanKind, Timestamp};
 
 /// Steps vary by this much anyway, so a shorter delay after a save shows no write.
 const SHORTEST_WRITE: Ns = 10_000_000;
@@ -52,7 +52,7 @@ pub(super) fn find(training: &Training, others: &IntervalMap) -> Vec<Interval> {
     checkpoints.into_iter().map(whole).collect()
 }
 
-fn are_one(training: &Training, others: &IntervalMap, end: Ns, start: Ns) -> bool {
+fn are_one(training: &Training, others: &IntervalMap, end: Timestamp, start: Timestamp) -> bool {
     let between = Interval::new(end, start);
     // Gathering a sharded state launches kernels. Without steps, though, launches are all that shows work.
     let launches = || training.calls_in(between).any(|call| call.kind.is_launch());

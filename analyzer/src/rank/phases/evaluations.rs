@@ -19,7 +19,7 @@ use crate::rank::index::frames::any_frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use stepscope_traces::{Frame, Interval, Name, Ns, Span, SpanKind, StackId};
+use stepscope_traces::{Frame, Interval, Name, Ns, Span, SpanKind, StackId, Timestamp};
 
 /// Passes at least this many steps apart are rare.
 const RARE: Ns = 5;
@@ -133,7 +133,7 @@ impl Judge<'_, '_, '_> {
     }
 
     /// The samples and the call sites of launches in `time`.
-    fn stacks(&self, time: Interval) -> impl Iterator<Item = (Ns, StackId)> {
+    fn stacks(&self, time: Interval) -> impl Iterator<Item = (Timestamp, StackId)> {
         let launches = self.training.calls_in(time).filter(|call| call.kind.is_launch());
         let samples = self.training.samples_in(time).iter().map(|sample| (sample.at, sample.stack));
         samples.chain(launches.map(|call| (call.time.start, call.stack)))

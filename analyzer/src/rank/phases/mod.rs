@@ -13,7 +13,7 @@ pub(crate) use pauses::is_idle;
 use super::index::Host;
 use super::target::RankTarget;
 use crate::base::intervals::IntervalMap;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Timestamp};
 use training::Training;
 
 /// Where two overlap, the later kind wins.
@@ -42,7 +42,7 @@ impl Break {
 }
 
 /// In host time, sorted and disjoint. `step_ends` are the sorted host times at which steps end.
-pub(crate) fn breaks(host: &Host, target: &RankTarget, step_ends: &[Ns]) -> Vec<Break> {
+pub(crate) fn breaks(host: &Host, target: &RankTarget, step_ends: &[Timestamp]) -> Vec<Break> {
     let Some(training) = Training::new(host, target, step_ends) else { return Vec::new() };
     let of_kind = |kind| move |time| Break::new(kind, time);
     let mut all = evaluations::find(&training);

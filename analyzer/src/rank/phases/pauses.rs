@@ -7,8 +7,8 @@ use super::training::Training;
 use crate::base::intervals::{IntervalMap, starting_in};
 use crate::rank::index::frames::file_name;
 use rustc_hash::FxHashMap;
-use stepscope_traces::Timeline;
 use stepscope_traces::{Interval, Ns, SpanKind, StackId, ThreadState};
+use stepscope_traces::{Timeline, Timestamp};
 
 /// A shorter block on a terminal is the terminal's own slowness.
 const SHORTEST_PROMPT: Ns = 1_000_000_000;
@@ -91,10 +91,10 @@ fn group_stops(training: &Training) -> Vec<Interval> {
 }
 
 /// The sorted starts and ends of what the training thread marked of its work.
-fn span_edges(training: &Training) -> Vec<Ns> {
+fn span_edges(training: &Training) -> Vec<Timestamp> {
     let spans =
         training.thread.spans.iter().filter(|span| !matches!(span.kind, SpanKind::Stopped | SpanKind::Gc));
-    let mut edges: Vec<Ns> = spans.flat_map(|span| [span.time.start, span.time.end]).collect();
+    let mut edges: Vec<Timestamp> = spans.flat_map(|span| [span.time.start, span.time.end]).collect();
     edges.sort_unstable();
     edges
 }
@@ -131,18 +131,18 @@ fn idle_stacks(training: &Training) -> Vec<Interval> {
 }
 
 /// From the last mark or call before `time` to the first after it.
-fn between_work(training: &Training, edges: &[Ns], time: Interval) -> Interval {
+fn between_work(training: &Training, edges: &[Timestamp], time: Interval) -> Interval {
     let before = edges[..edges.partition_point(|&at| at <= time.start)].last().copied();
     let start = before.max(training.call_before(time.start).map(|call| call.time.end.min(time.start)));
     let after = edges.get(edges.partition_point(|&at| at < time.end)).copied();
-    let call = training.calls_in(Interval::new(time.end, Interval::LIMIT)).next();
+    let call = training.calls_in(Interval::new(time.end, Interval::ALL.end)).next();
     let end = after.into_iter().chain(call.map(|call| call.time.start)).min();
     let recorded = training.host.timeline.origin.recorded;
     Interval::new(start.unwrap_or(recorded.start), end.unwrap_or(recorded.end))
 }
 
 /// The end of the thread's state at `at`.
-fn woken(training: &Training, at: Ns) -> Option<Ns> {
+fn woken(training: &Training, at: Timestamp) -> Option<Timestamp> {
     let states = &training.thread.states;
     states.get(states.partition_point(|change| change.at <= at)).map(|change| change.at)
 }

@@ -10,8 +10,9 @@
 
 use super::marks::{Marks, starting_in};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::ops::Range;
-use stepscope_traces::{Interval, Ns, Span, SpanKind};
+use stepscope_traces::{Interval, Span, SpanKind, Timestamp};
 
 /// More updates than this after one fetch are a loop over data that was loaded beforehand.
 const MOST_TURNS_ON_A_BATCH: usize = 32;
@@ -58,9 +59,9 @@ pub(super) fn find(marks: &Marks) -> Cycles {
 
 fn updates(marks: &Marks) -> Vec<Update> {
     let mut calls = marks.updates.clone();
-    calls.sort_by_key(|span| (span.time.end, -span.time.start));
+    calls.sort_by_key(|span| (span.time.end, Reverse(span.time.start)));
     let ends = |spans: &[&Span]| {
-        let mut ends: Vec<Ns> = spans.iter().map(|span| span.time.end).collect();
+        let mut ends: Vec<Timestamp> = spans.iter().map(|span| span.time.end).collect();
         ends.sort_unstable();
         ends
     };
@@ -71,8 +72,8 @@ fn updates(marks: &Marks) -> Vec<Update> {
     let mut updates: Vec<Update> = Vec::new();
     let (mut previous, mut current) = (None::<&Span>, FxHashSet::<Optimizer>::default());
     for call in calls {
-        let since = previous.map_or(Ns::MIN, |previous| previous.time.end);
-        let came_between = |instants: &[Ns]| {
+        let since = previous.map_or(Timestamp::MIN, |previous| previous.time.end);
+        let came_between = |instants: &[Timestamp]| {
             instants.get(instants.partition_point(|&at| at <= since)).is_some_and(|&at| at <= call.time.end)
         };
         let optimizer = (call.kind == SpanKind::Optimizer)
@@ -176,7 +177,8 @@ fn unsettled(marks: &Marks, updates: &[Update], cycles: &[Range<usize>]) -> usiz
     let calls =
         |cycle: &Range<usize>| updates[cycle.clone()].iter().map(|update| update.calls).sum::<usize>();
     let whole = earlier.iter().rev().take(RECENT_CYCLES).map(calls).max();
-    let moved_on = !starting_in(&marks.fetches, Interval::new(last_update.time.end, Ns::MAX)).is_empty();
+    let moved_on =
+        !starting_in(&marks.fetches, Interval::new(last_update.time.end, Timestamp::MAX)).is_empty();
     // Markers, which come before the optimizer, are known from their second on.
     usize::from(earlier.len() < 2 || !(moved_on || whole.is_some_and(|whole| calls(last) >= whole)))
 }

@@ -8,7 +8,7 @@ use super::{cycles, infer, markers, passes, starts};
 use crate::base::intervals::hull;
 use crate::rank::index::{Host, Inferred};
 use crate::rank::target::RankTarget;
-use stepscope_traces::{Interval, Ns, ProcessId, SpanKind, ThreadId};
+use stepscope_traces::{Interval, ProcessId, SpanKind, ThreadId, Timestamp};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -141,7 +141,7 @@ fn marks_a_sample(markers: &[Interval], cycles: &[Interval]) -> bool {
 /// Whether most of the device's work comes after the last step, and is replayed from a graph that holds an
 /// update. The Python hook marks such replays, but other tools' traces and native code do not.
 fn goes_on_unmarked(host: &Host, target: &RankTarget, marks: &Marks, steps: &[Interval]) -> bool {
-    let last_end = steps.last().map_or(Ns::MIN, |step| step.end);
+    let last_end = steps.last().map_or(Timestamp::MIN, |step| step.end);
     let replays = marks.graph_launches.iter().rev().take_while(|&&at| at > last_end);
     let replays = replays.filter(|&&at| marks.evaluations.at(at).is_none()).count();
     let before = target.ops().partition_point(|op| op.time.start < last_end);

@@ -6,7 +6,7 @@ use crate::catalog::range_names::{is_named, marker_key};
 use crate::rank::index::Host;
 use crate::rank::target::RankTarget;
 use rustc_hash::FxHashMap;
-use stepscope_traces::{Interval, Name, Ns, ProcessId, Span, SpanKind, ThreadId};
+use stepscope_traces::{Interval, Name, Ns, ProcessId, Span, SpanKind, ThreadId, Timestamp};
 
 /// How many earlier markers show what a whole step looks like.
 const COMPARED: usize = 5;
@@ -63,7 +63,7 @@ pub(super) fn drop_profiler_stop(
 }
 
 /// When the process last did anything in a marker, in a trace that has its every operator.
-fn last_event(host: &Host, target: &RankTarget, marker: Interval) -> Option<Ns> {
+fn last_event(host: &Host, target: &RankTarget, marker: Interval) -> Option<Timestamp> {
     let threads = host.threads(target.process).map(|(_, thread)| thread);
     let traced = threads.filter(|thread| !thread.stacks_sampled && !thread.stacks.is_empty());
     let latest = traced.flat_map(|thread| {
@@ -102,10 +102,10 @@ pub(super) fn found(
         SpanKind::Range => host.timeline.names.text(span.name).eq_ignore_ascii_case("backward"),
         kind => kind == SpanKind::Backward,
     };
-    let passes: Vec<Ns> = host.spans(process).filter(is_pass).map(|span| span.time.start).collect();
+    let passes: Vec<Timestamp> = host.spans(process).filter(is_pass).map(|span| span.time.start).collect();
     // In "forward, backward, step", the last is the optimizer's.
     let holds_a_pass = |times: &[Interval]| {
-        let holds = |&at: &Ns| {
+        let holds = |&at: &Timestamp| {
             times.get(times.partition_point(|time| time.end <= at)).is_some_and(|time| time.contains(at))
         };
         passes.is_empty() || passes.iter().any(holds)

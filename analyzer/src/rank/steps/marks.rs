@@ -3,7 +3,7 @@
 use crate::base::intervals::{self, IntervalMap};
 use crate::rank::index::Host;
 use crate::rank::target::RankTarget;
-use stepscope_traces::{CallKind, Interval, Ns, Span, SpanKind};
+use stepscope_traces::{CallKind, Interval, Span, SpanKind, Timestamp};
 
 /// Each list is sorted by start, and leaves out what happens in an evaluation.
 pub(crate) struct Marks<'a> {
@@ -14,7 +14,7 @@ pub(crate) struct Marks<'a> {
     pub updates: Vec<&'a Span>,
     /// Those that were only captured into a graph.
     pub captured_updates: Vec<&'a Span>,
-    pub graph_launches: Vec<Ns>,
+    pub graph_launches: Vec<Timestamp>,
     pub evaluations: IntervalMap,
     pub has_optimizer: bool,
 }
@@ -78,7 +78,7 @@ pub(super) fn starting_in<'s, 'a>(spans: &'s [&'a Span], time: Interval) -> &'s 
 }
 
 /// When the process launched each kernel or graph, in order. An outline has only the first and last between marks.
-pub(super) fn launch_times(host: &Host, target: &RankTarget, time: Interval) -> Vec<Ns> {
+pub(super) fn launch_times(host: &Host, target: &RankTarget, time: Interval) -> Vec<Timestamp> {
     let mut times = Vec::new();
     for (_, thread) in host.threads(target.process) {
         let calls = intervals::calls_in(thread, time);
@@ -89,7 +89,7 @@ pub(super) fn launch_times(host: &Host, target: &RankTarget, time: Interval) -> 
 }
 
 /// As [`launch_times`], from the trace itself. Of very many, only the last.
-pub(super) fn every_launch(host: &Host, target: &RankTarget, time: Interval) -> Vec<Ns> {
+pub(super) fn every_launch(host: &Host, target: &RankTarget, time: Interval) -> Vec<Timestamp> {
     const MOST: usize = 1 << 20;
     let mut times = Vec::new();
     if target.ordinal.is_some() {

@@ -33,7 +33,7 @@ use super::index::Host;
 use super::phases::{self, Break, BreakKind};
 use super::target::RankTarget;
 use crate::base::intervals::hull;
-use stepscope_traces::{Interval, Ns, ProcessId, ThreadId};
+use stepscope_traces::{Interval, ProcessId, ThreadId, Timestamp};
 
 #[derive(Debug)]
 pub(crate) struct Found {
@@ -56,7 +56,7 @@ pub(crate) fn find(host: &Host, target: &RankTarget, step_on: Option<&str>) -> F
     let marks = Marks::of(host, target);
     let detected = detect(host, target, &marks, step_on);
     let mut times = detected.times;
-    let ends: Vec<Ns> = times.iter().map(|time| time.end).collect();
+    let ends: Vec<Timestamp> = times.iter().map(|time| time.end).collect();
     let mut breaks = phases::breaks(host, target, &ends);
     add_evaluations(&mut breaks, &detected.validation);
 

@@ -23,14 +23,14 @@ pub(super) fn by_fetches(host: &Host, target: &RankTarget, marks: &Marks) -> Opt
     }
     let work_end = |time: Interval| match (trains, target.ordinal) {
         (true, _) => starting_in(&marks.backward, time).last().map(|pass| pass.time.end),
-        (false, Some(_)) => launch_times(host, target, time).last().map(|at| at + 1),
-        (false, None) => (time.len() >= SHORTEST_WORK && time.end < Interval::LIMIT).then_some(time.end),
+        (false, Some(_)) => launch_times(host, target, time).last().map(|&at| at + 1),
+        (false, None) => (time.len() >= SHORTEST_WORK && time.end < Interval::ALL.end).then_some(time.end),
     };
     let mut steps = Vec::new();
     let mut start = fetching[0].start;
     let next_starts = fetching[1..].iter().map(|next| Some(next.start)).chain([None]);
     for (fetch, next) in fetching.iter().zip(next_starts) {
-        let after = Interval::new(fetch.end, next.unwrap_or(Interval::LIMIT));
+        let after = Interval::new(fetch.end, next.unwrap_or(Interval::ALL.end));
         let ran_out = starting_in(&marks.fetches, *fetch).last().is_some_and(|last| last.id == 0)
             && marks.fetches[0].id != 0;
         match work_end(after).filter(|_| !ran_out) {

@@ -7,7 +7,7 @@ use crate::rank::index::Host;
 use crate::rank::phases::Break;
 use crate::rank::target::RankTarget;
 use std::collections::VecDeque;
-use stepscope_traces::{Interval, Ns, Span, SpanKind};
+use stepscope_traces::{Interval, Ns, Span, SpanKind, Timestamp};
 
 pub(crate) const CALL: &str = "stepscope.step";
 /// How many batches a loop may hold that it has not trained on yet.
@@ -51,7 +51,7 @@ fn add_stated_counts(host: &Host, target: &RankTarget, steps: &mut [Step]) {
     let is_first =
         own.find(|device| !device.ops.is_empty()).is_none_or(|first| Some(first.ordinal) == target.ordinal);
     for index in 0..steps.len() {
-        let next = steps.get(index + 1).map_or(Ns::MAX, |next| next.time.start);
+        let next = steps.get(index + 1).map_or(Timestamp::MAX, |next| next.time.start);
         let step = &mut steps[index];
         let own = match starting_in(&calls, step.time) {
             [] => starting_in(&calls, Interval::new(step.time.end, next)).get(..1).unwrap_or_default(),

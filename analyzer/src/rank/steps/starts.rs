@@ -3,7 +3,7 @@
 use super::marks::{Marks, every_launch, starting_in};
 use crate::rank::index::Host;
 use crate::rank::target::RankTarget;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Timestamp};
 
 /// The steps that these sorted intervals close.
 pub(super) fn steps_ending_with(
@@ -13,12 +13,12 @@ pub(super) fn steps_ending_with(
     ends: &[Interval],
 ) -> Vec<Interval> {
     let origin = &host.timeline.origin;
-    let earliest = ends.first().map_or(0, |first| first.start.min(origin.recorded.start));
+    let earliest = ends.first().map_or(Timestamp::ZERO, |first| first.start.min(origin.recorded.start));
     let previous_ends = std::iter::once(earliest).chain(ends.iter().map(|end| end.end));
     let mut steps: Vec<Interval> =
         previous_ends.zip(ends).map(|(start, end)| Interval::new(start, end.end)).collect();
     // From a step's start to its first backward pass, or else to its update.
-    let lead_in = |start: Ns, index: usize| {
+    let lead_in = |start: Timestamp, index: usize| {
         let before = Interval::new(start, ends[index].start);
         Interval::new(
             start,
@@ -53,7 +53,7 @@ fn first_start(
     marks: &Marks,
     lead_in: Interval,
     next: Option<Interval>,
-) -> Ns {
+) -> Timestamp {
     let fetches = starting_in(&marks.fetches, lead_in);
     if let Some(last) = fetches.last() {
         let loaders = starting_in(&marks.loader_starts, Interval::new(lead_in.start, last.time.start));
@@ -70,7 +70,8 @@ fn first_start(
 pub(super) fn with_their_fetches(marks: &Marks, mut markers: Vec<Interval>) -> Vec<Interval> {
     let mut previous_end = None;
     for time in &mut markers {
-        let before = starting_in(&marks.fetches, Interval::new(previous_end.unwrap_or(Ns::MIN), time.start));
+        let before =
+            starting_in(&marks.fetches, Interval::new(previous_end.unwrap_or(Timestamp::MIN), time.start));
         let own = match previous_end {
             Some(_) => before.first(),
             None => before.last().filter(|_| starting_in(&marks.fetches, *time).is_empty()),

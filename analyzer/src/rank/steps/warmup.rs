@@ -18,8 +18,8 @@ const FIRST_FEW: usize = 5;
 /// A step is run a few times before it is captured as a graph. The first replay joins those if the capture came
 /// between it and its fetch. The steps are in host time.
 pub(super) fn flag_before_replays(marks: &Marks, steps: &mut [Step]) {
-    let Some(trace) = marks.captured_updates.first() else { return };
-    let mut count = steps.partition_point(|step| step.time.end <= trace.time.start);
+    let Some(capture) = marks.captured_updates.first() else { return };
+    let mut count = steps.partition_point(|step| step.time.end <= capture.time.start);
     if let [first, second, ..] = steps[count..] {
         let fetches = |step: Step| starting_in(&marks.fetches, step.time).len();
         count += usize::from(fetches(first) < fetches(second));

@@ -140,9 +140,9 @@ pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> 
     builder.profile.duration_nanos =
         analysis.report.ranks.iter().map(|rank| rank.summary.wall_ns).max().unwrap_or(0);
     let mut stacks = BTreeMap::<_, Ns>::new();
-    let of_window = |window: &[RankDetail]| {
+    let of_window = |details: &[RankDetail]| {
         let mut found = Vec::new();
-        for (place, rank) in window.iter().enumerate().filter(|(_, rank)| analysis.shows(rank.number)) {
+        for (place, rank) in details.iter().enumerate().filter(|(_, rank)| analysis.shows(rank.number)) {
             for (window, times) in rank.measured() {
                 let own = |(owner, frames, time): (_, Vec<Rc<str>>, _)| {
                     ((place, owner, frames.iter().map(|it| it.to_string()).collect::<Vec<_>>()), time)

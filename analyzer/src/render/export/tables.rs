@@ -150,7 +150,7 @@ fn event<'s>(place: Place, track: &Track, slice: &'s Slice, simulated: Value<'s>
         Value::Text(track.kind.key()),
         Value::Text(slice.category),
         Value::Text(&slice.name),
-        integer(slice.time.start),
+        integer(slice.time.start.ns()),
         integer(slice.time.len()),
         optional(track.stream),
         optional(Some(slice.bytes).filter(|&bytes| bytes > 0)),

@@ -67,8 +67,8 @@ pub(super) fn write(page: &mut Page, analysis: &Analysis, place: usize) {
 fn choices(rank: &Rank, report: &RankReport) -> Vec<(String, usize, Interval)> {
     let steady = || report.steps.iter().filter(|step| !step.warmup);
     let Some(median) = report.summary.median_step_ns else {
-        let window = rank.traces.iter().position(|window| !window.activity.is_empty());
-        return window
+        let first_active = rank.traces.iter().position(|trace| !trace.activity.is_empty());
+        return first_active
             .map(|place| ("The whole activity".into(), place, rank.traces[place].activity))
             .into_iter()
             .collect();
@@ -80,10 +80,10 @@ fn choices(rank: &Rank, report: &RankReport) -> Vec<(String, usize, Interval)> {
     let choice = |(words, step): (&str, Option<&StepReport>)| {
         let index = step?.index;
         let (trace, _, step) = rank.steps().find(|&(_, own, step)| own == index && !step.time.is_empty())?;
-        let window = rank.traces.element_offset(trace)?;
+        let place = rank.traces.element_offset(trace)?;
         Some((
             format!("{words}: step {}, {}", grouped(index as u64), duration(step.time.len())),
-            window,
+            place,
             step.time,
         ))
     };
@@ -204,7 +204,7 @@ fn rows<'l, 'a>(track: &'l Track<'a>) -> Vec<Vec<&'l Slice<'a>>> {
 fn runs<'r, 'l, 'a>(row: &'r [&'l Slice<'a>], grain: Ns) -> impl Iterator<Item = &'r [&'l Slice<'a>]> {
     row.chunk_by(move |a, b| {
         a.time.len().max(b.time.len()) < grain
-            && a.time.start.div_euclid(grain) == b.time.start.div_euclid(grain)
+            && a.time.start.ns().div_euclid(grain) == b.time.start.ns().div_euclid(grain)
     })
 }
 

@@ -8,6 +8,7 @@ use crate::catalog::owners::{Label, Usage, labels};
 use crate::rank::trace::RankTrace;
 use crate::rank::window::RankWindow;
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use stepscope_traces::{CallRef, Interval};
 
@@ -52,7 +53,7 @@ impl<'a> Track<'a> {
     fn new(kind: LaneKind, excerpt: Excerpt, slices: impl IntoIterator<Item = Slice<'a>>) -> Option<Self> {
         let clip = |slice: Slice<'a>| Some(Slice { time: excerpt.clip(slice.time)?, ..slice });
         let mut slices: Vec<Slice> = slices.into_iter().filter_map(clip).collect();
-        slices.sort_by_key(|slice| (slice.time.start, -slice.time.end));
+        slices.sort_by_key(|slice| (slice.time.start, Reverse(slice.time.end)));
         (!slices.is_empty()).then_some(Self { kind, stream: None, slices })
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use stepscope_host::{Collector, Elevated, Method};
 use stepscope_testkit::{Disturbance, ORDINARY_USER, Watch, as_ordinary_user};
 use stepscope_traces::recording::{Event, Sink, TextId, event};
-use stepscope_traces::{FrameKind, Interval, Ns, SourceStatus, ThreadState};
+use stepscope_traces::{FrameKind, Interval, Ns, SourceStatus, ThreadState, Timestamp};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 const DRAIN_PERIOD: Duration = Duration::from_millis(10);
@@ -29,7 +29,7 @@ impl Mark {
     }
 
     pub fn time(&self) -> Interval {
-        Interval::new(self.number("start"), self.number("end"))
+        nanos(self.number("start"), self.number("end"))
     }
 
     pub fn blocked(&self) -> Ns {
@@ -89,7 +89,7 @@ impl Seen {
         time: Interval,
     ) -> impl Iterator<Item = (&event::State, Ns, &event::State)> {
         self.states.get(&tid).into_iter().flat_map(|states| states.windows(2)).filter_map(move |pair| {
-            Some((&pair[0], Interval::new(pair[0].at, pair[1].at).intersection(time)?.len(), &pair[1]))
+            Some((&pair[0], nanos(pair[0].at, pair[1].at).intersection(time)?.len(), &pair[1]))
         })
     }
 
@@ -185,6 +185,10 @@ impl Job {
         assert!(self.seen.states.values().all(ends_unknown));
         self.seen
     }
+}
+
+pub fn nanos(start: i64, end: i64) -> Interval {
+    Interval::new(Timestamp::from_ns(start), Timestamp::from_ns(end))
 }
 
 pub fn now() -> Ns {

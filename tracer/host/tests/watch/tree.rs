@@ -5,8 +5,8 @@ use std::process::Command;
 
 use stepscope_host::{Method, probe};
 use stepscope_testkit::{need, root, without_tracing};
-use stepscope_traces::Interval;
 use stepscope_traces::ThreadState::{Blocked, Pipe, Runnable, Running, Sleep, Unknown};
+use stepscope_traces::{Interval, Timestamp};
 
 use crate::harness::{Job, Seen, now};
 use crate::in_settings;
@@ -41,7 +41,7 @@ fn assert_family(job: Job) -> Seen {
 /// After the exec, the thread sleeps under the leader's id and is no more under its own.
 fn assert_exec_is_followed(seen: &Seen) {
     let thread = seen.mark("named thread");
-    let after = Interval::new(thread.time().end, now());
+    let after = Interval::new(thread.time().end, Timestamp::from_ns(now()));
     assert!(seen.time_in(thread.id("pid"), after, Sleep) > 400_000_000);
     assert!(seen.spans(thread.id("tid"), after).map(|(_, length, _)| length).sum::<i64>() < 400_000_000);
 }
@@ -129,7 +129,7 @@ fn lost_records(setting: Setting) {
     // Each switch is a record out and a record in, and eBPF sees each wake-up too.
     let per_block = if setting.is_ebpf() { 3 } else { 2 };
     let made = flood.number("blocks") * per_block + flood.number("preemptions") * 2;
-    let states = seen.states.values().flatten().filter(|span| span.at < flood.time().end);
+    let states = seen.states.values().flatten().filter(|span| span.at < flood.time().end.ns());
     let kept = match setting {
         Setting::Ebpf | Setting::Elevated => states.count(),
         _ => states.filter(|span| span.state == Running).count() * 2,

@@ -46,7 +46,7 @@ pub struct ProcessLoad {
 impl Load {
     /// What happened on `device` since the `last` reading, or else in `time`, which is on the wall clock.
     pub fn read(device: &Device, time: Interval, last: Option<&Self>) -> Result<Self, NvmlError> {
-        let (start_us, end_us) = (time.start as u64 / 1000, time.end as u64 / 1000);
+        let (start_us, end_us) = (time.start.ns() as u64 / 1000, time.end.ns() as u64 / 1000);
         let last = last.filter(|last| last.until_us.abs_diff(start_us) < STALE_AFTER_US);
         let since_us = last.map_or(start_us, |last| last.until_us);
         let mut load = Self { until_us: end_us, ..Self::default() };

@@ -4,7 +4,9 @@ use super::first_window::FirstWindow;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::{Interval, Ns, ProcessId, Producer, SourceKind, Span, SpanKind, Timeline, Trace};
+use stepscope_traces::{
+    Interval, ProcessId, Producer, SourceKind, Span, SpanKind, Timeline, Timestamp, Trace,
+};
 
 const STEP_MARKER: &str = "ProfilerStep#";
 
@@ -95,12 +97,12 @@ impl Capture {
     }
 
     /// A checksum of the times of a process's first device operations, in a capture of one file.
-    pub(super) fn work_of(&self, process: &Participant) -> Option<Ns> {
+    pub(super) fn work_of(&self, process: &Participant) -> Option<i64> {
         self.first_window(0).work.get(&process.id).copied()
     }
 
     /// When its first collectives ended.
-    pub(super) fn collective_ends(&self) -> &[Ns] {
+    pub(super) fn collective_ends(&self) -> &[Timestamp] {
         &self.first_window(0).collective_ends
     }
 
@@ -153,7 +155,7 @@ impl Capture {
 
 fn on_wall_clock(timeline: &Timeline) -> Interval {
     let (time, offset) = (timeline.origin.recorded, timeline.origin.epoch_offset.unwrap_or(0));
-    let moved = |at: Ns| at.saturating_add(offset).clamp(-Interval::LIMIT, Interval::LIMIT);
+    let moved = |at: Timestamp| at.saturating_add(offset).clamped();
     Interval::new(moved(time.start), moved(time.end))
 }
 

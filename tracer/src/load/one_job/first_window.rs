@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use stepscope_analyzer::collective_ends;
-use stepscope_traces::{CallKind, Interval, Ns, ProcessId, ThreadId, Timeline, Trace};
+use stepscope_traces::{CallKind, Interval, ProcessId, ThreadId, Timeline, Timestamp, Trace};
 
 const EVENTS: u64 = 500_000;
 /// Few enough that a merged file's window has as many of each process as the windows of its parts have.
@@ -14,8 +14,8 @@ pub(super) struct FirstWindow {
     /// Those with calls or spans.
     pub busy_threads: Vec<ThreadId>,
     /// A checksum of the times of each process's first operations.
-    pub work: BTreeMap<ProcessId, Ns>,
-    pub collective_ends: Vec<Ns>,
+    pub work: BTreeMap<ProcessId, i64>,
+    pub collective_ends: Vec<Timestamp>,
 }
 
 impl FirstWindow {
@@ -31,18 +31,18 @@ impl FirstWindow {
         match beyond {
             None if trace.is_whole() => Self::new(&trace.timeline),
             None => Self::new(&trace.read(Interval::ALL)),
-            Some((time, _)) => Self::new(&trace.read(Interval::new(-Interval::LIMIT, time.start))),
+            Some((time, _)) => Self::new(&trace.read(Interval::new(Interval::ALL.start, time.start))),
         }
     }
 
     fn new(window: &Timeline) -> Self {
         let calls = || window.threads.iter().flat_map(|thread| &thread.calls);
         let threads = (0..).map(ThreadId).zip(&window.threads);
-        let mut work = BTreeMap::<ProcessId, Ns>::new();
+        let mut work = BTreeMap::<ProcessId, i64>::new();
         for device in &window.devices {
             for op in device.ops.iter().take(OPS_IN_A_CHECKSUM) {
                 let checksum = work.entry(device.process).or_default();
-                *checksum = checksum.wrapping_add(op.time.start).wrapping_add(op.time.end);
+                *checksum = checksum.wrapping_add(op.time.start.ns()).wrapping_add(op.time.end.ns());
             }
         }
         Self {

@@ -8,7 +8,7 @@ use super::capture::Capture;
 use super::series::Series;
 use std::collections::BTreeSet;
 use std::path::Path;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Ns, Timestamp};
 
 /// How far apart two nodes' wall clocks are taken to be without further evidence.
 const SKEW: Ns = 10_000_000_000;
@@ -98,7 +98,7 @@ impl World {
         (self.time.start - other.time.end).max(other.time.start - self.time.end).max(0)
     }
 
-    fn collective_ends(&self) -> &[Ns] {
+    fn collective_ends(&self) -> &[Timestamp] {
         self.first().collective_ends()
     }
 
@@ -143,8 +143,8 @@ impl World {
 }
 
 /// Whether one offset between the clocks makes most collectives end at the same time.
-fn end_together(first: &[Ns], second: &[Ns]) -> bool {
-    let mut offsets: Vec<Ns> = first.iter().zip(second).map(|(a, b)| a - b).collect();
+fn end_together(first: &[Timestamp], second: &[Timestamp]) -> bool {
+    let mut offsets: Vec<Ns> = first.iter().zip(second).map(|(&a, &b)| a - b).collect();
     offsets.sort_unstable();
     offsets.len() >= FEWEST_COLLECTIVES
         && offsets

@@ -3,12 +3,14 @@
 use super::cache::Cache;
 use super::event::Event;
 use super::fields::Field;
-use super::flows::{Flows, IntervalMap};
+use super::flows::{Flows, Track};
 use super::number::{integer, nanoseconds, trailing_integer};
 use super::parts::{Parts, split_label};
 use crate::build::vocabulary;
 use crate::build::{Category, Detail, Label, TimelineBuilder, valid_interval};
-use crate::{Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, OpKind, StackId, ThreadId};
+use crate::{
+    Call, CallKind, CopyDirection, DeviceOp, Interval, Limit, Name, OpKind, StackId, ThreadId, Timestamp,
+};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy)]
@@ -50,7 +52,7 @@ pub(super) struct Converter {
     text_ids: Cache<i64>,
     parts: Parts,
     process_names: FxHashMap<i64, Name>,
-    thread_names: FxHashMap<IntervalMap, Name>,
+    thread_names: FxHashMap<Track, Name>,
     flows: Flows,
 }
 
@@ -161,7 +163,7 @@ impl Converter {
     fn add_flow(&mut self, event: &Event) -> Result<(), Limit> {
         if let (Some(at), Some(id)) = (nanoseconds(event.start), integer(event.id)) {
             let track = self.track(event)?;
-            self.flows.add_end(track, at, id);
+            self.flows.add_end(track, Timestamp::from_ns(at), id);
         }
         Ok(())
     }
@@ -189,7 +191,7 @@ impl Converter {
     }
 
     #[inline]
-    fn track(&mut self, event: &Event) -> Result<IntervalMap, Limit> {
+    fn track(&mut self, event: &Event) -> Result<Track, Limit> {
         let pid = split_label(event.pid).map_or(event.pid, |(label, _)| label);
         Ok((self.id(pid)?, self.id(event.tid)?))
     }

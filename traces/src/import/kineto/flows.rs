@@ -6,18 +6,18 @@ use crate::build::TimelineBuilder;
 use crate::build::correlate::Correlation;
 use crate::spill::{Cells, Lists, Spill};
 use crate::timeline::lists::Row;
-use crate::{Call, DeviceOp, Ns, ProcessId, ThreadId};
+use crate::{Call, DeviceOp, ProcessId, ThreadId, Timestamp};
 
 /// A pid and a tid.
-pub(super) type IntervalMap = (i64, i64);
+pub(super) type Track = (i64, i64);
 /// The process, if it is known, and the ordinal.
 pub(super) type Device = (Option<ProcessId>, u32);
 
 /// An instant on a track, and what is there.
-type At<T> = ((Ns, IntervalMap), T);
+type At<T> = ((Timestamp, Track), T);
 
 impl<T: Copy + 'static> Row for At<T> {
-    type Key = (Ns, IntervalMap);
+    type Key = (Timestamp, Track);
 
     #[inline]
     fn key(&self) -> Self::Key {
@@ -37,15 +37,15 @@ impl Flows {
         Self { ends: Lists::new(spill), calls: Lists::new(spill), ops: Lists::new(spill) }
     }
 
-    pub fn add_end(&mut self, track: IntervalMap, at: Ns, id: Correlation) {
+    pub fn add_end(&mut self, track: Track, at: Timestamp, id: Correlation) {
         self.ends.push(0, ((at, track), id));
     }
 
-    pub fn add_call(&mut self, track: IntervalMap, thread: ThreadId, call: Call) {
+    pub fn add_call(&mut self, track: Track, thread: ThreadId, call: Call) {
         self.calls.push(0, ((call.time.start, track), (thread, call)));
     }
 
-    pub fn add_op(&mut self, track: IntervalMap, device: Device, op: DeviceOp) {
+    pub fn add_op(&mut self, track: Track, device: Device, op: DeviceOp) {
         self.ops.push(0, ((op.time.start, track), (device, op)));
     }
 

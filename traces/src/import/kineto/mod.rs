@@ -19,7 +19,7 @@ mod text;
 use super::error::Cause;
 use super::{Importer, Input, SQLITE_MAGIC};
 use crate::build::TimelineBuilder;
-use crate::{Interval, Ns, Producer, Trace};
+use crate::{Interval, Producer, Timestamp, Trace};
 use convert::Converter;
 use document::Document;
 use header::Header;
@@ -39,7 +39,7 @@ pub const KINETO: Producer = Producer {
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A timestamp beyond this (2001) counts from the epoch; those relative to a base stay within months.
-const EPOCH_STAMPS: Ns = 1_000_000_000_000_000_000;
+const EPOCH_STAMPS: Timestamp = Timestamp::from_ns(1_000_000_000_000_000_000);
 
 pub(super) struct Kineto;
 

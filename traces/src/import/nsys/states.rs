@@ -4,11 +4,11 @@ use super::{Export, pid_and_tid};
 use crate::build::{valid_interval, vocabulary};
 use crate::spill::{Lists, cells};
 use crate::timeline::lists::Row;
-use crate::{Limit, Ns, SourceKind, SourceStatus, StateChange, ThreadState};
+use crate::{Limit, SourceKind, SourceStatus, StateChange, ThreadState, Timestamp};
 
 #[derive(Clone, Copy, Default)]
 struct Change {
-    at: Ns,
+    at: Timestamp,
     /// `None` unless it is a context switch.
     on_cpu: Option<bool>,
     /// Otherwise, what the call that the thread enters waits for. `None` as it leaves one.
@@ -18,7 +18,7 @@ struct Change {
 cells!(Change { at, on_cpu, call });
 
 impl Row for Change {
-    type Key = (Ns, bool, bool);
+    type Key = (Timestamp, bool, bool);
 
     /// At one instant a thread leaves a call, enters the next, and then is switched.
     fn key(&self) -> Self::Key {

@@ -3,14 +3,14 @@
 use super::cycles::{Cycle, Likeness, allowance};
 use super::launches::Launches;
 use std::ops::Range;
-use stepscope_traces::{Interval, Ns};
+use stepscope_traces::{Interval, Timestamp};
 
 /// A step runs from the end of the one before to its own last launch, so it owns the wait for its input.
 pub(super) fn steps(launches: &Launches, cycle: &Cycle, opener: usize) -> Vec<Interval> {
     let mut steps = Vec::new();
-    let (mut passed, mut end) = (0, Ns::MIN);
+    let (mut passed, mut end) = (0, Timestamp::MIN);
     let end_of = |index| if launches.by_call { launches.at(index) + 1 } else { launches.ran(index).end };
-    let latest_end = |range: Range<usize>, end: Ns| range.map(end_of).fold(end, Ns::max);
+    let latest_end = |range: Range<usize>, end: Timestamp| range.map(end_of).fold(end, Timestamp::max);
     for turn in turns(launches, cycle, opener) {
         let follows_a_step = passed == turn.start && !steps.is_empty();
         end = latest_end(passed..turn.start, end);

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
 use stepscope_traces::ordered::{SearchHint, sort_nearly_sorted};
-use stepscope_traces::{CallKind, CopyDirection, DeviceOp, Interval, Name, Ns, OpKind, SpanKind};
+use stepscope_traces::{CallKind, CopyDirection, DeviceOp, Interval, Name, Ns, OpKind, SpanKind, Timestamp};
 use stepscope_traces::{Device, Timeline};
 
 /// Parts of the names of optimizers' kernels, in lower case.
@@ -157,7 +157,7 @@ impl<'a> Launches<'a> {
     }
 
     /// When the host asked for it, or else when it ran.
-    pub fn at(&self, index: usize) -> Ns {
+    pub fn at(&self, index: usize) -> Timestamp {
         let op = self.ops[self.order[self.all[index].first as usize] as usize];
         op.launch.filter(|_| self.by_call).map_or(op.time.start, |call| self.timeline.call(call).time.start)
     }
@@ -192,7 +192,7 @@ impl<'a> Launches<'a> {
     }
 
     /// The index of the first launch at or after `at`.
-    pub fn index_at(&self, at: Ns) -> usize {
+    pub fn index_at(&self, at: Timestamp) -> usize {
         self.hint.search_indices(self.all.len(), |index| self.at(index) < at)
     }
 

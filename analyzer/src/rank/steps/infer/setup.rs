@@ -25,7 +25,7 @@ pub(super) fn finder(
     let last_end = of_kind(SpanKind::Compile).map(|time| time.end).max();
     let unfinished = of_kind(SpanKind::CompileStart).filter(|time| last_end < Some(time.start));
     let compiling =
-        of_kind(SpanKind::Compile).chain(unfinished.map(|it| Interval::new(it.start, Interval::LIMIT)));
+        of_kind(SpanKind::Compile).chain(unfinished.map(|it| Interval::new(it.start, Interval::ALL.end)));
     let outside = IntervalMap::union(compiling.chain(evaluations.times()));
     let mut verdicts = FxHashMap::default();
     move |op| {

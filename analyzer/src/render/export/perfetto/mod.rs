@@ -12,7 +12,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use stepscope_traces::{DeviceSample, Interval, Ns};
+use stepscope_traces::{DeviceSample, Interval, Timestamp};
 
 /// A counter's name, its unit, and its value in a sample.
 type Gauge = (&'static str, &'static str, fn(&DeviceSample) -> Option<f64>);
@@ -26,7 +26,7 @@ const GAUGES: [Gauge; 5] = [
 ];
 
 /// Each with the ends of its open slices.
-type Layers = Vec<(u64, Vec<Ns>)>;
+type Layers = Vec<(u64, Vec<Timestamp>)>;
 
 struct Writer<'o> {
     out: &'o mut dyn Write,
@@ -45,8 +45,11 @@ pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> 
     let (clock, extents) = (CommonClock::new(&analysis.report.clocks), extents(analysis));
     let offsets = members(analysis).map(|member| (member.trace.source, clock.offset(member.trace)));
     let mut offsets: FxHashMap<usize, i128> = offsets.collect();
-    let zero =
-        offsets.iter().map(|(source, offset)| offset + i128::from(extents[source].start)).min().unwrap_or(0);
+    let zero = offsets
+        .iter()
+        .map(|(source, offset)| offset + i128::from(extents[source].start.ns()))
+        .min()
+        .unwrap_or(0);
     offsets.values_mut().for_each(|offset| *offset -= zero);
     let (groups, tracks, categories, names) = Default::default();
     let mut writer = Writer { out, offsets, declared: 0, groups, tracks, categories, names };
@@ -55,7 +58,7 @@ pub(super) fn write(analysis: &Analysis, out: &mut dyn Write) -> io::Result<()> 
     for ((source, ..), layers) in std::mem::take(&mut writer.tracks) {
         layers
             .into_iter()
-            .try_for_each(|(uuid, mut open)| writer.end_slices(source, uuid, &mut open, Ns::MAX))?;
+            .try_for_each(|(uuid, mut open)| writer.end_slices(source, uuid, &mut open, Timestamp::MAX))?;
     }
     members(analysis).try_for_each(|member| writer.gauges(member, extents[&member.trace.source]))
 }
@@ -84,12 +87,12 @@ impl Writer<'_> {
     fn event(
         &mut self,
         source: usize,
-        at: Ns,
+        at: Timestamp,
         event: Event,
         interned_data: Option<InternedData>,
     ) -> io::Result<()> {
         self.packet(Packet {
-            timestamp: Some(u64::try_from(self.offsets[&source] + i128::from(at)).unwrap_or(0)),
+            timestamp: Some(u64::try_from(self.offsets[&source] + i128::from(at.ns())).unwrap_or(0)),
             track_event: Some(event),
             interned_data,
             sequence_flags: messages::NEEDS_INCREMENTAL_STATE,
@@ -144,7 +147,7 @@ impl Writer<'_> {
                 self.end_slices(place.source, *uuid, open, slice.time.start)?;
             }
             // Work that happens to run within other work is no part of it.
-            let encloses = |&end: &Ns| track.stream.is_none() && slice.time.end <= end;
+            let encloses = |&end: &Timestamp| track.stream.is_none() && slice.time.end <= end;
             let index =
                 layers.iter().position(|(_, open)| open.last().is_none_or(encloses)).unwrap_or(layers.len());
             if index == layers.len() {
@@ -183,8 +186,8 @@ impl Writer<'_> {
         &mut self,
         source: usize,
         track_uuid: u64,
-        open: &mut Vec<Ns>,
-        until: Ns,
+        open: &mut Vec<Timestamp>,
+        until: Timestamp,
     ) -> io::Result<()> {
         while let Some(end) = open.pop_if(|&mut end| end <= until) {
             self.event(
