@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod load;
+mod memory;
 mod options;
 mod output_dir;
 mod privileges;
@@ -14,8 +15,6 @@ mod terminal;
 use clap::Parser;
 use cli::{Cli, dispatch};
 use std::process::ExitCode;
-
-const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
     if let Some(ending) = privileges::serve_if_collector() {
@@ -30,6 +29,6 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         terminal::notice(format_args!("{error:#}"));
-        ExitCode::from(BAD_INPUT)
+        ExitCode::from(terminal::BAD_INPUT)
     })
 }

@@ -8,11 +8,17 @@ use std::path::Path;
 
 pub use stepscope_analyzer::printable;
 
+/// The status of a command that fails.
+pub const BAD_INPUT: u8 = 2;
+
 /// One line on stderr. Unlike `eprintln!` it survives a closed stderr, and names in it cannot steer the
 /// terminal.
 pub fn notice(message: impl Display) {
-    let line = format!("stepscope: {}\n", printable(&message.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all(notice_line(message).as_bytes());
+}
+
+pub fn notice_line(message: impl Display) -> String {
+    format!("stepscope: {}\n", printable(&message.to_string()))
 }
 
 pub fn wants_colour(stream: &impl IsTerminal) -> bool {

@@ -3,7 +3,7 @@
 use stepscope_testkit::{Sandbox, need, repository, root, succeed, text};
 
 #[test]
-fn the_status_is_still_the_commands_and_the_recording_is_whole() {
+fn run_keeps_the_jobs_status_and_recording_and_other_commands_say_why_they_end() {
     need!(root());
     let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_stepscope"));
     let job = repository().join("xtask/jobs/launches.c");
@@ -17,4 +17,12 @@ fn the_status_is_still_the_commands_and_the_recording_is_whole() {
 
     succeed(&mut sandbox.stepscope(&["report", "out", "--html", "report.html"]));
     assert!(!sandbox.path("out/report.json").exists());
+
+    for command in ["report", "audit", "flamegraph", "export --format csv", "showback", "diff out"] {
+        let script = format!("mount --bind meminfo /proc/meminfo && exec ./stepscope {command} out");
+        let output = sandbox.command("unshare").args(["--mount", "sh", "-c", &script]).output().unwrap();
+        let message = text(&output.stderr);
+        assert_eq!((output.status.code(), message.lines().count()), (Some(2), 1), "{command}: {message}");
+        assert!(message.contains("out of memory for out"), "{command}: {message}");
+    }
 }

@@ -67,14 +67,7 @@ pub fn assert_same_in_windows(job: &[Timeline], options: &Options, whole: &Value
         }
     }
     found.truncate(5);
-    if !found.is_empty() {
-        eprintln!(
-            "DIFF {} {} {} {found:?}",
-            std::thread::current().name().unwrap(),
-            job[0].origin.label,
-            events(job)
-        );
-    }
+    assert!(found.is_empty(), "{} differs in windows: {found:#?}", job[0].origin.label);
 }
 
 #[test]
@@ -121,7 +114,8 @@ fn host_time_joined(value: &Value) -> Value {
         Value::Object(fields) => {
             let mut fields: Map<_, _> =
                 fields.iter().map(|(key, it)| (key.clone(), host_time_joined(it))).collect();
-            let parts = ["sync", "host_cpu"].map(|cause| fields.remove(cause).map_or(0, |time| ns(&time)));
+            let parts = ["sync", "host_cpu"]
+                .map(|cause| fields.remove(cause).and_then(|time| time.as_i64()).unwrap_or(0));
             fields.insert("on_host".into(), (parts[0] + parts[1]).into());
             fields.into()
         }
@@ -132,7 +126,8 @@ fn host_time_joined(value: &Value) -> Value {
 /// The windowed report, whose figures must be those of the whole, and its findings the same to within `2%`.
 fn same_throughout(job: &[Timeline], options: &Options, room: u64) -> Value {
     let [whole, windowed] = [u64::MAX - 1, room].map(|room| in_windows(job, options, room));
-    let synchronising = |report: &Value| ns(&report["ranks"][0]["summary"]["waiting"]["sync"]);
+    let synchronising =
+        |report: &Value| report["ranks"][0]["summary"]["waiting"]["sync"].as_i64().unwrap_or(0);
     assert!(synchronising(&whole).abs_diff(synchronising(&windowed)) <= synchronising(&whole) as u64 / 1000);
     let mut found = Vec::new();
     for field in ["ranks", "stragglers", "mean_step_ns", "throughput", "warnings"] {
@@ -273,7 +268,14 @@ fn a_part_has_the_steps_that_the_whole_has_there() {
     ] {
         for room in [ROOM, u64::MAX - 1] {
             let report = in_windows(&job, &Options { part: part.clone(), ..Options::default() }, room);
-            assert_eq!(steps(&report), steps(&whole)[indices.clone()], "{part:?} in {room}");
+            let mut found = Vec::new();
+            differences(
+                "steps".into(),
+                &steps(&whole)[indices.clone()].into(),
+                &steps(&report).into(),
+                &mut found,
+            );
+            assert!(found.is_empty(), "{part:?} in {room}: {:#?}", &found[..found.len().min(12)]);
             assert_eq!(report["ranks"][1]["counts"]["kernels"], 12 * indices.len(), "{part:?} in {room}");
         }
     }
@@ -290,8 +292,8 @@ fn the_flame_graph_and_the_exports_are_the_same() {
         analysis.export(Export::Csv(Table::Events), &mut out[2]).unwrap();
         // A state that runs through a window's edge is two rows. For the host's time, see `host_time_joined`.
         let is_an_event = |line: &&str| {
-            !line.contains(",state,")
-                && !line.contains(",owner,")
+            !line.contains(r#","state","#)
+                && !line.contains(r#","owner","#)
                 && !line.starts_with("waiting;host_cpu")
                 && !line.starts_with("waiting;sync")
         };

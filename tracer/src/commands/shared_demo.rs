@@ -37,7 +37,7 @@ pub fn shared_demo(output: Option<&Path>) -> Result<()> {
 
     let mut timelines = load::jobs(&recordings)?;
     let mut tally = Tally::new(Billing::default());
-    add_traces(&timelines, Billing::default().period(), &mut tally);
+    add_traces(&timelines, Billing::default().period(), &mut tally)?;
     let training = timelines.pop().into_iter().collect();
     let survey = Survey::beside(training, timelines, &Default::default())?;
     let analysis = survey.analyze()?;

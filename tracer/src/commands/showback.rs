@@ -3,7 +3,7 @@
 use crate::load;
 use crate::options::span;
 use crate::terminal::write_to;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -66,6 +66,7 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
         idle_after: options.idle_after.as_nanos().try_into().unwrap_or(Ns::MAX),
     };
     let (period, mut tally) = (billing.period(), Tally::new(billing));
+    crate::memory::guard(&options.inputs);
     let (mut ledgers, mut traces) = (Vec::new(), Vec::new());
     for input in &options.inputs {
         match ledger_files(input, &mut tally) {
@@ -75,7 +76,7 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     }
     read_ledgers(&ledgers, &mut tally)?;
     if !traces.is_empty() {
-        add_traces(&load::jobs(&traces)?, period, &mut tally);
+        add_traces(&load::jobs(&traces)?, period, &mut tally)?;
     }
     let showback = tally.showback();
     if let Some(file) = &options.html {
@@ -88,15 +89,20 @@ pub fn showback(options: &ShowbackOptions) -> Result<()> {
     })
 }
 
-pub(super) fn add_traces(traces: &[Trace], period: Interval, tally: &mut Tally) {
+pub(super) fn add_traces(traces: &[Trace], period: Interval, tally: &mut Tally) -> Result<()> {
     each_record(traces, period, Options::default().room, |record| tally.add(&record));
-    for Timeline { origin, devices, .. } in traces.iter().map(|trace| &trace.timeline) {
+    for trace in traces {
+        let Timeline { origin, devices, .. } = &trace.timeline;
+        if let Some(cause) = trace.failure() {
+            bail!("cannot read {}: {cause}", origin.label);
+        }
         if origin.epoch_offset.is_none() || devices.iter().all(|device| device.uuid.is_none()) {
             tally.warn(format!("{} is left out: it lacks a GPU's UUID or the wall clock", origin.label));
-        } else if origin.incomplete {
+        } else if origin.incomplete || trace.damage().is_some() {
             tally.warn(format!("{} is incomplete", origin.label));
         }
     }
+    Ok(())
 }
 
 pub(super) fn price(text: &str) -> Result<f64, String> {

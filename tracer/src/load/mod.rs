@@ -5,6 +5,7 @@ mod nodes;
 mod one_job;
 mod search;
 
+use crate::memory;
 use crate::output_dir::JobStep;
 use crate::terminal::notice;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -36,6 +37,7 @@ fn load(
     paths: &[PathBuf],
     choose: impl FnOnce(Vec<Capture>) -> (Vec<Trace>, Vec<String>),
 ) -> Result<Vec<Trace>> {
+    memory::guard(paths);
     let mut search = Search::default();
     paths.iter().try_for_each(|path| search.add(path, Role::Named, 0))?;
     let (captures, mut warnings) = read_all(&search.files, paths)?;
@@ -147,7 +149,8 @@ fn read_in_parallel(files: &[TraceFile]) -> Vec<Result<Loaded>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(files.len());
     std::thread::scope(|scope| {
         for _ in 1..threads {
-            scope.spawn(work);
+            // Without it, the others do its share.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
         }
         work();
     });

@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
     let (meter, stepscope) = (Meter::new()?, shell::release_binary()?);
     if let Some(traces) = stepscope_testkit::real_traces() {
         let programs = [stepscope.clone(), tools::install("hta")?.join("bin/python"), helper("inflate")?];
-        println!("target: 35 times as fast as Holistic Trace Analysis, in 20% of its memory");
+        println!("target: 50 times as fast as Holistic Trace Analysis, in 20% of its memory");
         SETS.iter().try_for_each(|set| beside_the_peer(&meter, &programs, &traces.join(set)))?;
     }
     large_trace(&meter, &stepscope)
@@ -82,7 +82,7 @@ fn large_trace(meter: &Meter, stepscope: &Path) -> Result<()> {
     );
     let Usage { seconds, megabytes, .. } = usage;
     println!(
-        "a generated 2 GB trace of {kernels} kernels: {seconds:.1} s and {megabytes:.0} MB; target 1000 MB"
+        "a generated 2 GB trace of {kernels} kernels: {seconds:.1} s and {megabytes:.0} MB; target 300 MB"
     );
     Ok(())
 }

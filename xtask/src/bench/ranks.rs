@@ -29,7 +29,7 @@ pub fn run() -> Result<()> {
     let (stepscope, meter) = (shell::release_binary()?, Meter::new()?);
     let jobs = [Cluster::new(1024, 100)?, Cluster::new(1024, 10)?, Cluster::new(128, 100)?];
     let rounds = alternate(ROUNDS, &jobs, |job| job.report(&stepscope, &meter))?;
-    println!("targets: under 2000 MB, and CPU time linear in the events");
+    println!("targets: under 400 MB, and CPU time linear in the events");
     for (index, job) in jobs.iter().enumerate() {
         let of =
             |figure: &dyn Fn(Usage) -> f64| Estimate::of(rounds.iter().map(|round| figure(round[index])));

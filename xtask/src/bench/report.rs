@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 const JOBS: [&str; 4] = ["inferred", "optimizer", "marked", "cpu"];
 const ROUNDS: usize = 6;
+const HTML: &str = "--html report.html";
 
 pub fn run() -> Result<()> {
     let bench = Bench {
@@ -20,11 +21,10 @@ pub fn run() -> Result<()> {
         meter: Meter::new()?,
         folder: tempfile::tempdir_in(shell::target_folder())?,
     };
-    println!(
-        "targets: 3 s and 500 MB for 10 million events, and at most 12× the time for ten times the steps"
-    );
+    println!("targets: 300 MB for 100 million events, and 1.5 times the memory for ten times the launches");
     JOBS.into_iter().try_for_each(|job| bench.ten_million(job))?;
-    bench.hundred_million("optimizer")
+    bench.hundred_million("optimizer")?;
+    bench.distinct_names()
 }
 
 struct Bench {
@@ -43,17 +43,36 @@ struct Recording {
 impl Bench {
     fn ten_million(&self, job: &str) -> Result<()> {
         let (short, long) = (self.record(job, 1)?, self.record(job, 10)?);
-        let contenders = [(&short, false), (&long, false), (&long, true)];
-        let rounds = alternate(ROUNDS, &contenders, |&(recording, html)| self.report(recording, html))?;
-        println!("{job}, 10 million events: {}", compared(&rounds, 1, "a tenth of the steps"));
-        println!("  with the HTML page and its flame graph: {}", compared(&rounds, 2, "without"));
+        let contenders = [(&short, ""), (&long, ""), (&long, HTML)];
+        let rounds = alternate(ROUNDS, &contenders, |&(recording, flags)| self.report(recording, flags))?;
+        println!("{job}, 10 million events: {}", compared(&rounds, [1, 0], "a tenth of the steps"));
+        println!("  with the HTML page: {}", compared(&rounds, [2, 1], "without"));
         Ok(())
     }
 
     fn hundred_million(&self, job: &str) -> Result<()> {
-        let contenders = [self.record(job, 10)?, self.record(job, 100)?];
-        let rounds = alternate(ROUNDS, &contenders, |recording| self.report(recording, false))?;
-        println!("{job}, 100 million events: {}", compared(&rounds, 1, "a tenth of the steps"));
+        let (short, long) = (self.record(job, 10)?, self.record(job, 100)?);
+        let steps = long.planted["steps"].as_u64().unwrap_or(0);
+        let some = |count: u64| format!("--steps {}..{}", steps / 2, steps / 2 + count);
+        let parts = [some(steps / 10), some(steps / 100), some(10), "--last 10s".into()];
+        let mut contenders = vec![(&short, HTML), (&long, HTML), (&long, "")];
+        contenders.extend(parts.iter().map(|flags| (&long, flags.as_str())));
+        let rounds = alternate(ROUNDS, &contenders, |&(recording, flags)| self.report(recording, flags))?;
+        println!(
+            "{job}, 100 million events, with the HTML page: {}",
+            compared(&rounds, [1, 0], "a tenth of the steps")
+        );
+        println!("  without it: {}", compared(&rounds, [2, 1], "with it"));
+        for (index, flags) in (3..).zip(&parts) {
+            println!("  {flags}: {}", compared(&rounds, [index, 2], &format!("all {steps} steps")));
+        }
+        Ok(())
+    }
+
+    fn distinct_names(&self) -> Result<()> {
+        let recording = self.record("requests", 6)?;
+        let rounds = alternate(ROUNDS, &["", HTML], |flags| self.report(&recording, flags))?;
+        println!("2 million range names, with the HTML page: {}", compared(&rounds, [1, 0], "without"));
         Ok(())
     }
 
@@ -64,12 +83,12 @@ impl Bench {
         Ok(Recording { file, planted: serde_json::from_str(&planted)? })
     }
 
-    fn report(&self, recording: &Recording, html: bool) -> Result<Usage> {
+    fn report(&self, recording: &Recording, flags: &str) -> Result<Usage> {
         let json = self.folder.path().join("report.json");
-        let (out, page) =
-            (File::create(&json)?, html.then(|| ["--html".into(), json.with_extension("html")]));
+        let out = File::create(&json)?;
         let usage = self.meter.measure(&self.stepscope, |command| {
-            command.args(["report", "--json"]).args(page.iter().flatten()).arg(&recording.file).stdout(out)
+            command.args(["report", "--json"]).args(flags.split_whitespace()).arg(&recording.file);
+            command.current_dir(&self.folder).stdout(out)
         })?;
         let report: Value = serde_json::from_slice(&std::fs::read(json)?)?;
         let (rank, planted) = (&report["ranks"][0], &recording.planted);
@@ -78,21 +97,27 @@ impl Bench {
             "steps": rank["steps"].as_array().map(Vec::len),
             "kernels": rank["counts"]["kernels"],
         });
-        ensure!(found == *planted, "the report has {found}, and the job had {planted}");
+        let is_whole = flags.is_empty() || flags == HTML;
+        let is_a_part = found["steps"] != 0 && found["steps"].as_u64() < planted["steps"].as_u64();
+        ensure!(
+            if is_whole { found == *planted } else { is_a_part },
+            "the report has {found}, and the job had {planted}"
+        );
         Ok(usage)
     }
 }
 
-/// The figures of one contender, and its time beside that of the one before it, which is `other`.
-fn compared(rounds: &[Vec<Usage>], contender: usize, other: &str) -> String {
+/// The figures of one contender, and their ratios to those of another, which is `other`.
+fn compared(rounds: &[Vec<Usage>], [contender, beside]: [usize; 2], other: &str) -> String {
     let of = |figure: fn(Usage, Usage) -> f64| {
-        Estimate::of(rounds.iter().map(|round| figure(round[contender], round[contender - 1])))
+        Estimate::of(rounds.iter().map(|round| figure(round[contender], round[beside])))
     };
     format!(
-        "{:.2} s, {:.2} s of CPU, {:.0} MB; {:.2} times as long as {other}",
+        "{:.2} s, {:.2} s of CPU, {:.0} MB; {:.3} times the time and {:.2} times the memory of {other}",
         of(|own, _| own.seconds),
         of(|own, _| own.cpu_seconds).median,
         of(|own, _| own.megabytes).median,
         of(|own, other| own.seconds / other.seconds),
+        of(|own, other| own.megabytes / other.megabytes).median,
     )
 }

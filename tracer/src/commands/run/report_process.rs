@@ -1,16 +1,17 @@
-//! Makes the reports in a [helper](crate::output_dir::helper), since their memory grows with the recording.
+//! Makes the reports in a [helper](crate::output_dir::helper), since memory may be short where a job has run.
 //!
 //! Running out of it must not change how we end, nor have the kernel kill anything in the job's name.
 
+use crate::memory;
 use crate::output_dir::helper::{Helper, PATIENCE};
 use crate::terminal::notice;
 use nix::sys::prctl;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::dup2_stderr;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::unix::net::UnixStream;
-use stepscope_process::{cpu_time_of, kilobytes_in, spare_memory};
+use stepscope_process::{cpu_time_of, spare_memory};
 
 #[derive(PartialEq)]
 pub enum Outcome {
@@ -69,13 +70,10 @@ fn relay_until_it_ends(helper: &mut Helper) -> Outcome {
     Outcome::Stuck
 }
 
-/// Has an allocation fail before the kernel must choose a victim, and makes this process its first choice.
+/// Keeps within the `spare` memory, and makes this process the first that the kernel would kill.
 fn confine(spare: Option<u64>) {
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let mapped = kilobytes_in("/proc/self/status", "VmData:");
-    let most_data = spare.zip(mapped).map_or(libc::RLIM_INFINITY, |(spare, mapped)| mapped + spare / 10 * 9);
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
-    for (resource, most) in [(Resource::RLIMIT_DATA, most_data), (Resource::RLIMIT_CORE, 0)] {
-        let _ = getrlimit(resource).and_then(|(soft, hard)| setrlimit(resource, soft.min(most), hard));
-    }
+    let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    memory::keep_within(spare);
 }

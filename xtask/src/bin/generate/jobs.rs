@@ -20,6 +20,8 @@ pub enum Job {
     Optimizer,
     /// The same with a range for each step and layer, kernels that keep the GPU busy, and collectives
     Marked,
+    /// As `optimizer`, with a range of a new name around each launch
+    Requests,
     /// PyTorch without a GPU, so that nearly every event is a thread's change of state
     Cpu,
 }
@@ -28,7 +30,7 @@ impl Job {
     pub fn step_source(self) -> &'static str {
         match self {
             Self::Inferred => "inferred",
-            Self::Optimizer | Self::Cpu => "optimizer",
+            Self::Optimizer | Self::Requests | Self::Cpu => "optimizer",
             Self::Marked => "marker",
         }
     }
@@ -146,7 +148,11 @@ impl Trainer {
                 self.machine.now += self.machine.about(100_000);
                 self.hand_over(HELPER, thread);
             } else {
+                let called = self.machine.now;
                 self.machine.launch(thread, work);
+                if self.job == Job::Requests {
+                    self.range(thread, called, &format!("request {}", self.machine.kernels));
+                }
             }
             if self.machine.one_in(50) {
                 self.machine.enter(thread, Runnable, None, 0);
