@@ -219,6 +219,8 @@ fn cluster() -> Vec<Timeline> {
     let mut ranks = [(); 3].map(|()| Loop::new());
     for step in 1..=STEPS as Ns {
         for (rank, job) in ranks.iter_mut().enumerate() {
+            // A part knows no state that began long before it, and real threads change theirs often.
+            job.scene.state(MAIN, job.now, ThreadState::Running);
             job.span(Fetch, step as u64, 100);
             (0..10).for_each(|layer| {
                 _ = job.launch("gemm", 500 + (step * layer) % 11 + 200 * Ns::from(rank == 2))

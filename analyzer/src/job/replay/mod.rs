@@ -123,8 +123,13 @@ impl<'r, 'a> Sampled<'r, 'a> {
                 runs[unfinished].2.play(&mut barriers, true);
             }
         }
-        runs.iter()
-            .for_each(|(place, window, run)| accumulate(&mut saved[*place], window.scaled(run.saved())));
+        let gains: Vec<Ns> = runs.iter().map(|(.., run)| run.saved()).collect();
+        let most = gains.iter().copied().max().unwrap_or(0);
+        for ((place, window, run), own) in runs.iter().zip(gains) {
+            // A rank that still waits for the others at the window's end will gain what they have gained.
+            let gain = own.saturating_add(run.held_at_the_end()).min(most);
+            accumulate(&mut saved[*place], window.scaled(gain));
+        }
         Some(())
     }
 }

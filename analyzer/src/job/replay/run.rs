@@ -178,7 +178,33 @@ impl<'r, 'a> Run<'r, 'a> {
             (then, now) = (then.max(edge.then), now.max(edge.now));
             if self.window.ops().is_empty() { edge.at - self.host(edge.at) } else { then - now }
         };
-        self.edges.0.chunks(2).map(|part| -lead(&part[0]) + lead(&part[1])).fold(0, Ns::saturating_add)
+        let saved =
+            self.edges.0.chunks(2).map(|part| -lead(&part[0]) + lead(&part[1])).fold(0, Ns::saturating_add);
+        saved.saturating_add(self.unfinished_gain(then, now))
+    }
+
+    /// Where the window's end cuts the measured time.
+    fn cut(&self) -> Option<Timestamp> {
+        self.edges.0.last().map(|edge| edge.at).filter(|&at| at == self.window.core.end)
+    }
+
+    /// A stall that the window's end cuts shows in no operation before it. The last ended `then`, and ends `now`.
+    fn unfinished_gain(&self, then: Timestamp, now: Timestamp) -> Ns {
+        let ops = self.window.ops();
+        let is_idle =
+            |&at: &Timestamp| !ops.is_empty() && !ops.iter().any(|op| op.time.start < at && at < op.time.end);
+        self.cut().filter(is_idle).map_or(0, |at| ((at - self.host(at).max(now)) - (then - now)).max(0))
+    }
+
+    /// How much of the measured time it had spent in a collective that the window's end cuts.
+    pub fn held_at_the_end(&self) -> Ns {
+        let on_host = self.graph.waits.iter().filter_map(|&(_, wait)| match wait {
+            Wait::HostCollective(time) => Some(time),
+            Wait::Block { .. } => None,
+        });
+        let collectives = self.window.collectives.iter().map(|op| op.time).chain(on_host);
+        let cut = collectives.filter(|time| self.cut().is_some_and(|at| time.start < at && at < time.end));
+        cut.map(|time| self.measured.covered(time)).max().unwrap_or(0)
     }
 }
 

@@ -67,7 +67,10 @@ impl Plan {
 
         let in_a_step = |(source, lead): (&Source, &Option<&RankTrace>)| {
             let steps = &lead.as_ref()?.steps;
-            Some(source.density.within(steps.get(steps.len() / 2)?.time))
+            let some = steps.iter().step_by(steps.len() / 16 + 1);
+            let mut events: Vec<u64> = some.map(|step| source.density.within(step.time)).collect();
+            events.sort_unstable();
+            events.get(events.len() / 2).copied()
         };
         let step: u64 = job.iter().zip(&leads).filter_map(in_a_step).sum();
         let stretch = (STEPS_IN_A_STRETCH * step).clamp(room / MOST_IN_A_SAMPLE, room / 2).max(1);
@@ -79,10 +82,10 @@ impl Plan {
                 (IntervalMap::topmost(steps, |_| ()), (stretch as f64 * share / 2.0) as u64 + 1)
             })
             .collect();
-        // The step that a trace is in at an instant, unless it is too large to be kept whole.
+        // The step that a trace is in at an instant, unless the job does too much meanwhile to keep it whole.
         let step_at = |place: usize, at: Timestamp| {
-            let (steps, most) = &margins[place];
-            steps.entry_at(at).filter(|&step| job[place].density.within(step) <= *most)
+            let is_small = |step: &Interval| density.within(shifted(*step, shifts[place])) <= stretch / 2 + 1;
+            margins[place].0.entry_at(at).filter(is_small)
         };
         let mut cuts: Vec<Vec<Timestamp>> = wanted.iter().map(|time| vec![time.start]).collect();
         for stretch in density.split(time, stretch).iter().skip(1) {

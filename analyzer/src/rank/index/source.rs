@@ -138,6 +138,10 @@ fn complete_states(states: &mut Vec<StateChange>, outlined: &[StateChange], time
         }
         _ => {}
     }
+    // Whether a thread has any states says how it was observed.
+    if states.is_empty() && !outlined.is_empty() {
+        states.push(StateChange { at: time.start, ..StateChange::default() });
+    }
     let last = holding(time.end).filter(|&index| states.last().is_some_and(|it| it.at == outlined[index].at));
     let end = last.and_then(|index| outlined.get(index + 1));
     states.extend(end.map(|next| StateChange { at: next.at, ..StateChange::default() }));
