@@ -23,6 +23,6 @@ fn run_keeps_the_jobs_status_and_recording_and_other_commands_say_why_they_end()
         let output = sandbox.command("unshare").args(["--mount", "sh", "-c", &script]).output().unwrap();
         let message = text(&output.stderr);
         assert_eq!((output.status.code(), message.lines().count()), (Some(2), 1), "{command}: {message}");
-        assert!(message.contains("out of memory for out"), "{command}: {message}");
+        assert!(message.contains("out of memory"), "{command}: {message}");
     }
 }

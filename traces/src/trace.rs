@@ -2,7 +2,7 @@
 
 use crate::timeline::lists::{Listed, each_list};
 use crate::timeline::window;
-use crate::{Call, Interval, Name, Ns, Span, ThreadId, Timeline};
+use crate::{Call, Interval, Name, Span, ThreadId, Timeline};
 use rustc_hash::FxHashSet;
 use std::fmt::Debug;
 use std::io;
@@ -43,9 +43,6 @@ impl From<Timeline> for Trace {
 }
 
 impl Trace {
-    /// A thread's state is known at the start of a window if it began no longer than this before.
-    pub const LOOK_BACK: Ns = 500_000_000;
-
     pub(crate) fn with_body(timeline: Timeline, body: impl Body + 'static) -> Self {
         Self { body: Some(Arc::new(body)), ..timeline.into() }
     }
@@ -99,9 +96,9 @@ impl Trace {
     /// The timeline with the events that meet `time`. Its handles are those of every other window.
     ///
     /// - A thread's calls go back, without a hole, to the first that queued one of these operations.
-    /// - A thread's states begin with the one that holds at the start. If that is older than [`Self::LOOK_BACK`] it
+    /// - A thread's states begin with the one that holds at the start. If that is older than [`Timeline::LOOK_BACK`] it
     ///   may be `Unknown`, but it has its waker.
-    /// - A state that lasts longer than [`Self::LOOK_BACK`] beyond the end may lack its waker.
+    /// - A state that lasts longer than [`Timeline::LOOK_BACK`] beyond the end may lack its waker.
     /// - Exact stacks begin with the one that holds at the start.
     /// - Where it meets [`damage`](Self::damage), it has more gaps than the trace's own timeline.
     pub fn read(&self, time: Interval) -> Timeline {

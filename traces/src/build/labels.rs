@@ -1,8 +1,8 @@
 //! The meaning of each distinct slice name, worked out once.
 
-use super::{TimelineBuilder, vocabulary};
+use super::vocabulary;
 use crate::spill::cells;
-use crate::{Frame, FrameKind, Limit, Name, SpanKind};
+use crate::{Frame, FrameKind, Name, Names, SpanKind};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub(super) struct Meaning {
     /// Step markers stay out of stacks, or no two steps would share one.
     pub is_step_marker: bool,
     pub loads_in_process: bool,
-    describes_collective: bool,
+    pub describes_collective: bool,
 }
 
 impl Meaning {
@@ -49,25 +49,9 @@ pub(super) struct Labels {
 }
 
 impl Labels {
-    pub fn meaning(&self, label: Label) -> &Meaning {
-        &self.meanings[label.index()]
-    }
-}
-
-impl TimelineBuilder {
-    pub fn label(&mut self, category: Category, text: &str) -> Result<Label, Limit> {
-        let named = |kind, function| Frame { kind, function, file: Name::NONE, line: 0 };
-        let frame = match category {
-            Category::Python => self.python_frame(text)?,
-            Category::Operator if !vocabulary::is_known_annotation(text) => {
-                named(FrameKind::Operator, self.name(text)?)
-            }
-            Category::OperatorOrAnnotation if vocabulary::looks_like_operator(text) => {
-                named(FrameKind::Operator, self.name(text)?)
-            }
-            _ => named(FrameKind::Annotation, self.range_name(text)?),
-        };
-        let (names, Labels { meanings, known }) = (&self.tables.timeline.names, &mut self.labels);
+    /// `text` is the whole name, of which `frame` was made.
+    pub fn of(&mut self, category: Category, frame: Frame, text: &str, names: &Names) -> Label {
+        let Self { meanings, known } = self;
         let label = known.entry((category, frame.function, frame.file, frame.line)).or_insert_with(|| {
             let function = names.text(frame.function);
             let (text, kind) = match category {
@@ -83,23 +67,10 @@ impl TimelineBuilder {
             });
             Label(meanings.len() as u32 - 1)
         });
-        Ok(*label)
+        *label
     }
 
-    /// Whether the size that a slice carries is that of a collective.
-    pub fn is_about_a_collective(&self, label: Label) -> bool {
-        let meaning = self.labels.meaning(label);
-        meaning.describes_collective || meaning.kind == Some(SpanKind::Collective)
-    }
-
-    pub fn python_frame(&mut self, text: &str) -> Result<Frame, Limit> {
-        let (file, line, function) = vocabulary::python_frame(text);
-        Ok(Frame { kind: FrameKind::Python, function: self.name(&function)?, file: self.name(file)?, line })
-    }
-
-    /// One that marks a known activity is never folded into a pattern.
-    fn range_name(&mut self, text: &str) -> Result<Name, Limit> {
-        let may_fold = text.len() <= Limit::NAME_BYTES && vocabulary::span_kind(text).is_none();
-        may_fold.then(|| self.tables.pattern_for(text)).flatten().map_or_else(|| self.name(text), Ok)
+    pub fn meaning(&self, label: Label) -> &Meaning {
+        &self.meanings[label.index()]
     }
 }

@@ -63,7 +63,7 @@ impl Join<'_> {
             Joined { calls: Lists::new(self.spill), ops: Lists::new(self.spill), ..Joined::default() };
         let launches = self.number_calls(calls, filed_under, &mut joined);
         ops.sort();
-        let owners = owners::of_lanes(self, &launches, &ops, fallback);
+        let owners = owners::of_lanes(self.lanes, self.threads, &launches, &ops, fallback);
         let all_owners: FxHashSet<ProcessId> = owners.iter().copied().collect();
         let mut sweep = Sweep::new(launches.iter(0));
         for RawOp { op, correlation, lane } in ops.iter(STAMPED) {

@@ -17,6 +17,7 @@ mod finish;
 mod labels;
 mod launches;
 mod losses;
+mod naming;
 mod nesting;
 mod owners;
 mod patterns;

@@ -3,11 +3,10 @@
 //! It is the one whose calls precede most of that work. Of processes that fit alike each gets a device of its own,
 //! the earliest the earliest.
 
-use super::builder::{RawOp, STAMPED, TimelineBuilder};
+use super::builder::{Lane, RawOp, STAMPED, TimelineBuilder};
 use super::correlate::{Candidate, Sweep};
-use super::launches::Join;
 use crate::spill::Lists;
-use crate::{Process, ProcessId, Timestamp};
+use crate::{Process, ProcessId, Thread, Timestamp};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
@@ -31,14 +30,15 @@ pub(super) fn fallback(builder: &mut TimelineBuilder) -> ProcessId {
 }
 
 pub(super) fn of_lanes(
-    join: &Join,
+    lanes: &[Lane],
+    threads: &[Thread],
     launches: &Lists<Candidate>,
     ops: &Lists<RawOp>,
     fallback: ProcessId,
 ) -> Vec<ProcessId> {
-    let mut owners: Vec<Option<ProcessId>> = join.lanes.iter().map(|lane| lane.process).collect();
-    if owners.contains(&None) && join.threads.iter().any(|thread| thread.process != fallback) {
-        let fits = fits(join, launches, ops);
+    let mut owners: Vec<Option<ProcessId>> = lanes.iter().map(|lane| lane.process).collect();
+    if owners.contains(&None) && threads.iter().any(|thread| thread.process != fallback) {
+        let fits = fits(lanes, threads, launches, ops);
         let (mut best, mut taken) = (vec![0; owners.len()], FxHashSet::default());
         for fit in &fits {
             best[fit.lane] = best[fit.lane].max(fit.explained);
@@ -55,15 +55,17 @@ pub(super) fn of_lanes(
 }
 
 /// The best come first.
-fn fits(join: &Join, launches: &Lists<Candidate>, ops: &Lists<RawOp>) -> Vec<Fit> {
-    let (mut fits, mut starts) = (FxHashMap::default(), vec![Timestamp::MAX; join.lanes.len()]);
+fn fits(lanes: &[Lane], threads: &[Thread], launches: &Lists<Candidate>, ops: &Lists<RawOp>) -> Vec<Fit> {
+    let (mut fits, mut starts) = (FxHashMap::default(), vec![Timestamp::MAX; lanes.len()]);
     let mut sweep = Sweep::new(launches.iter(0));
     for RawOp { op, correlation, lane } in ops.iter(STAMPED) {
         let lane = lane as usize;
         starts[lane] = starts[lane].min(op.time.start);
         for candidate in sweep.same_correlation_id(correlation, op.time.start) {
-            let (process, (is_late, distance)) =
-                (join.process_of(candidate), candidate.launch.misfit(op.time.start));
+            let (process, (is_late, distance)) = (
+                threads[candidate.launch.call.thread.index()].process,
+                candidate.launch.misfit(op.time.start),
+            );
             let fit = fits.entry((lane, process)).or_insert(Fit { lane, process, explained: 0, distance: 0 });
             fit.explained += 1 + u64::from(!is_late);
             fit.distance = fit.distance.saturating_add(distance);

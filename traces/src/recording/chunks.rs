@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use zstd::zstd_safe::DCtx;
 
 const LEAST_READ: usize = 4 << 10;
 const CHECKED_AT_ONCE: u64 = 256 << 10;
@@ -45,7 +46,7 @@ impl Source {
             return Err(changed());
         }
         let bytes = Bytes { file, length: self.length, buffer: Vec::new(), buffered: 0..0 };
-        Ok(ChunkFile { bytes, decompressor: zstd::bulk::Decompressor::new()? })
+        Ok(ChunkFile { bytes, decompressor: DCtx::try_create().ok_or(io::ErrorKind::OutOfMemory)? })
     }
 }
 
@@ -75,7 +76,7 @@ impl Piece {
 
 pub struct ChunkFile {
     bytes: Bytes,
-    decompressor: zstd::bulk::Decompressor<'static>,
+    decompressor: DCtx<'static>,
 }
 
 impl ChunkFile {
@@ -161,8 +162,7 @@ impl ChunkFile {
         let Some(size) = framing::unpacked_size(compressed).filter(|_| is_intact) else { return Ok(None) };
         payload.clear();
         payload.reserve_exact(size);
-        let is_unpacked =
-            self.decompressor.decompress_to_buffer(compressed, payload).is_ok_and(|it| it == size);
+        let is_unpacked = self.decompressor.decompress(payload, compressed).is_ok_and(|it| it == size);
         Ok(is_unpacked.then(|| framing::verify(payload, place.content)).flatten())
     }
 }

@@ -17,6 +17,7 @@ mod recent;
 #[rustfmt::skip]
 #[allow(clippy::all, clippy::undocumented_unsafe_blocks, warnings, reason = "flatc writes it")]
 mod recording_generated;
+mod refusal;
 mod rows;
 mod sources;
 mod survey;
@@ -28,8 +29,9 @@ pub use crate::events::kinds as event;
 pub use crate::events::{Event, Sink, TextId};
 pub use file::create_new;
 pub use framing::is_recording;
-pub use open::{Refusal, began};
+pub use open::began;
 pub use recent::Recent;
+pub use refusal::Refusal;
 pub use writer::{Job, Writer};
 
 /// The name of the recording inside its folder.

@@ -6,30 +6,15 @@
 
 use super::assemble::Assembler;
 use super::chunks::{ChunkFile, Piece, Source};
-use super::framing::{self, Content, Place, VERSION};
+use super::framing::{self, Content, Place};
 use super::read::{Entry, Recording};
 use super::recording_generated::stepscope as schema;
 use super::survey::{Indexed, Note, Survey};
-use super::{Event, TextId, expansion, lost_work, tail};
+use super::{Event, Refusal, TextId, expansion, lost_work, tail};
 use crate::{Interval, Limit, Origin, Timestamp, Trace};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 use std::path::Path;
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Refusal {
-    #[error("it is not a stepscope recording")]
-    NotARecording,
-    #[error(
-        "it has format version {found}, and this stepscope reads up to version {VERSION}: upgrade stepscope"
-    )]
-    Version { found: u32 },
-    #[error("{0}, which is beyond any real recording")]
-    Limit(Limit),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
 
 impl Trace {
     /// Opens all that is intact of a recording that keeps to every [`Limit`]. One that is still growing is read as it

@@ -64,7 +64,7 @@ impl<'a> Rows<'a> {
     pub fn new(handles: &'a Handles, window: &'a mut Timeline, time: Interval) -> Self {
         let widened =
             |before, after| Interval::new(time.start.saturating_sub(before), time.end.saturating_add(after));
-        let time_of_states = widened(Trace::LOOK_BACK, Trace::LOOK_BACK);
+        let time_of_states = widened(Timeline::LOOK_BACK, Timeline::LOOK_BACK);
         for (thread, &at) in handles.first_states.iter().filter(|&(_, &at)| at < time_of_states.start) {
             window.threads[thread.index()].states.push(StateChange { at, ..StateChange::default() });
         }

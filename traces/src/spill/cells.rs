@@ -1,7 +1,7 @@
 //! Rows as plain numbers. Only the process that wrote them reads them, so the layout may change at any time.
 
 use crate::events::columns::Cell;
-use crate::*;
+use crate::timeline::*;
 use crate::{Interval, Ns, Timestamp};
 
 pub(crate) trait Cells: Sized {

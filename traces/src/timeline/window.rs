@@ -1,9 +1,13 @@
 //! Which events belong to a window. Every kind of trace gathers at least those, and [`cut`] drops the rest.
 
 use super::lists::{Listed, each_list};
-use super::{Call, Interval, StateChange, Thread, Timeline};
-use crate::Trace;
+use super::{Call, Interval, Ns, StateChange, Thread, Timeline};
 use std::ops::Range;
+
+impl Timeline {
+    /// A thread's state is known at the start of a window if it began no longer than this before.
+    pub const LOOK_BACK: Ns = 500_000_000;
+}
 
 /// Gives `window` the events of `whole` that it needs for `time`.
 pub(crate) fn gather(whole: &Timeline, window: &mut Timeline, time: Interval) {
@@ -31,7 +35,7 @@ pub(crate) fn cut(window: &mut Timeline, time: Interval) {
         range.start
     });
     for thread in &mut window.threads {
-        let oldest = time.start.saturating_sub(Trace::LOOK_BACK);
+        let oldest = time.start.saturating_sub(Timeline::LOOK_BACK);
         if let Some(first) = thread.states.first_mut().filter(|first| first.at < oldest) {
             *first = StateChange { at: time.start, waker: first.waker, ..StateChange::default() };
         }

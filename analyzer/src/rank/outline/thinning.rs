@@ -15,7 +15,7 @@ use std::ops::Range;
 use stepscope_traces::ordered::SearchHint;
 use stepscope_traces::{
     Call, CallKind, CallRef, Device, DeviceOp, Interval, Ns, Span, SpanKind, StackChange, StateChange,
-    Thread, ThreadId, ThreadState, Timeline, Timestamp, Trace,
+    Thread, ThreadId, ThreadState, Timeline, Timestamp,
 };
 
 /// A thread that makes no call for this long may be paused.
@@ -160,7 +160,7 @@ impl Kept {
         let mut is_open = true;
         for (index, change) in states.iter().enumerate() {
             let is_kept = states.get(index + 1).is_none_or(|next| {
-                next.at - change.at >= Trace::LOOK_BACK
+                next.at - change.at >= Timeline::LOOK_BACK
                     && (takes_part || change.state == ThreadState::Blocked)
             });
             // A read's first state may stand in for an earlier one.
