@@ -4,7 +4,7 @@ use super::FlameGraph;
 use crate::catalog::owners::{Label, Owner};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Block {
@@ -32,6 +32,16 @@ struct Node<'a> {
     width: f64,
     times: [f64; 2],
     children: Vec<usize>,
+    /// Until it has its children: the stacks that pass through it, each from its next frame on.
+    stacks: Vec<(&'a str, [f64; 2])>,
+}
+
+impl<'a> Node<'a> {
+    fn add(&mut self, frames: &'a str, [before, after]: [f64; 2]) {
+        self.width += before.max(after);
+        self.times = [self.times[0] + before, self.times[1] + after];
+        self.stacks.extend((!frames.is_empty()).then_some((frames, [before, after])));
+    }
 }
 
 impl FlameGraph {
@@ -54,10 +64,7 @@ impl Tree {
                 stacks.entry((*owner, frames)).or_default()[side] += time as f64 * factor;
             }
         }
-        let nodes = merge(&stacks);
-        let mut widths: Vec<f64> = nodes.iter().map(|node| node.width).collect();
-        widths.sort_unstable_by(|a, b| b.total_cmp(a));
-        let too_narrow = widths.get(Self::MOST_BLOCKS).copied();
+        let (nodes, too_narrow) = merge(&stacks);
         let mut tree = Self { is_pruned: too_narrow.is_some(), ..Self::default() };
         for &owner in Owner::ALL {
             tree.lay_out(&nodes, owner, too_narrow.unwrap_or(0.0));
@@ -69,7 +76,7 @@ impl Tree {
     fn lay_out(&mut self, nodes: &[Node], owner: Owner, too_narrow: f64) {
         let mut pending = vec![(owner.index(), 0, self.width)];
         while let Some((index, depth, left)) = pending.pop() {
-            let Node { name, width, times, ref children } = nodes[index];
+            let Node { name, width, times, ref children, .. } = nodes[index];
             if width <= too_narrow {
                 continue;
             }
@@ -95,27 +102,28 @@ fn without_lines(frames: &str) -> String {
     frames.split(';').map(strip).collect::<Vec<_>>().join(";")
 }
 
-/// The first nodes are the owners.
-fn merge<'s>(stacks: &'s BTreeMap<(Owner, Cow<str>), [f64; 2]>) -> Vec<Node<'s>> {
+/// The first nodes are the owners. Nodes get their children widest first, so the frames that will not be drawn take
+/// no memory. If there are any, it also gives the width of the widest.
+fn merge<'s>(stacks: &'s BTreeMap<(Owner, Cow<str>), [f64; 2]>) -> (Vec<Node<'s>>, Option<f64>) {
     let mut nodes: Vec<Node> =
         Owner::ALL.iter().map(|owner| Node { name: owner.key(), ..Node::default() }).collect();
-    let mut known = FxHashMap::default();
-    for ((owner, frames), &[before, after]) in stacks {
-        let mut path = vec![owner.index()];
-        for name in frames.split(';').filter(|name| !name.is_empty()) {
-            let parent = path[path.len() - 1];
-            path.push(*known.entry((parent, name)).or_insert_with(|| {
-                let index = nodes.len();
+    stacks.iter().for_each(|((owner, frames), &times)| nodes[owner.index()].add(frames, times));
+    // The bits of numbers that are not negative sort as the numbers do.
+    let by_width = |nodes: &[Node], index: usize| (nodes[index].width.to_bits(), index);
+    let mut pending: BinaryHeap<_> = (0..nodes.len()).map(|index| by_width(&nodes, index)).collect();
+    for _ in 0..Tree::MOST_BLOCKS {
+        let Some((_, parent)) = pending.pop() else { break };
+        let (first, mut known) = (nodes.len(), FxHashMap::default());
+        for (frames, times) in std::mem::take(&mut nodes[parent].stacks) {
+            let (name, rest) = frames.split_once(';').unwrap_or((frames, ""));
+            let child = *known.entry(name).or_insert_with(|| {
                 nodes.push(Node { name, ..Node::default() });
-                nodes[parent].children.push(index);
-                index
-            }));
+                nodes.len() - 1
+            });
+            nodes[child].add(rest, times);
         }
-        for index in path {
-            let node = &mut nodes[index];
-            node.width += before.max(after);
-            node.times = [node.times[0] + before, node.times[1] + after];
-        }
+        nodes[parent].children = (first..nodes.len()).collect();
+        pending.extend((first..nodes.len()).map(|index| by_width(&nodes, index)));
     }
-    nodes
+    (nodes, pending.pop().map(|(width, _)| f64::from_bits(width)))
 }

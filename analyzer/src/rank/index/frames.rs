@@ -3,7 +3,7 @@
 use crate::catalog::range_names::{letters, marker_key, stem};
 use rustc_hash::FxHashMap;
 use stepscope_traces::Timeline;
-use stepscope_traces::{Frame, FrameKind, StackId};
+use stepscope_traces::{Frame, FrameKind, Name, StackId};
 
 pub(crate) fn names_a_fetch(range: &str) -> bool {
     const NAMES: &str = "data dataloader dataloading dataload loaddata loadbatch nextbatch getbatch fetchbatch \
@@ -36,25 +36,44 @@ pub(crate) fn unqualified(function: &str) -> &str {
     function.rsplit('.').next().unwrap_or(function)
 }
 
-/// Whether a frame of `stack` passes `test`, given its function and file. `verdicts` remembers callers.
-pub(crate) fn any_frame(
-    timeline: &Timeline,
-    stack: StackId,
-    verdicts: &mut FxHashMap<StackId, bool>,
+/// Tells which stacks have a frame that passes a test of its function and file, judging each stack and frame once.
+pub(crate) struct StackFilter<'a> {
+    timeline: &'a Timeline,
     test: fn(&str, &str) -> bool,
-) -> bool {
-    let mut unjudged = Vec::new();
-    let mut outer = stack;
-    while let Some((caller, frame)) = timeline.stacks.pop(outer).filter(|_| !verdicts.contains_key(&outer)) {
-        unjudged.push((outer, frame));
-        outer = caller;
+    by_stack: Vec<Option<bool>>,
+    by_frame: FxHashMap<(Name, Name), bool>,
+    unjudged: Vec<(StackId, Frame)>,
+}
+
+impl<'a> StackFilter<'a> {
+    pub fn new(timeline: &'a Timeline, test: fn(&str, &str) -> bool) -> Self {
+        Self {
+            timeline,
+            test,
+            by_stack: vec![Some(false)],
+            by_frame: FxHashMap::default(),
+            unjudged: Vec::new(),
+        }
     }
-    let mut verdict = verdicts.get(&outer) == Some(&true);
-    for (stack, frame) in unjudged.into_iter().rev() {
-        verdict = verdict || test(timeline.names.text(frame.function), timeline.names.text(frame.file));
-        verdicts.insert(stack, verdict);
+
+    pub fn passes(&mut self, stack: StackId) -> bool {
+        let Timeline { stacks, names, .. } = self.timeline;
+        self.by_stack.resize(self.by_stack.len().max(stack.index() + 1), None);
+        let mut outer = stack;
+        while self.by_stack[outer.index()].is_none()
+            && let Some((caller, frame)) = stacks.pop(outer)
+        {
+            self.unjudged.push((outer, frame));
+            outer = caller;
+        }
+        let mut verdict = self.by_stack[outer.index()] == Some(true);
+        while let Some((stack, Frame { function, file, .. })) = self.unjudged.pop() {
+            let judge = || (self.test)(names.text(function), names.text(file));
+            verdict = verdict || *self.by_frame.entry((function, file)).or_insert_with(judge);
+            self.by_stack[stack.index()] = Some(verdict);
+        }
+        verdict
     }
-    verdict
 }
 
 /// Whether a blocked thread with this stack waits for an item from a queue, a pipe, a future or an
@@ -112,12 +131,13 @@ pub(crate) fn is_own_code(timeline: &Timeline, frame: Frame) -> bool {
         numpy/ scipy/ pandas/";
     const LIBRARIES: &str = "libc. libc- libpthread libstdc++ libcuda libstepscope ld-linux [";
     let (function, file) = (timeline.names.text(frame.function), timeline.names.text(frame.file));
+    let library = file_name(file);
     !(file.is_empty()
         || (frame.kind == FrameKind::Native
             && STANDARD.iter().any(|start| function.trim_start_matches('<').starts_with(start)))
         || ANYWHERE.iter().any(|part| file.contains(part))
         || AT_START.split(' ').any(|start| file.starts_with(start))
-        || LIBRARIES.split(' ').any(|start| file_name(file).starts_with(start)))
+        || LIBRARIES.split(' ').any(|start| library.starts_with(start)))
 }
 
 /// Such as `decode (data.py:41)`.

@@ -141,10 +141,10 @@ fn marks<'a>(timeline: &Timeline, thread: &'a Thread, fetches: &[&'a Span]) -> I
 /// halfway to its neighbours.
 fn compiling(timeline: &Timeline, thread: &Thread) -> impl Iterator<Item = Interval> {
     const FARTHEST: Ns = 50_000_000;
-    let mut verdicts = FxHashMap::<StackId, bool>::default();
+    let mut compiles = frames::StackFilter::new(timeline, frames::is_compiler);
     let changes = &thread.stacks;
     changes.iter().enumerate().filter_map(move |(index, change)| {
-        if !frames::any_frame(timeline, change.stack, &mut verdicts, frames::is_compiler) {
+        if !compiles.passes(change.stack) {
             return None;
         }
         let next = changes.get(index + 1).unwrap_or(change).at;

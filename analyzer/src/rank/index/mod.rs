@@ -30,14 +30,14 @@ pub(crate) struct Host<'a> {
     census: OnceLock<Census>,
     processes: Vec<ProcessIndex>,
     views: Vec<OnceLock<View<'a>>>,
-    fingers: Vec<Fingers>,
+    hints: Vec<SearchHints>,
     /// Every `Produce` span, by batch and then by start.
     batches: OnceLock<Vec<(&'a Span, ThreadId)>>,
 }
 
 /// Into one thread's lists.
 #[derive(Default)]
-struct Fingers {
+struct SearchHints {
     states: SearchHint,
     stacks: SearchHint,
 }
@@ -69,7 +69,7 @@ impl<'a> Host<'a> {
             census: OnceLock::new(),
             processes,
             views: timeline.threads.iter().map(|_| OnceLock::new()).collect(),
-            fingers: timeline.threads.iter().map(|_| Fingers::default()).collect(),
+            hints: timeline.threads.iter().map(|_| SearchHints::default()).collect(),
             batches: OnceLock::new(),
         }
     }

@@ -7,6 +7,7 @@
 
 use super::frames::{self, file_name, is_own_code, unqualified};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
 use stepscope_traces::Timeline;
 use stepscope_traces::{Frame, FrameKind, Interval, StackId, ThreadId};
 
@@ -24,6 +25,7 @@ pub(crate) struct Places<'a> {
     timeline: &'a Timeline,
     /// The frames that hold the whole loop.
     around_the_loop: FxHashSet<Frame>,
+    is_own: RefCell<FxHashMap<Frame, bool>>,
 }
 
 impl<'a> Places<'a> {
@@ -49,7 +51,11 @@ impl<'a> Places<'a> {
             let is_in_all = |frame: &Frame| !others.is_empty() && others.iter().all(|it| it.contains(frame));
             Some(first.iter().copied().filter(is_in_all).collect())
         };
-        Self { timeline, around_the_loop: trainer.zip(time).and_then(around).unwrap_or_default() }
+        Self {
+            timeline,
+            around_the_loop: trainer.zip(time).and_then(around).unwrap_or_default(),
+            is_own: RefCell::default(),
+        }
     }
 
     pub fn framework(&self) -> Option<Framework> {
@@ -64,16 +70,20 @@ impl<'a> Places<'a> {
     /// The frame to act on, and its name in a sentence.
     pub fn of(&self, stack: StackId) -> Option<(Frame, String)> {
         let frames = || self.timeline.stacks.innermost_first(stack);
-        let library: Vec<Frame> = frames().take_while(|&frame| !is_own_code(self.timeline, frame)).collect();
+        let is_own = |frame| {
+            *self.is_own.borrow_mut().entry(frame).or_insert_with(|| is_own_code(self.timeline, frame))
+        };
+        let library: Vec<Frame> = frames().take_while(|&frame| !is_own(frame)).collect();
+        let own = frames().nth(library.len());
         let makes_a_batch =
             library.iter().any(|&frame| self.file(frame).ends_with("utils/data/_utils/fetch.py"));
-        let only_starts_it = makes_a_batch
-            || frames().nth(library.len()).is_none_or(|own| self.around_the_loop.contains(&own));
+        let only_starts_it = makes_a_batch || own.is_none_or(|own| self.around_the_loop.contains(&own));
         only_starts_it.then(|| self.in_library(&library)).flatten().or_else(|| {
             // With nothing else to go by, the name that the job gave to a range is the place.
             let is_named = |frame: &Frame| !frames::names_a_fetch(self.timeline.names.text(frame.function));
-            let frame =
-                frames::telling_frame(self.timeline, stack).or_else(|| frames().next().filter(is_named))?;
+            let frame = own
+                .or_else(|| frames().find(|frame| frame.kind != FrameKind::Annotation))
+                .or_else(|| frames().next().filter(is_named))?;
             Some((frame, frames::label(self.timeline, frame)))
         })
     }
@@ -105,15 +115,20 @@ impl<'a> Places<'a> {
 
     /// Whether it only passes a call on, or belongs to Python itself.
     fn is_plumbing(&self, frame: Frame) -> bool {
-        const FILES: &str = "torch/nn/modules/module.py torch/nn/modules/container.py torch/_ops.py torch/_tensor.py \
-            torch/utils/_contextlib.py contextlib.py";
+        const FILES: [&str; 5] = [
+            "torch/nn/modules/module.py",
+            "torch/nn/modules/container.py",
+            "torch/_ops.py",
+            "torch/_tensor.py",
+            "contextlib.py",
+        ];
         let file = self.file(frame);
         let is_standard = file.contains("/lib/python") && !file.contains("-packages/");
         file.is_empty()
             || file.starts_with('<')
             || is_standard
             || file.contains("_stepscope/")
-            || FILES.split(' ').any(|end| file.ends_with(end))
+            || FILES.iter().any(|end| file.ends_with(end))
             || self.timeline.names.text(frame.function) == "Compose.__call__"
     }
 

@@ -17,7 +17,7 @@ impl Host<'_> {
     /// one from nearby that found the thread doing the same stands in.
     pub fn stacks(&self, thread: ThreadId, time: Interval, mut visit: impl FnMut(Interval, StackId)) {
         let changes = &self.timeline.thread(thread).stacks;
-        let hint = &self.fingers[thread.index()].stacks;
+        let hint = &self.hints[thread.index()].stacks;
         if !self.timeline.thread(thread).stacks_sampled {
             for (piece, index) in holding(changes, hint, |change| change.at, time) {
                 visit(piece, index.map_or(StackId::EMPTY, |index| changes[index].stack));

@@ -50,7 +50,7 @@ impl Host<'_> {
         time: Interval,
     ) -> impl Iterator<Item = (Interval, StateInterval)> {
         let states = &self.timeline.thread(thread).states;
-        holding(states, &self.fingers[thread.index()].states, |change| change.at, time).map(
+        holding(states, &self.hints[thread.index()].states, |change| change.at, time).map(
             move |(piece, index)| {
                 (piece, index.map(|index| StateInterval::at(states, index, piece.end)).unwrap_or_default())
             },
@@ -60,7 +60,7 @@ impl Host<'_> {
     #[inline]
     pub fn state_at(&self, thread: ThreadId, at: Timestamp) -> ThreadState {
         let states = &self.timeline.thread(thread).states;
-        let earlier = &states[..self.fingers[thread.index()].states.search(states, |change| change.at <= at)];
+        let earlier = &states[..self.hints[thread.index()].states.search(states, |change| change.at <= at)];
         earlier.last().map_or(ThreadState::Unknown, |change| change.state)
     }
 

@@ -187,11 +187,12 @@ impl Kept {
                 kept.extend(slot.iter().step_by(slot.len().div_ceil(SAMPLES_IN_A_SLOT)).chain(slot.last()));
             }
         }
-        let (mut compiles, mut classes) = (FxHashMap::default(), FxHashMap::default());
+        let (mut compiles, mut classes) =
+            (frames::StackFilter::new(timeline, frames::is_compiler), FxHashMap::default());
         let mut class = |change: &StackChange| {
             *classes.entry(change.stack).or_insert_with_key(|&stack| {
                 let is_idle = thread.stacks_sampled && is_idle(timeline, stack);
-                (frames::any_frame(timeline, stack, &mut compiles, frames::is_compiler), is_idle)
+                (compiles.passes(stack), is_idle)
             })
         };
         let mut previous = None;

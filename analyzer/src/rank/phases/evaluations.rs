@@ -15,7 +15,7 @@
 use super::training::Training;
 use super::{Break, BreakKind};
 use crate::base::intervals::{IntervalMap, median};
-use crate::rank::index::frames::any_frame;
+use crate::rank::index::frames::StackFilter;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -113,8 +113,8 @@ impl Judge<'_, '_, '_> {
         let named = self.named(&stacks, may_feed_training);
         if is_bare {
             let is_rare = !may_feed_training && spacing.is_none_or(|spacing| spacing >= RARE);
-            let mut verdicts = FxHashMap::default();
-            let runs_model = stacks.keys().any(|&stack| self.runs_model(stack, &mut verdicts));
+            let mut in_a_model = self.in_a_model();
+            let runs_model = stacks.keys().any(|&stack| in_a_model.passes(stack));
             // A model may be plain functions, so the name is enough for a pass that gives the GPU work.
             let launches =
                 passes.iter().any(|pass| training.calls_in(pass.time).any(|call| call.kind.is_launch()));
@@ -139,10 +139,10 @@ impl Judge<'_, '_, '_> {
         samples.chain(launches.map(|call| (call.time.start, call.stack)))
     }
 
-    fn runs_model(&self, stack: StackId, verdicts: &mut FxHashMap<StackId, bool>) -> bool {
+    fn in_a_model(&self) -> StackFilter<'_> {
         let is_forward =
             |function: &str, _: &str| function.ends_with("forward") || function.ends_with("_call_impl");
-        any_frame(self.training.host.timeline, stack, verdicts, is_forward)
+        StackFilter::new(self.training.host.timeline, is_forward)
     }
 
     /// What most of these stacks are by the outermost name in them that tells.
@@ -187,13 +187,13 @@ impl Judge<'_, '_, '_> {
                 samples.filter(|sample| training.is_under_way(sample.at) && passes.at(sample.at).is_none());
             self.functions(in_steps.map(|sample| sample.stack))
         });
-        let (mut verdicts, mut foreign, mut all) = (FxHashMap::default(), 0_usize, 0_usize);
+        let (mut in_a_model, mut foreign, mut all) = (self.in_a_model(), 0_usize, 0_usize);
         let compiling = IntervalMap::union(training.spans(SpanKind::Compile).map(|span| span.time));
         let samples = passes.iter().flat_map(|pass| training.samples_in(pass.time));
         for sample in samples.filter(|sample| compiling.at(sample.at).is_none()) {
             let Some((_, innermost)) = training.host.timeline.stacks.pop(sample.stack) else { continue };
             let is_familiar = of_steps.contains(&(innermost.function, innermost.file))
-                || self.runs_model(sample.stack, &mut verdicts)
+                || in_a_model.passes(sample.stack)
                 || training.call_before(sample.at).is_some_and(|call| call.time.contains(sample.at));
             foreign += usize::from(!is_familiar);
             all += 1;
@@ -209,8 +209,8 @@ impl Judge<'_, '_, '_> {
             inside.clone().filter(|span| span.kind == SpanKind::Compile).map(|span| span.time.end).max();
         let time = Interval::new(compiled.unwrap_or(pass.time.start), pass.time.end);
         let fetches = inside.filter(|span| span.kind == SpanKind::Fetch && pass.amount > 0);
-        let mut verdicts = FxHashMap::default();
-        let forward = self.stacks(time).filter(|&(_, stack)| self.runs_model(stack, &mut verdicts));
+        let mut in_a_model = self.in_a_model();
+        let forward = self.stacks(time).filter(|&(_, stack)| in_a_model.passes(stack));
         match forward.map(|(at, _)| at).chain(fetches.map(|fetch| fetch.time.start)).min() {
             Some(first) if first - time.start > LONGEST_PREPARATION => Some(Interval::new(first, time.end)),
             Some(_) => Some(time),

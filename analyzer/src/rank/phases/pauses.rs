@@ -19,6 +19,9 @@ const TOGETHER: Ns = 50_000_000;
 /// A shorter block of all threads may be a chance.
 const SHORTEST_GROUP_STOP: Ns = 500_000_000;
 
+/// Those in which `idle` looks for a function.
+const IDLE_FILES: [&str; 5] = ["pdb.py", "pydevd.py", "kernelbase.py", "kernelapp.py", "interactiveshell.py"];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Idle {
     BetweenCells,
@@ -101,6 +104,16 @@ fn span_edges(training: &Training) -> Vec<Timestamp> {
 
 fn idle_stacks(training: &Training) -> Vec<Interval> {
     let samples = &training.thread.stacks;
+    // A profiler's trace has very many stacks, and seldom any of these files.
+    if !training
+        .host
+        .timeline
+        .names
+        .iter()
+        .any(|(_, name)| IDLE_FILES.iter().any(|file| name.ends_with(file)))
+    {
+        return Vec::new();
+    }
     let mut verdicts = FxHashMap::default();
     let mut of_stack = |stack| *verdicts.entry(stack).or_insert_with(|| idle(training.host.timeline, stack));
     let idle: Vec<Option<Idle>> = samples.iter().map(|sample| of_stack(sample.stack)).collect();

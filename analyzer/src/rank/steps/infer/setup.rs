@@ -2,8 +2,7 @@
 
 use crate::base::intervals::IntervalMap;
 use crate::rank::index::Host;
-use crate::rank::index::frames::{any_frame, is_compiler};
-use rustc_hash::FxHashMap;
+use crate::rank::index::frames::{StackFilter, is_compiler};
 use stepscope_traces::{DeviceOp, Interval, ProcessId, SpanKind};
 
 /// Parts of the names of kernels that only fill, randomise or convert a tensor, in lower case.
@@ -27,11 +26,11 @@ pub(super) fn finder(
     let compiling =
         of_kind(SpanKind::Compile).chain(unfinished.map(|it| Interval::new(it.start, Interval::ALL.end)));
     let outside = IntervalMap::union(compiling.chain(evaluations.times()));
-    let mut verdicts = FxHashMap::default();
+    let mut in_setup = StackFilter::new(host.timeline, sets_up);
     move |op| {
         let call = op.launch.map(|call| host.timeline.call(call));
         outside.at(call.map_or(op.time.start, |call| call.time.start)).is_some()
-            || call.is_some_and(|call| any_frame(host.timeline, call.stack, &mut verdicts, sets_up))
+            || call.is_some_and(|call| in_setup.passes(call.stack))
     }
 }
 
