@@ -30,9 +30,22 @@ pub struct Analysis<'a> {
 
 impl Survey {
     pub fn analyze(&self) -> Result<Analysis<'_>, Error> {
+        self.analyze_ranks(|_| true)
+    }
+
+    /// Without the other ranks, if the options name one. Its findings cannot tell a wait for them from a slow link.
+    pub fn analyze_chosen_rank(&self) -> Result<Analysis<'_>, Error> {
+        let Some(wanted) = self.options.rank else { return self.analyze() };
+        let mut analysis = self.analyze_ranks(|rank| rank.number == wanted)?;
+        analysis.expect_ranks_elsewhere("--rank chose one");
+        Ok(analysis)
+    }
+
+    fn analyze_ranks(&self, is_wanted: impl Fn(&Rank) -> bool) -> Result<Analysis<'_>, Error> {
         let Self { job, neighbours, options, .. } = self;
         let mut ranks = merge::ranks(trace::traces(job, options.step_on.as_deref()));
         selection::select(&mut ranks, options, self.end())?;
+        ranks.retain(is_wanted);
         let mut windows = Windows::new(job, neighbours, &ranks, options.part != Part::Whole, options.room);
         share_breaks(&mut windows, &mut ranks);
 
@@ -71,7 +84,11 @@ impl Survey {
                 let sample: Vec<Sampled> =
                     sample.iter().map(|window| Sampled::new(window, matches(window))).collect();
                 let (verdict, findings) = findings::find(&report, &ranks, &sample);
-                (verdict, findings, (!profiles.is_empty()).then(|| report.fraction_in(&sample)))
+                (
+                    verdict,
+                    findings,
+                    (!profiles.is_empty()).then(|| report.fraction_in(&sample)).filter(|&it| it < 1.0),
+                )
             });
         report.warn(contention::unrecorded_processes(
             &timelines,

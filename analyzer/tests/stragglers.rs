@@ -202,6 +202,24 @@ fn a_healthy_job_has_none() {
 }
 
 #[test]
+fn one_long_stall_on_another_rank_hides_no_steady_straggler() {
+    let plan = Plan { ranks: 2, group: 2, stalls: vec![(1, 20 * MS)], ..HEALTHY };
+    for stall in [400 * MS, 1500 * MS] {
+        let mut job =
+            Simulation { random: StdRng::seed_from_u64(1), now: vec![0; 2], events: vec![Vec::new(); 2] };
+        for step in 0..60 {
+            job.step(&Plan {
+                stalls: if step == 30 { vec![(0, stall)] } else { plan.stalls.clone() },
+                ..plan.clone()
+            });
+        }
+        let found = stragglers(&report(&[0, 1].map(|rank| job.timeline(&plan, rank))));
+        let cost = found.iter().find(|&&(rank, _)| rank == 1).map_or(0.0, |&(_, cost)| cost as f64);
+        assert!((0.9..1.15).contains(&(cost / (59 * 20 * MS) as f64)), "{found:?}");
+    }
+}
+
+#[test]
 fn the_planted_straggler_is_named_alone_with_its_cost() {
     let mut wrong = Vec::new();
     for (plan, seed) in plans().flat_map(|plan| (0..SEEDS).map(move |seed| (plan.clone(), seed))) {

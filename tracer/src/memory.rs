@@ -19,8 +19,8 @@ pub fn guard(inputs: &[PathBuf]) {
         let rest = if inputs.len() > 1 { " and the other inputs" } else { "" };
         keep_within(spare_memory());
         notice_line(format_args!(
-            "out of memory for {first}{rest}. Raise the limit of the control group or of ulimit, use a larger \
-             machine, or ask for less"
+            "out of memory for {first}{rest}. Raise the limit of the control group or of ulimit, or use a \
+             larger machine. Most jobs fit in 300 MB"
         ))
     });
 }

@@ -70,7 +70,7 @@ impl From<&AnalysisOptions> for Options {
 #[derive(Args)]
 pub struct PartOptions {
     /// Only the steps from index A up to, but without, B; either may be left out
-    #[arg(long, value_name = "A..B", value_parser = step_range)]
+    #[arg(long, value_name = "A..B", allow_hyphen_values = true, value_parser = step_range)]
     steps: Option<Range<usize>>,
     /// Only this much before the end, such as 90s, 10m or 1h30m
     #[arg(long, value_name = "DURATION", conflicts_with = "steps", value_parser = span)]
@@ -95,7 +95,9 @@ fn step_range(text: &str) -> Result<Range<usize>, String> {
     match range {
         Some(range) if range.is_empty() => Err("it holds no step: B is not included".into()),
         Some(range) => Ok(range),
-        None => Err("write it as A..B, such as 10..20".into()),
+        None => {
+            Err("write it as A..B, such as 10..20, counting from 0; --last takes the end of a job".into())
+        }
     }
 }
 

@@ -80,7 +80,8 @@ fn a_part_that_is_not_there_is_an_error_that_says_what_is() {
     let sandbox = job();
     for (arguments, expected) in [
         (&["report", "job", "--steps", "30..40"][..], "the job has 20"),
-        (&["audit", "job", "--rank", "2"], "no rank 2"),
+        (&["audit", "job", "--rank", "2"], "no rank 2: it has ranks 0"),
+        (&["report", "job", "--steps", "-5.."], "--last takes"),
         (&["report", "job", "--last", "soon"], "--last"),
         (&["report", "job", "--last", "1m", "--steps", "1.."], "cannot be used with"),
     ] {

@@ -88,7 +88,7 @@ pub(super) fn caveats(audit: &JobAudit, accounts: &Accounts, terms: &Terms) -> V
     note(audit.device == "cpu", "the job used no GPU, so each rank counts as one");
     note(
         accounts.is_window && !accounts.is_extrapolated,
-        "only a window was recorded, so the whole run leaves out the startup or teardown outside it",
+        "only a window was recorded or asked for, so the whole run leaves out the startup or teardown outside it",
     );
     note(
         accounts.is_extrapolated,
@@ -97,7 +97,7 @@ pub(super) fn caveats(audit: &JobAudit, accounts: &Accounts, terms: &Terms) -> V
     note(
         accounts.world > accounts.gpus,
         &format!(
-            "the traces hold {} of the job's {}; with --gpus-paid, the others are taken to be like them",
+            "this covers {} of the job's {} GPUs; with --gpus-paid, the others are taken to be like them",
             accounts.gpus,
             grouped(accounts.world.into())
         ),
@@ -105,7 +105,7 @@ pub(super) fn caveats(audit: &JobAudit, accounts: &Accounts, terms: &Terms) -> V
     note(
         accounts.world > accounts.gpus
             && terms.flops_per_step.or(terms.tokens_per_step).or(terms.samples_per_step).is_some(),
-        "the FLOPs, tokens or samples given for a step are taken to be those of the recorded ranks alone",
+        "the FLOPs, tokens or samples given for a step are taken to be those of these ranks alone",
     );
     note(
         accounts.steady.unseen > accounts.steady.held / 100.0,

@@ -119,7 +119,10 @@ impl Audit {
             by_type.entry(trace.timeline.origin.job_type.clone()).or_default().push(trace);
         }
         let audit = |(job_type, job): (_, Vec<Trace>)| {
-            JobAudit::new(job_type, &Survey::new(job, options)?.analyze()?, terms)
+            let survey = Survey::new(job, options)?;
+            let all_ranks = options.rank.map(|_| survey.analyze().map(|it| it.report)).transpose()?;
+            let chosen = survey.analyze_chosen_rank()?;
+            JobAudit::new(job_type, &chosen, all_ranks.as_ref().unwrap_or(&chosen.report), terms)
         };
         let mut jobs = by_type.into_iter().map(audit).collect::<Result<Vec<_>, _>>()?;
         let waste = |job: &JobAudit| job.whole.wasted_gpu_hours.unwrap_or(0.0);
@@ -140,7 +143,13 @@ impl Audit {
 }
 
 impl JobAudit {
-    fn new(job_type: Option<String>, analysis: &Analysis, terms: &Terms) -> Result<Self, Contradiction> {
+    /// The ranks of `analysis` are priced. What to fix comes from the report of `all_ranks`.
+    fn new(
+        job_type: Option<String>,
+        analysis: &Analysis,
+        all_ranks: &Report,
+        terms: &Terms,
+    ) -> Result<Self, Contradiction> {
         let Analysis { ranks, report, .. } = analysis;
         let accounts = Accounts::new(ranks, report, terms)?;
         let efficiency = Efficiency::new(ranks, report, &accounts, terms);
@@ -161,8 +170,8 @@ impl JobAudit {
             advice: Vec::new(),
             verdict: efficiency
                 .mfu
-                .map_or_else(|| report.verdict.clone(), |mfu| with_mfu(&report.verdict, mfu)),
-            findings: priced(&report.findings, &accounts, terms),
+                .map_or_else(|| all_ranks.verdict.clone(), |mfu| with_mfu(&all_ranks.verdict, mfu)),
+            findings: priced(&all_ranks.findings, &accounts, terms),
             warnings: Vec::new(),
             headline: featured(report).map(|rank| headline(report, rank)).unwrap_or_default(),
             usage: accounts.whole,
@@ -171,7 +180,7 @@ impl JobAudit {
         };
         audit.advice = advice::advice(&audit);
         audit.warnings = advice::caveats(&audit, &accounts, terms);
-        audit.warnings.extend(report.caveats());
+        audit.warnings.extend(all_ranks.caveats());
         Ok(audit)
     }
 }

@@ -1,7 +1,5 @@
 //! Why an analysis, a flame graph or a comparison cannot be made.
 
-use std::ops::Range;
-
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -9,10 +7,12 @@ pub enum Error {
     Unreadable { file: String, cause: String },
     #[error("no step ends in the last {0} of the job")]
     NoRecentSteps(String),
-    #[error("the job has no rank {0}")]
-    NoSuchRank(u32),
-    #[error("no step is in {}..{}: the job has {count}, counted from 0", wanted.start, wanted.end)]
-    NoSuchSteps { wanted: Range<usize>, count: usize },
+    #[error("the job has no rank {wanted}: it has {present}")]
+    NoSuchRank { wanted: u32, present: String },
+    #[error("there is no step {first}: the job has {count}, counted from 0")]
+    NoSuchSteps { first: usize, count: usize },
+    #[error("no steps were found in the job: name a range that marks them with --step-on, or use --last")]
+    NoSteps,
     #[error("the job's times add up to more than a flame graph can hold")]
     TooLong,
     #[error("the run {0} has no work to compare")]

@@ -14,8 +14,6 @@ pub struct Options {
     pub counts_warmup: bool,
     /// The rank that a report shows in full, and the only one in a flame graph or an export.
     pub rank: Option<u32>,
-    /// Whether the other ranks are left out altogether.
-    pub drops_other_ranks: bool,
     /// Whether the flame graph will be wanted, which spares reading the events again for it.
     pub wants_flame_graph: bool,
     /// How many events may be in memory at once. A job that has more is analysed a window at a time.
@@ -40,7 +38,6 @@ impl Default for Options {
             part: Part::Whole,
             counts_warmup: false,
             rank: None,
-            drops_other_ranks: false,
             wants_flame_graph: false,
             room: 1_500_000,
         }

@@ -1,5 +1,6 @@
 //! Narrows a job's ranks to the part that was asked for. Steps keep their indices.
 
+use super::merge::RankSet;
 use crate::base::intervals::hull;
 use crate::base::text::duration;
 use crate::rank::trace::{Rank, RankTrace};
@@ -10,9 +11,12 @@ use stepscope_traces::{Interval, Ns, Timestamp};
 pub(crate) fn select(ranks: &mut Vec<Rank>, options: &Options, end: Timestamp) -> Result<(), Error> {
     let is_chosen = |rank: &Rank| options.rank.is_none_or(|wanted| rank.number == wanted);
     if let Some(wanted) = options.rank.filter(|_| !ranks.iter().any(is_chosen)) {
-        return Err(Error::NoSuchRank(wanted));
+        let present: RankSet = ranks.iter().map(|rank| rank.number).collect();
+        return Err(Error::NoSuchRank {
+            wanted,
+            present: if ranks.is_empty() { "no work".into() } else { present.words() },
+        });
     }
-    ranks.retain(|rank| is_chosen(rank) || !options.drops_other_ranks);
     if options.part == Part::Whole {
         return Ok(());
     }
@@ -26,10 +30,13 @@ pub(crate) fn select(ranks: &mut Vec<Rank>, options: &Options, end: Timestamp) -
     }
     ranks.retain(|rank| !rank.traces.is_empty());
     match &options.part {
+        Part::Steps(_) if count == 0 => Err(Error::NoSteps),
         Part::Steps(wanted) if !ranks.iter().any(is_chosen) => {
-            Err(Error::NoSuchSteps { wanted: wanted.clone(), count })
+            Err(Error::NoSuchSteps { first: wanted.start, count })
         }
-        &Part::Last(time) if !ranks.iter().any(is_chosen) => Err(Error::NoRecentSteps(duration(time))),
+        &Part::Last(time) if !ranks.iter().any(is_chosen) => {
+            Err(Error::NoRecentSteps(if time > 0 { duration(time) } else { "0 s".into() }))
+        }
         _ => Ok(()),
     }
 }

@@ -17,11 +17,11 @@ pub(crate) mod trend;
 mod warnings;
 pub(crate) mod work;
 
-use crate::Options;
 use crate::job::collectives::{self, Clock, Comparison};
 use crate::job::merge;
 use crate::job::replay::Sampled;
 use crate::rank::trace::Rank;
+use crate::{Options, Part};
 use finding::{Finding, Verdict};
 use rank::RankReport;
 use roster::Roster;
@@ -69,6 +69,9 @@ pub struct Report {
     /// The rank that was asked for.
     #[serde(skip)]
     pub(crate) chosen_rank: Option<u32>,
+    /// Whether only some of the job's time was asked for.
+    #[serde(skip)]
+    pub(crate) is_a_part: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -126,6 +129,7 @@ impl Report {
             findings: Vec::new(),
             sampled_fraction: None,
             chosen_rank: options.rank,
+            is_a_part: options.part != Part::Whole,
         }
     }
 

@@ -144,20 +144,22 @@ fn of_rank(rank: &Rank, report: &RankReport, options: &Options) -> [Option<Strin
     let step_on = options.step_on.as_ref().or(first.timeline.origin.step_on.as_ref());
     let between_steps = report.phases.between_steps;
     [
-        step_on.filter(|_| first.step_name_missing).map(|name| format!("no range is named \"{name}\", so it makes no steps")),
+        step_on
+            .filter(|_| first.step_name_missing)
+            .map(|name| format!("no range is named \"{name}\", so it makes no steps")),
         (report.step_source == StepSource::None).then(|| {
-            "no steps were found, so the whole activity is reported; name a range that marks them with --step-on".into()
+            "no steps were found, so times are totals; name a range that marks them with --step-on".into()
         }),
-        (between_steps > wall / 10).then(|| {
-            format!("{} passes between steps and is in none of them", duration(between_steps))
-        }),
+        (between_steps > wall / 10)
+            .then(|| format!("{} passes between steps and is in none of them", duration(between_steps))),
         (report.counts.lost > 0).then(|| format!("{} lost", counted(report.counts.lost, "record"))),
         share(report.owned(Owner::Unknown)).map(|share| match first.is_timed() {
             false if !report.is_on_cpu() => "the GPU was not timed, so what it did is unknown".into(),
             _ => format!("{share} of the time is unknown: records were lost, or it was not timed"),
         }),
         share(report.summary.time.waiting[Cause::Unexplained]).map(|share| {
-            let why = time_slices(&report.unexplained_gaps).unwrap_or_else(|| ": records are probably missing, or another process uses it".into());
+            let why = time_slices(&report.unexplained_gaps)
+                .unwrap_or_else(|| ": records are probably missing, or another process uses it".into());
             format!("for {share} of the time the GPU is idle with work queued{why}")
         }),
         match first.trainer {

@@ -71,8 +71,8 @@ fn ranks_and_steps_can_be_chosen() {
     let refusal = |rank, steps| {
         Survey::new([scene.timeline()], &options(rank, steps)).unwrap().analyze().err().unwrap().to_string()
     };
-    assert_eq!(refusal(Some(5), None), "the job has no rank 5");
-    assert_eq!(refusal(None, Some(4..6)), "no step is in 4..6: the job has 4, counted from 0");
+    assert_eq!(refusal(Some(5), None), "the job has no rank 5: it has rank 0");
+    assert_eq!(refusal(None, Some(4..6)), "there is no step 4: the job has 4, counted from 0");
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn counted_live(scene: &Scene, step_on: Option<&str>) -> usize {
     scene.span(MAIN, Fetch, 1, 9_000..9_001);
     scene.0.origin.ends_early = true;
     let mut counter = StepCounter::new(step_on);
-    counter.look(&scene.timeline().into());
+    counter.look(&scene.timeline());
     counter.ends().map(<[_]>::len).max().unwrap_or(0)
 }
 

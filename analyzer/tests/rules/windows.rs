@@ -4,6 +4,7 @@ use crate::looping::Loop;
 use crate::real_jobs::{entries, read};
 use crate::scene::{MAIN, US, checked, list, ns};
 use serde_json::{Map, Value, json};
+use stepscope_analyzer::audit::{Audit, Terms};
 use stepscope_analyzer::{Export, Options, Part, Survey, Table};
 use stepscope_testkit::{need, real_cases, real_traces};
 use stepscope_traces::{Ns, SpanKind::*, ThreadState, Timeline, Trace};
@@ -165,6 +166,12 @@ fn rare_stalls_are_counted_and_their_removal_predicted() {
 }
 
 #[test]
+fn a_gain_that_needs_the_queue_to_fill_is_not_lost_in_each_stretch() {
+    let report = same_throughout(&training(|job, _| job.now += 4 * MS), &Options::default(), ROOM);
+    assert_eq!(report["findings"][0]["id"], "sync");
+}
+
+#[test]
 fn evaluations_that_fill_several_windows_and_checkpoints_stay_whole() {
     let job = training(|job, step| {
         if step % 250 == 0 {
@@ -255,6 +262,19 @@ fn a_straggler_is_charged_for_every_step_and_a_lone_evaluation_stops_all() {
     let report = same_throughout(&cluster(), &Options::default(), ROOM);
     assert_eq!(report["stragglers"][0]["rank"], 2);
     assert!(ns(&report["ranks"][1]["phases"]["eval_ns"]) > 590 * MS * US, "{}", report["ranks"][1]["phases"]);
+}
+
+#[test]
+fn an_audit_of_one_rank_prices_its_gpu_and_still_names_the_rank_that_it_waits_for() {
+    let [all, one] = [None, Some(1)].map(|rank| {
+        json!(Audit::new(cluster(), &Options { rank, ..Options::default() }, &Terms::default()).unwrap())
+    });
+    assert_eq!(
+        [&all["gpus"], &one["gpus"], &one["findings"][0]["id"]],
+        [&json!(3), &json!(1), &json!("straggler")]
+    );
+    let saved = |audit: &Value| audit["findings"][0]["saved_gpu_hours"].as_f64().unwrap();
+    assert!((saved(&all) / saved(&one) - 3.0).abs() < 1e-9);
 }
 
 #[test]

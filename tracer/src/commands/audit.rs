@@ -8,7 +8,6 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use std::io;
-use stepscope_analyzer::Options;
 use stepscope_analyzer::audit::{Audit, JobKind, Precision, Terms};
 
 #[derive(Args)]
@@ -82,11 +81,7 @@ pub fn audit(options: &AuditOptions) -> Result<()> {
         runs_per_month: options.runs_per_month,
         kind: options.kind,
     };
-    let audit = Audit::new(
-        load::job(&options.input.traces)?,
-        &Options { drops_other_ranks: true, ..options.input.options() },
-        &terms,
-    )?;
+    let audit = Audit::new(load::job(&options.input.traces)?, &options.input.options(), &terms)?;
     let colour = terminal::wants_colour(&io::stdout());
     write_to(None, |out| if options.json { audit.write_json(out) } else { audit.write_text(out, colour) })
 }

@@ -77,16 +77,15 @@ pub fn diff(options: &DiffOptions) -> Result<ExitCode> {
 }
 
 fn compare(options: &DiffOptions) -> Result<Diff> {
-    let wanted =
-        Options { wants_flame_graph: true, drops_other_ranks: true, ..options.part.with(&options.analysis) };
+    let wanted = Options { wants_flame_graph: true, ..options.part.with(&options.analysis) };
     let survey = |path: &PathBuf| {
         let job = load::job(std::slice::from_ref(path))?;
         Ok::<_, anyhow::Error>(Survey::new(job, &wanted)?)
     };
     let surveys = [survey(&options.before)?, survey(&options.after)?];
     let named = |path: &Path| format!("in {}", path.display());
-    let before = surveys[0].analyze().with_context(|| named(&options.before))?;
-    let after = surveys[1].analyze().with_context(|| named(&options.after))?;
+    let before = surveys[0].analyze_chosen_rank().with_context(|| named(&options.before))?;
+    let after = surveys[1].analyze_chosen_rank().with_context(|| named(&options.after))?;
     let &DiffOptions { samples_per_step, tokens_per_step, drift, .. } = options;
     Ok(Diff::new(
         &before,

@@ -38,6 +38,8 @@ fn load(
     choose: impl FnOnce(Vec<Capture>) -> (Vec<Trace>, Vec<String>),
 ) -> Result<Vec<Trace>> {
     memory::guard(paths);
+    // Past `ulimit -f`, a write to the temporary file then fails with a message.
+    crate::supervise::set_ignored(libc::SIGXFSZ, true);
     let mut search = Search::default();
     paths.iter().try_for_each(|path| search.add(path, Role::Named, 0))?;
     let (captures, mut warnings) = read_all(&search.files, paths)?;

@@ -63,6 +63,16 @@ fn gzip_bombs_are_refused_by_their_limit() {
 }
 
 #[test]
+fn a_temporary_file_that_may_not_grow_is_named() {
+    let sandbox = sandbox();
+    let kernels: String = (0..300_000).map(|at| KERNEL.replace(":1,", &format!(":{at},"))).collect();
+    sandbox.write("input", format!("{EVENTS}{kernels}]}}"));
+    let script = "ulimit -f 10; TMPDIR=/var/tmp exec ./stepscope report input";
+    let output = sandbox.command("sh").args(["-c", script]).output().unwrap();
+    assert!(output.status.code() == Some(2) && text(&output.stderr).contains("/var/tmp"), "{output:?}");
+}
+
+#[test]
 fn a_long_list_in_the_header_costs_no_memory() {
     let cards =
         bomb("{\"deviceProperties\": [", "{\"id\":1},", 60, &format!("], \"traceEvents\": [{KERNEL}]}}"));

@@ -112,7 +112,8 @@ mod tests {
     fn no_names_grow_the_table_beyond_its_cap() {
         let letters =
             |number: usize| number.to_string().bytes().map(|it| char::from(it + 49)).collect::<String>();
-        let cases: [(&dyn Fn(usize) -> String, usize, &str); 3] = [
+        type Naming<'a> = &'a dyn Fn(usize) -> String;
+        let cases: [(Naming, usize, &str); 3] = [
             (&|number| format!("request {number}"), KEPT, "request *"),
             (&|number| format!("user {}", letters(number)), 2 * KEPT, "user *"),
             (&|number| format!("{} asks", letters(number)), 3 * KEPT, "*"),

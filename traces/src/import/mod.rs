@@ -52,11 +52,12 @@ fn import(path: &Path, spill: &Spill, progress: &(dyn Fn(u64) + Sync)) -> Result
     let (mut rest, mut head) = (File::open(path)?, Vec::new());
     rest.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     let importer = IMPORTERS.iter().find(|it| it.detect(&head)).ok_or(Cause::Other("of no known format"))?;
-    let mut trace =
-        importer.read(Input { path, head: &head, rest, progress }, TimelineBuilder::new(spill))?;
+    let read = importer.read(Input { path, head: &head, rest, progress }, TimelineBuilder::new(spill));
+    // This comes first, since a trace that lost its events looks like one that has none.
     if let Some(error) = spill.failure() {
         return Err(Cause::Spill { folder: spill.folder().to_owned(), error: error.to_string() });
     }
+    let mut trace = read?;
     Limit::check_devices(&trace.timeline)?;
     let origin = &mut trace.timeline.origin;
     (origin.producer, origin.label) = (importer.producer(), path.display().to_string());

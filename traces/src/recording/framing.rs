@@ -146,6 +146,7 @@ pub fn for_each<E: Kinds>(batch: schema::Batch, mut take: impl FnMut(E)) {
     for first in (0..total).step_by(ROWS) {
         let count = ROWS.min(total - first);
         columns.iter_mut().zip(&mut block).for_each(|(column, values)| column.fill(&mut values[..count]));
+        #[expect(clippy::redundant_closure, reason = "a reference to `take` would not be inlined")]
         E::decode(
             batch.kind(),
             count,

@@ -222,10 +222,18 @@ impl Account {
     /// about as much as it is waited for.
     pub fn straggling_ns(&self) -> Option<Ns> {
         let cost = self.caused_ns / self.peers.len().max(1) as f64;
-        let share = (cost - self.stalled_ns) / self.wall_ns.max(1) as f64;
+        let stalled =
+            self.stalled_ns - (self.own_lateness().sum::<f64>() - self.lateness.iter().sum::<f64>());
+        let share = (cost - stalled) / self.wall_ns.max(1) as f64;
         let stands_out = (share >= GLARING_SHARE && self.is_late_beyond_noise())
             || (share >= NOTABLE_SHARE && self.is_steadily_late());
-        (stands_out && self.stalled_ns * 2.0 <= cost).then_some(cost as Ns)
+        (stands_out && stalled * 2.0 <= cost).then_some(cost as Ns)
+    }
+
+    /// Chance makes no rank earlier than it is ever late. Beyond that another rank stalled, which is no excuse for this one.
+    fn own_lateness(&self) -> impl Iterator<Item = f64> {
+        let latest = self.lateness.iter().copied().fold(self.slack as f64, f64::max);
+        self.lateness.iter().map(move |step| step.max(-latest))
     }
 
     /// The least lateness, over all its steps, that waking up cannot explain.
@@ -237,16 +245,16 @@ impl Account {
     /// early measure the noise, and a stall does not count as noise against itself.
     fn is_late_beyond_noise(&self) -> bool {
         let count = self.lateness.len() as f64;
-        let early: f64 = self.lateness.iter().map(|step| step.min(0.0).powi(2)).sum();
+        let early: f64 = self.own_lateness().map(|step| step.min(0.0).powi(2)).sum();
         let noise = (2.0 * early / count).sqrt().max(self.slack as f64);
-        let overall = self.lateness.iter().sum::<f64>() / count.sqrt();
-        self.lateness.iter().copied().fold(overall, f64::max) >= STANDARD_ERRORS * noise
+        let overall = self.own_lateness().sum::<f64>() / count.sqrt();
+        self.own_lateness().fold(overall, f64::max) >= STANDARD_ERRORS * noise
     }
 
     fn is_steadily_late(&self) -> bool {
         let count = self.lateness.len() as f64;
-        let mean = self.lateness.iter().sum::<f64>() / count;
-        let variance = self.lateness.iter().map(|step| (step - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        let mean = self.own_lateness().sum::<f64>() / count;
+        let variance = self.own_lateness().map(|step| (step - mean).powi(2)).sum::<f64>() / (count - 1.0);
         count >= 3.0 && mean >= STANDARD_ERRORS * (variance / count).sqrt()
     }
 }

@@ -103,6 +103,14 @@ impl<'r, 'a> Run<'r, 'a> {
         self.next_launch + self.next_wait > first
     }
 
+    /// Whether the fix changes operations and waits then. It does in the margin before, so that the queue has filled.
+    #[inline]
+    fn applies(&self, at: Timestamp) -> bool {
+        let leads_in =
+            || at < self.window.core.start && self.window.training.is_some_and(|it| it.contains(at));
+        self.measured.at(at).is_some() || leads_in()
+    }
+
     /// When the host now gets to what it did at `at`.
     #[inline(always)]
     fn host(&self, at: Timestamp) -> Timestamp {
@@ -141,7 +149,7 @@ impl<'r, 'a> Run<'r, 'a> {
     ) {
         let length = op.time.len() - waited;
         let effect =
-            self.measured.at(op.time.start).map_or(Effect::Same, |()| self.fix.effect(self.window, op));
+            if self.applies(op.time.start) { self.fix.effect(self.window, op) } else { Effect::Same };
         let release = match effect {
             Effect::Same => start + length,
             Effect::Scaled(factor) => start + (length as f64 * factor) as Ns,
@@ -166,7 +174,7 @@ impl<'r, 'a> Run<'r, 'a> {
         } else {
             (self.host(time.end), HANDOVER.min(tail))
         };
-        let is_gone = is_asked && self.measured.at(time.start).is_some() && self.fix.unblocks(&op);
+        let is_gone = is_asked && self.applies(time.start) && self.fix.unblocks(&op);
         let released = op.time.end + self.lags.of(awaited);
         self.resume(time.end, if is_gone { alone } else { alone.max(released + tail) });
     }

@@ -301,8 +301,9 @@ mod tests {
         };
         let devices: Vec<Device> = kernels
             .iter()
-            .map(|times| {
-                stepscope_traces::Device { ops: times.iter().map(op).collect(), ..Default::default() }.into()
+            .map(|times| stepscope_traces::Device {
+                ops: times.iter().map(op).collect(),
+                ..Default::default()
             })
             .collect();
         let contenders: Vec<_> = devices.iter().map(|device| Contender { device, offset: 0 }).collect();

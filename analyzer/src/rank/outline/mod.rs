@@ -208,7 +208,7 @@ impl Sketch {
 }
 
 const UNNUMBERED: &str =
-    "the steps are inferred from the part that was read, and numbered from about its start";
+    "the steps are inferred from this part alone, so their numbers are not those that --steps takes";
 
 fn evaluations(host: &Host, device: &Device) -> IntervalMap {
     IntervalMap::union(

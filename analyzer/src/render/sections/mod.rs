@@ -71,6 +71,7 @@ pub(crate) fn basis(report: &Report, rank: &RankReport) -> String {
         StepSource::Marker => format!("{steps} from markers"),
         StepSource::Optimizer => format!("{steps} from the optimizer"),
         StepSource::Inferred => format!("{steps} inferred from what repeats"),
+        StepSource::None if report.is_a_part => "the activity at the end".into(),
         StepSource::None => "the whole activity".into(),
     };
     match rank.steps.len() as u64 - rank.summary.steps {
