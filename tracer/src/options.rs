@@ -39,6 +39,9 @@ pub struct RunOptions {
     /// End the job after this many steps, skipped ones included
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub stop_after: Option<u64>,
+    /// Stop recording at this size, such as 500MB or 2GiB, and let the job run on
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    pub max_size: Option<u64>,
     /// A label for this kind of job, kept in the recording
     #[arg(long, value_name = "NAME")]
     pub job_type: Option<String>,
@@ -85,6 +88,13 @@ impl PartOptions {
         let last = self.last.map(|time| Part::Last(time.as_nanos().try_into().unwrap_or(i64::MAX)));
         let part = self.steps.clone().map(Part::Steps).or(last).unwrap_or_default();
         Options { part, rank: self.rank, ..analysis.into() }
+    }
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    match parse_size::parse_size(text) {
+        Ok(..10_000) => Err("a recording needs at least 10kB".into()),
+        parsed => parsed.map_err(|_| "write a number of bytes, such as 500MB or 2GiB".into()),
     }
 }
 

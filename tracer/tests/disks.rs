@@ -27,6 +27,30 @@ fn the_recording_stops_while_there_is_room_for_a_checkpoint() {
 }
 
 #[test]
+fn max_size_bounds_the_recording_and_the_job_runs_on() {
+    let sandbox = Sandbox::new(env!("CARGO_BIN_EXE_stepscope"));
+    succeed(
+        sandbox
+            .command("cc")
+            .arg(repository().join("xtask/jobs/launches.c"))
+            .args(["-o", "launches", "-ldl"]),
+    );
+    let job = "until grep -q 'recording stops' log; do ./launches 50 100 100000; done; exit 3";
+    let script = format!("./stepscope run -o out --simulate-gpu --max-size 200kB -- sh -c \"{job}\" 2> log");
+    assert_eq!(
+        sandbox.command("timeout").args(["120", "sh", "-c", &script]).output().unwrap().status.code(),
+        Some(3)
+    );
+    assert_eq!(sandbox.read("log").matches("the job runs on: it has reached --max-size").count(), 1);
+    assert_eq!(sandbox.path("out/recording.stepscope").metadata().unwrap().len(), 200_000);
+    let report = sandbox.report();
+    assert!(report["complete"] == false && report["ranks"][0]["counts"]["kernels"] == 5000, "{report:.500}");
+
+    let refused = sandbox.run(&["--max-size", "lots"]).arg("true").output().unwrap();
+    assert!(refused.status.code() == Some(2) && text(&refused.stderr).contains("such as 500MB"));
+}
+
+#[test]
 fn when_the_job_fills_the_disk_it_runs_on_and_the_recording_opens() {
     let sandbox = need!(sandbox());
     sandbox.write(

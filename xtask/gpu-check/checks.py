@@ -86,7 +86,10 @@ def witness(runner: Runner, job: str, mode: str) -> reference.Reference:
 
 def counts(runner: Runner, figures: Json) -> None:
     def check(mode: str) -> None:
-        found = figures[mode] = runner.run("train", mode).rank["counts"]
+        rank = runner.run("train", mode).rank
+        found = figures[mode] = rank["counts"]
+        linked = figures[f"{mode}_linked_fraction"] = rank["linked_fraction"]
+        require(mode == "off" or (linked or 0) >= 0.99, f"only {linked} of the kernels are linked to a launch")
         witnessed = witness(runner, "train", mode)
         kernels, copies = len(witnessed.kernels), len(witnessed.copies)
         figures["reference"] = {"kernels": kernels, "copies": copies}

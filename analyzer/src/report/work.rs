@@ -22,6 +22,8 @@ pub(crate) struct Work {
     pub kernel_kinds: Split<KernelKind, { KernelKind::ALL.len() }>,
     /// The part of the kernels that graphs replay; `None` without kernels.
     pub graph_fraction: Option<f64>,
+    /// The part of the kernels whose launch is known; `None` without kernels.
+    pub linked_fraction: Option<f64>,
     #[serde(skip)]
     pub totals: WorkTotals,
 }
@@ -59,8 +61,8 @@ impl Tally {
 pub(crate) struct WorkTotals {
     kernels: FxHashMap<(usize, Name, KernelKind), Tally>,
     operators: FxHashMap<(usize, Name), Tally>,
-    /// Of the kernels: all, and those that graphs replay.
-    counts: (u64, u64),
+    /// Of the kernels: all, those that graphs replay, and those with a launch.
+    counts: [u64; 3],
 }
 
 impl WorkTotals {
@@ -81,8 +83,8 @@ impl WorkTotals {
         let ops = measured.iter().flat_map(|&time| starting_in(window.ops(), |op| op.time.start, time));
         for kernel in ops.filter(|op| op.kind == OpKind::Kernel) {
             let launch = kernel.launch.map(|call| window.timeline.call(call).kind);
-            self.counts.0 += u64::from(kernel.count);
-            self.counts.1 += if launch == Some(CallKind::GraphLaunch) { kernel.count.into() } else { 0 };
+            let is_among = [true, launch == Some(CallKind::GraphLaunch), launch.is_some()];
+            self.add_counts(is_among.map(|it| u64::from(it) * u64::from(kernel.count)));
         }
     }
 
@@ -92,7 +94,11 @@ impl WorkTotals {
             .operators
             .into_iter()
             .for_each(|(key, tally)| self.operators.entry(key).or_default().add(tally));
-        self.counts = (self.counts.0 + other.counts.0, self.counts.1 + other.counts.1);
+        self.add_counts(other.counts);
+    }
+
+    fn add_counts(&mut self, more: [u64; 3]) {
+        self.counts.iter_mut().zip(more).for_each(|(count, more)| *count += more);
     }
 
     /// The `most` that own most time.
@@ -115,7 +121,7 @@ impl Work {
         let mut kernel_kinds = Split::default();
         totals.kernels.iter().for_each(|(&(.., kind), tally)| kernel_kinds.add(kind, tally.wall_ns));
         let operator = |(name, tally): (&str, _)| Operator { name: name.into(), tally };
-        let (all, in_graphs) = totals.counts;
+        let [all, in_graphs, linked] = totals.counts;
         Self {
             top_kernels: totals.top_kernels(rank, MOST),
             top_operators: largest(operators, MOST, |tally| tally.wall_ns)
@@ -124,6 +130,7 @@ impl Work {
                 .collect(),
             kernel_kinds,
             graph_fraction: (all > 0).then(|| in_graphs as f64 / all as f64),
+            linked_fraction: (all > 0).then(|| linked as f64 / all as f64),
             totals,
         }
     }

@@ -23,11 +23,7 @@ hooks! {
 
 fn begin(call: Intercepted) -> Code {
     around_unrecorded(call, |api, shm| {
-        guarded(|| {
-            if shm.recording() {
-                timing::ensure_running(api, shm);
-            }
-        });
+        guarded(|| timing::ensure_started(api, shm));
         begun();
         guarded(|| timing::wait_for_reader(api));
         let result = call.forward();

@@ -6,7 +6,7 @@ use crate::cuda::types::{Handle, LaunchConfig, Pointer, Stream, volume};
 use crate::cuda::{DRIVER, Work};
 use crate::interpose::{Arg, Code, Intercepted, hooks};
 use crate::thread::guarded;
-use crate::timing::graphs;
+use crate::timing::{self, graphs};
 use stepscope_wire::GpuTiming;
 use stepscope_wire::record::CallKind;
 
@@ -62,6 +62,7 @@ fn launch(call: Intercepted, function: Handle, grid: [u32; 3], stream: Stream) -
 /// The graph may be gone by its first launch, so it is surveyed now if events could ever have to time it.
 fn instantiate(call: Intercepted, executable: Arg<Handle>, graph: Handle) -> Code {
     around_unrecorded(call, |api, shm| {
+        guarded(|| timing::ensure_started(api, shm));
         let result = call.forward();
         if result == 0 && matches!(shm.settings().gpu_timing, GpuTiming::Auto | GpuTiming::Events) {
             guarded(|| executable.get().map(|executable| graphs::count_nodes(api, executable, graph)));

@@ -39,6 +39,19 @@ pub(crate) fn ensure_running(api: &'static Api, shm: SharedMemory) {
     }
 }
 
+/// Call before a graph is made, recorded or not: a CUPTI that starts later miscounts its work, or crashes.
+pub(crate) fn ensure_started(api: &'static Api, shm: SharedMemory) {
+    if shm.recording() {
+        ensure_running(api, shm);
+    } else if !crate::cuda::capture::under_way() {
+        Timer::with(api, |timer| {
+            if matches!(timer, Timer::Unstarted) {
+                timer.run(api, shm);
+            }
+        });
+    }
+}
+
 /// Whether a launch needs neither [`ensure_running`] nor a [`PendingLaunch`].
 #[inline(always)]
 pub(crate) fn allows_fast_path() -> bool {

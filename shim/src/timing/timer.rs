@@ -159,6 +159,9 @@ impl Timer {
         // The tracer closes the window before it asks.
         let is_last = shm.wants_last_timings();
         self.read(api);
+        if matches!(self, Self::Cupti(cupti) if cupti.has_gone_bad()) {
+            self.abandon_cupti(api, shm, "CUPTI no longer gave the GPU's work its true times");
+        }
         if let Self::Cupti(cupti) = self
             && !shm.recording()
             && Mode::get() == Mode::Cupti

@@ -31,10 +31,11 @@ pub struct FileWriter {
 
 impl FileWriter {
     /// Call before any thread is started.
-    pub fn start(file: File) -> io::Result<Self> {
+    pub fn start(file: File, max_size: Option<u64>) -> io::Result<Self> {
         let (descriptor, reserve) = (file.as_raw_fd(), Reserve::on_disk_of(&file));
         // SAFETY: there is no other thread, and the helper uses only the file.
-        let helper = unsafe { Helper::fork(Some(descriptor), |socket| serve(socket, file, reserve)) }?;
+        let helper =
+            unsafe { Helper::fork(Some(descriptor), |socket| serve(socket, file, reserve, max_size)) }?;
         helper.socket.set_write_timeout(Some(PATIENCE))?;
         Ok(Self { helper, sent_bytes: 0, was_left_behind: Arc::default() })
     }
@@ -76,14 +77,14 @@ struct Backlog {
     has_overflowed: AtomicBool,
 }
 
-fn serve(mut socket: &UnixStream, file: File, reserve: Reserve) {
+fn serve(mut socket: &UnixStream, file: File, reserve: Reserve, max_size: Option<u64>) {
     let _ = nix::sys::prctl::set_name(c"stepscope-write");
     let ((sender, pieces), backlog) = (channel(), Arc::new(Backlog::default()));
     let receiving = socket.try_clone().and_then(|input| {
         let backlog = backlog.clone();
         std::thread::Builder::new().spawn(move || receive(input, sender, &backlog))
     });
-    if let Err(error) = receiving.and_then(|_| write(pieces, file, reserve, &backlog, socket)) {
+    if let Err(error) = receiving.and_then(|_| write(pieces, file, reserve, max_size, &backlog, socket)) {
         let _ = socket.write_all(error.to_string().as_bytes());
     }
 }
@@ -105,12 +106,18 @@ fn write(
     pieces: Receiver<Vec<u8>>,
     mut file: File,
     mut reserve: Reserve,
+    max_size: Option<u64>,
     backlog: &Backlog,
     mut socket: &UnixStream,
 ) -> io::Result<()> {
+    let mut room = max_size.unwrap_or(u64::MAX);
     for piece in pieces {
-        reserve.admit(&file, piece.len() as u64)?;
-        file.write_all(&piece)?;
+        let fitting = room.min(piece.len() as u64);
+        reserve.admit(&file, fitting)?;
+        file.write_all(&piece[..fitting as usize])?;
+        room = room
+            .checked_sub(piece.len() as u64)
+            .ok_or_else(|| io::Error::other("it has reached --max-size"))?;
         backlog.bytes.fetch_sub(piece.len(), Relaxed);
         if backlog.is_complete.load(Relaxed) {
             let _ = socket.write_all(&[0]);

@@ -32,9 +32,12 @@ fn record_with(real: &Path, headers: &[&Path], defines: &[&str]) -> Option<Recor
 }
 
 fn assert_every_field_is_read(recorded: &Recorded) {
+    let printed = |start| recorded.stdout.lines().filter_map(move |line| line.strip_prefix(start));
+    let now: u64 = printed("clock ").next().unwrap().parse().unwrap();
+    assert_eq!(Vec::from_iter(printed("pool of ")), ["20", "250"], "capped, and left as it was found");
     let op = |n: u32, kind| DeviceOp {
-        start: 100 * u64::from(n),
-        end: 100 * u64::from(n) + 1,
+        start: now + 100 * u64::from(n),
+        end: now + 100 * u64::from(n) + 1,
         device: n as u16,
         stream: 10 + n,
         correlation: 20 + n,
@@ -58,8 +61,8 @@ fn assert_every_field_is_read(recorded: &Recorded) {
     ];
     assert_eq!(ops, expected);
     let calls = [
-        Correlation { start: 1, end: 2, tid: 3, correlation: 4 },
-        Correlation { start: 5, end: 6, tid: 7, correlation: 8 },
+        Correlation { start: now + 1, end: now + 2, tid: 3, correlation: 4 },
+        Correlation { start: now + 5, end: now + 6, tid: 7, correlation: 8 },
     ];
     assert_eq!(all!(recorded, Correlation), calls);
 

@@ -16,7 +16,7 @@ fn a_launch_makes_no_system_call_and_allocates_nothing() {
     let program = rig.compile(&source("fast_path.c"), "program", &flags);
     for timing in [GpuTiming::Off, GpuTiming::Cupti] {
         let mut command = rig.sandbox.command(&program);
-        let recorded = rig.record_and(command.env("STEPSCOPE_CUPTI", &driver), timing, |_| false);
+        let recorded = rig.record_and(command.env("STEPSCOPE_CUPTI", &driver), timing, |_, _| false);
         assert_eq!(recorded.stdout, "0 allocations");
         assert_eq!(all!(recorded, Call).len(), SETTLING + WATCHED);
     }

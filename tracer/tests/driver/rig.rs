@@ -86,7 +86,7 @@ impl Rig {
 
     /// Runs a command that must succeed, with the shim behind any preload of its own.
     pub fn record(&self, command: &mut Command, gpu_timing: GpuTiming) -> Recorded {
-        self.record_and(command, gpu_timing, |_| true)
+        self.record_and(command, gpu_timing, |_, _| true)
     }
 
     /// `step` runs before the command and then again and again; the rings are drained when it says so.
@@ -94,7 +94,7 @@ impl Rig {
         &self,
         command: &mut Command,
         gpu_timing: GpuTiming,
-        mut step: impl FnMut(SharedMemory) -> bool,
+        mut step: impl FnMut(SharedMemory, &Recorded) -> bool,
     ) -> Recorded {
         let mut reader = Reader::create(Settings { gpu_timing, ..Settings::default() }).unwrap();
         let own = command.get_envs().find_map(|(name, value)| value.filter(|_| name == "LD_PRELOAD"));
@@ -103,11 +103,11 @@ impl Rig {
             .env("LD_PRELOAD", preload)
             .env("NVTX_INJECTION64_PATH", &*SHIM)
             .env(SHARED_MEMORY_VARIABLE, reader.address());
-        step(reader.shared_memory());
+        step(reader.shared_memory(), &Recorded::default());
         let mut child = command.stdout(File::create(self.sandbox.path("stdout")).unwrap()).spawn().unwrap();
         let (mut recorded, started) = (Recorded::default(), Instant::now());
         while child.try_wait().unwrap().is_none() {
-            if step(reader.shared_memory()) {
+            if step(reader.shared_memory(), &recorded) {
                 recorded.drain(&mut reader);
             }
             if started.elapsed() > Duration::from_secs(120) {

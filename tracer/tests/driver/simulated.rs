@@ -270,12 +270,63 @@ fn records_that_cupti_drops_are_counted_and_unknown() {
 }
 
 #[test]
+fn times_that_cannot_be_true_are_counted_and_never_believed() {
+    for (fault, warnings) in [("UNTIMED", 0), ("WRONG_CLOCK", 1), ("EARLY_START", 1)] {
+        let variable = format!("STEPSCOPE_SIM_{fault}");
+        for (job, spoilt, count) in [("streams", "70..73", 3), ("two_threads", "0..1", 1)] {
+            let run = need!(Run::with(job, Auto, &[(&variable, spoilt)]));
+            run.assert_nothing_is_hidden();
+            assert_eq!([run.lost(), run.ops.len()], [count, run.truth.len() - count], "{fault} in {job}");
+            assert!(run.ops.iter().all(|op| run.truth.iter().any(|line| time(line) == (op.start..op.end))));
+            assert_eq!(all!(run.recorded, Warning).len(), warnings, "{fault} in {job}");
+            assert_eq!(run.recorded.statuses(), [("cupti", "")], "a few are no reason to leave it");
+        }
+    }
+}
+
+#[test]
+fn events_take_over_from_a_cupti_that_has_gone_bad() {
+    // With room for five nodes in a buffer, the capped pool holds a hundred.
+    for fault in [("STEPSCOPE_SIM_POOL_LEAK", "5"), ("STEPSCOPE_SIM_WRONG_CLOCK", "100..99999999")] {
+        let rig = Rig::new();
+        let recorded =
+            rig.record_and(need!(job(&rig, "long_replay")).env(fault.0, fault.1), Auto, |_, so_far| {
+                if all!(so_far, Status).len() > 1 {
+                    rig.sandbox.write("done", "");
+                }
+                true
+            });
+        let run = Run::new(&rig, recorded);
+        run.assert_nothing_is_hidden();
+        assert!(
+            matches!(run.recorded.statuses()[..], [("cupti", ""), ("events", why)] if why.contains("true times"))
+        );
+        let (nodes, replays): (Vec<&DeviceOp>, Vec<_>) = run.ops.iter().partition(|op| op.count == 1);
+        assert!(
+            nodes.len() == 100 && replays.len() >= 9 && run.lost() >= 256,
+            "{fault:?}: {} nodes",
+            nodes.len()
+        );
+    }
+}
+
+#[test]
+fn cupti_is_started_before_a_graph_is_made_outside_the_window() {
+    let rig = Rig::new();
+    let recorded = rig.record_and(&mut need!(job(&rig, "graph")), Cupti, |shm, _| {
+        shm.set_recording(false);
+        true
+    });
+    assert_eq!((recorded.statuses(), all!(recorded, Call).len()), (vec![("cupti", "")], 0));
+}
+
+#[test]
 fn operations_that_find_the_ring_full_are_counted() {
     let rig = Rig::new();
     // Drained only from when the job has queued all its work.
     let mut job = need!(job(&rig, "flood"));
     let mut is_draining = false;
-    let recorded = rig.record_and(&mut job, Cupti, |_| {
+    let recorded = rig.record_and(&mut job, Cupti, |_, _| {
         if is_draining {
             rig.sandbox.write("drained", "");
         }
@@ -295,7 +346,7 @@ fn only_the_window_is_recorded_and_work_from_before_it_is_unknown() {
             [("", "", false), ("1", "opened", true), ("2", "closed", false), ("3", "reopened", true)]
                 .into_iter()
                 .peekable();
-        let recorded = rig.record_and(&mut need!(job(&rig, "window")), timing, |shm| {
+        let recorded = rig.record_and(&mut need!(job(&rig, "window")), timing, |shm, _| {
             if let Some((_, answer, recording)) = stages.next_if(|(sign, ..)| rig.sandbox.path(sign).exists())
             {
                 shm.set_recording(recording);

@@ -41,6 +41,7 @@ fn checked_steps(timing: &str, host: &str) -> Option<Vec<Value>> {
     let [rank] = &report["ranks"].as_array().unwrap()[..] else { panic!("not one rank") };
     assert_eq!(report["sources"]["gpu"]["method"], timing);
     assert_eq!(rank["counts"], json!({"launches": 132, "kernels": 132, "copies": 12, "lost": 0}));
+    assert_eq!(rank["linked_fraction"], 1.0);
     let steps = rank["steps"].as_array().unwrap().clone();
     assert_eq!(steps.len(), 12);
 

@@ -120,7 +120,7 @@ impl Coverage {
             let seconds = timeline.origin.recorded.len() as f64 / 1e9;
             timeline.warnings.push(format!(
                 "the recording breaks off after {seconds:.1} s: stepscope is still running or was killed, \
-                 the disk filled, or the file was cut"
+                 the disk filled, --max-size was reached, or the file was cut"
             ));
         } else if self.end.is_some_and(|end| end.killed) {
             timeline.warnings.push("the job was killed: what it had not yet handed over is missing".into());

@@ -2,13 +2,16 @@
 //!
 //! For each device, slices of the recording are read backwards from its last operation to find the last launch that
 //! was timed. Usually that is the last launch of all. If not, they are read forwards to find the launch after it.
+//! CUPTI 13 has a buffer for each thread, so one thread's last timings may be missing although another's later ones came.
 
 use super::assemble::Assembled;
 use super::event;
 use super::read::Recording;
-use crate::{Device, Interval, Timeline, Timestamp};
+use crate::{Device, Interval, Thread, Timeline, Timestamp};
 
 const EVENTS_IN_A_SLICE: u32 = 2048;
+/// Far more events than the buffers of a few threads hold.
+const LAST_SLICES: usize = 16;
 
 /// For each device, the start of the first launch after all that were timed.
 pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled) -> Vec<Option<Timestamp>> {
@@ -52,7 +55,31 @@ pub fn untimed(recording: &Recording, timeline: &Timeline, assembled: &Assembled
             }
         }
     }
+    if timeline.origin.ends_early && recording.handles.without_margins.is_none() {
+        let window =
+            read(Interval::new(slices[slices.len().saturating_sub(LAST_SLICES)].start, Interval::ALL.end));
+        for (untimed, device) in untimed.iter_mut().zip(&window.devices) {
+            *untimed = untimed.iter().copied().chain(first_untimed_on_a_thread(device, &window)).min();
+        }
+    }
     untimed
+}
+
+/// The earliest of each thread's first launch after all of its own that were timed.
+fn first_untimed_on_a_thread(device: &Device, timeline: &Timeline) -> Option<Timestamp> {
+    let (mut of_all, mut by_thread) = (Timestamp::ZERO, vec![Timestamp::ZERO; timeline.threads.len()]);
+    // A call's record may not say which of the process's devices it was for.
+    for op in timeline.devices.iter().filter(|it| it.process == device.process).flat_map(|it| &it.ops) {
+        match op.launch.filter(|_| op.count <= 1) {
+            Some(call) => {
+                by_thread[call.thread.index()] =
+                    timeline.call(call).time.start.max(by_thread[call.thread.index()])
+            }
+            None => of_all = of_all.max(op.time.end),
+        }
+    }
+    let threads = timeline.threads_of(device.process);
+    threads.filter_map(|(id, thread)| launch_after(of_all.max(by_thread[id.index()]), device, thread)).min()
 }
 
 /// They cover all time, in order.
@@ -84,10 +111,14 @@ pub fn timed_until(device: &Device, timeline: &Timeline) -> Timestamp {
 }
 
 pub fn first_launch_after(at: Timestamp, device: &Device, timeline: &Timeline) -> Option<Timestamp> {
+    timeline.threads_of(device.process).filter_map(|(_, thread)| launch_after(at, device, thread)).min()
+}
+
+fn launch_after(at: Timestamp, device: &Device, thread: &Thread) -> Option<Timestamp> {
     let is_here = |ordinal: u8| u32::from(ordinal) == device.ordinal;
-    let firsts = timeline.threads_of(device.process).filter_map(|(_, thread)| {
-        let later = &thread.calls[thread.calls.partition_point(|call| call.time.start <= at)..];
-        later.iter().find(|call| call.kind.is_launch() && call.device.is_none_or(is_here))
-    });
-    firsts.map(|call| call.time.start).min()
+    let later = &thread.calls[thread.calls.partition_point(|call| call.time.start <= at)..];
+    later
+        .iter()
+        .find(|call| call.kind.is_launch() && call.device.is_none_or(is_here))
+        .map(|call| call.time.start)
 }

@@ -334,3 +334,26 @@ fn after_a_failed_write_the_file_is_a_prefix() {
     let timeline = read(&disk);
     assert!(timeline.origin.incomplete && (1..50).contains(&timeline.devices[0].ops.len()));
 }
+
+#[test]
+fn a_killed_jobs_thread_whose_timings_never_came_is_unknown_although_later_ones_did() {
+    let gaps = |killed| {
+        let mut writer = writer();
+        // Autograd's thread launches the second kernel, which has no record.
+        for (correlation, tid) in [(1, PID), (2, PID + 1), (3, PID)] {
+            let start = START + Ns::from(correlation) * STEP;
+            call(&mut writer, tid, start, CallKind::Launch);
+            if tid == PID {
+                api_record(&mut writer, tid, start + 1000, 2000, correlation);
+                kernel(&mut writer, start + MS, correlation);
+            }
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, writer.finish(event::End { at: START + 4 * STEP, killed }).unwrap()).unwrap();
+        let timeline = Trace::open(file.path(), &|_| {}).unwrap().into_timeline();
+        Vec::from_iter(
+            timeline.devices[0].gaps.iter().map(|gap| [gap.start, gap.end].map(|at| at.ns() - START)),
+        )
+    };
+    assert_eq!((gaps(true), gaps(false)), (vec![[2 * STEP, 4 * STEP]], vec![]));
+}

@@ -9,6 +9,7 @@ use stepscope_sim_core::ffi::{Out, lock, put};
 
 use crate::buffers::{self, Complete, DROPPED, Request, Which};
 use crate::error::{Code, Result, given};
+use crate::faults::POOL_LIMIT;
 use crate::records;
 use crate::settings::{self, CLOCK, Clock, SYSTEM_THREAD_IDS, TRACED_CALLS, TRACED_RUNTIME_CALLS};
 use crate::tracing::{self, attach};
@@ -17,6 +18,7 @@ const VERSION: u32 = 130_202;
 const DRIVER_API_DOMAIN: u32 = 1;
 const RUNTIME_API_DOMAIN: u32 = 2;
 const FLUSH_FORCED: u32 = 1;
+const ATTRIBUTE_POOL_LIMIT: u32 = 2;
 
 /// The handle of the one subscriber, or zero.
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
@@ -136,9 +138,18 @@ exports! {
         given(TRACED_RUNTIME_CALLS.get(callback as usize))?.store(enable != 0, Relaxed);
         Ok(())
     }
-    // The attributes size buffers on the device, which has none.
-    cuptiActivitySetAttribute(_attribute: u32, _bytes: Opaque, _value: Opaque) {
-        attach()
+    // The other attributes size buffers on the device, which has none.
+    cuptiActivitySetAttribute(attribute: u32, _bytes: Opaque, value: *const usize) {
+        attach()?;
+        if attribute == ATTRIBUTE_POOL_LIMIT {
+            // SAFETY: this attribute's value is a `size_t`.
+            POOL_LIMIT.store(*given(unsafe { value.as_ref() })?, Relaxed);
+        }
+        Ok(())
+    }
+    cuptiActivityGetAttribute(attribute: u32, _bytes: Opaque, value: Out<usize>) {
+        attach()?;
+        given(put(value.filter(|_| attribute == ATTRIBUTE_POOL_LIMIT), POOL_LIMIT.load(Relaxed)))
     }
     // It only paces the delivery of full buffers, which is always prompt here.
     cuptiActivityFlushPeriod(_milliseconds: u32) {

@@ -1,4 +1,4 @@
-//! The client's buffers: filled as work is queued, and handed back once that work is complete.
+//! The client's buffers: each thread fills its own as it queues work, and they go back once that work is complete.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_void;
@@ -12,6 +12,7 @@ use stepscope_sim_core::ffi::lock;
 use stepscope_sim_core::tool::{Placed, Table};
 
 use crate::error::{Code, Result};
+use crate::faults::Fault;
 use crate::records::{DEVICE_TIMES, Record};
 use crate::{settings, switches};
 
@@ -31,6 +32,8 @@ struct Buffer {
     work: Vec<(usize, Range<u64>)>,
     /// By deferred id, the offsets of the records of work that has no times yet.
     unsettled: BTreeMap<u64, usize>,
+    /// By offset.
+    faults: BTreeMap<usize, Fault>,
     complete_at: u64,
 }
 
@@ -49,6 +52,7 @@ impl Buffer {
             records_left,
             work: Vec::new(),
             unsettled: BTreeMap::new(),
+            faults: BTreeMap::new(),
             complete_at: 0,
         })
     }
@@ -68,9 +72,10 @@ impl Buffer {
         self.work.push((offset, placed.start..placed.end));
     }
 
-    fn append(&mut self, record: &Record, placed: Option<&Placed>) {
+    fn append(&mut self, record: &Record, work: Option<(&Placed, Option<Fault>)>) {
         self.write(self.valid, record.bytes());
-        match placed {
+        self.faults.extend(work.and_then(|(_, fault)| Some((self.valid, fault?))));
+        match work.map(|(placed, _)| placed) {
             Some(placed) if placed.deferred_id == 0 => self.set_times(self.valid, placed),
             Some(placed) => drop(self.unsettled.insert(placed.deferred_id, self.valid)),
             None => {}
@@ -85,20 +90,22 @@ impl Buffer {
         for (offset, runs) in std::mem::take(&mut self.work).into_iter().filter(|(_, runs)| runs.end <= time)
         {
             let times = [(driver.real_start)(runs.start), (driver.real_end)(runs.end)]
-                .map(|time| time.wrapping_add(clock_offset).to_ne_bytes());
-            self.write(offset + DEVICE_TIMES, times.as_flattened());
+                .map(|time| time.wrapping_add(clock_offset));
+            let times = self.faults.get(&offset).map_or(times, |fault| fault.spoil(times));
+            self.write(offset + DEVICE_TIMES, times.map(u64::to_ne_bytes).as_flattened());
         }
     }
 }
 
 struct Buffers {
     callbacks: Option<(Request, Complete)>,
-    filling: Option<Buffer>,
+    /// By thread.
+    filling: BTreeMap<libc::pthread_t, Buffer>,
     full: VecDeque<Buffer>,
 }
 
 static BUFFERS: Mutex<Buffers> =
-    Mutex::new(Buffers { callbacks: None, filling: None, full: VecDeque::new() });
+    Mutex::new(Buffers { callbacks: None, filling: BTreeMap::new(), full: VecDeque::new() });
 /// Held while buffers go back, so that a flush also waits for those that another thread is delivering.
 static DELIVERING: Mutex<()> = Mutex::new(());
 pub static DROPPED: AtomicUsize = AtomicUsize::new(0);
@@ -114,15 +121,17 @@ pub fn register(request: Request, complete: Complete) {
     WORKER.call_once(|| drop(std::thread::Builder::new().name("simulated-cupti".into()).spawn(work)));
 }
 
-/// Adds `record`, or counts it as dropped. Device work comes with where it is `placed`.
-pub fn append(record: &Record, placed: Option<&Placed>) {
-    let buffers = &mut *lock(&BUFFERS);
-    buffers.full.extend(buffers.filling.take_if(|buffer| !buffer.fits(record)));
-    if buffers.filling.is_none() {
-        buffers.filling = buffers.callbacks.and_then(|(request, _)| Buffer::request(request));
+/// Adds `record`, or counts it as dropped. Device work comes with where it is placed, and what will spoil its times.
+pub fn append(record: &Record, work: Option<(&Placed, Option<Fault>)>) {
+    // SAFETY: it has no preconditions.
+    let thread = unsafe { libc::pthread_self() };
+    let Buffers { callbacks, filling, full } = &mut *lock(&BUFFERS);
+    if !filling.get(&thread).is_some_and(|buffer| buffer.fits(record)) {
+        full.extend(filling.remove(&thread));
+        filling.extend(callbacks.and_then(|(request, _)| Some((thread, Buffer::request(request)?))));
     }
-    match buffers.filling.as_mut().filter(|buffer| buffer.fits(record)) {
-        Some(buffer) => buffer.append(record, placed),
+    match filling.get_mut(&thread).filter(|buffer| buffer.fits(record)) {
+        Some(buffer) => buffer.append(record, work),
         None => drop(DROPPED.fetch_add(1, Relaxed)),
     }
 }
@@ -130,7 +139,7 @@ pub fn append(record: &Record, placed: Option<&Placed>) {
 /// Gives the record with that deferred id its times, unless a forced flush has taken it.
 pub fn settle(placed: &Placed) {
     let buffers = &mut *lock(&BUFFERS);
-    for buffer in buffers.full.iter_mut().chain(&mut buffers.filling) {
+    for buffer in buffers.full.iter_mut().chain(buffers.filling.values_mut()) {
         if let Some(offset) = buffer.unsettled.remove(&placed.deferred_id) {
             return buffer.set_times(offset, placed);
         }
@@ -158,7 +167,9 @@ pub fn deliver(which: Which) -> Result {
         |buffer: &Buffer| which == Which::All || buffer.unsettled.is_empty() && buffer.complete_at <= time;
     let (mut due, later): (VecDeque<_>, _) = std::mem::take(&mut buffers.full).into_iter().partition(is_due);
     buffers.full = later;
-    due.extend(buffers.filling.take_if(|buffer| which != Which::Full && is_due(buffer)));
+    due.extend(
+        buffers.filling.extract_if(.., |_, buffer| which != Which::Full && is_due(buffer)).map(|it| it.1),
+    );
     drop(buffers);
     for mut buffer in due {
         buffer.stamp(driver, time);

@@ -6,6 +6,7 @@
 mod api;
 mod buffers;
 mod error;
+mod faults;
 mod records;
 mod settings;
 mod switches;

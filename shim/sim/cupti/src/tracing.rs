@@ -2,16 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use stepscope_sim_core::machine;
 use stepscope_sim_core::tool::{Entered, Placed, TABLE_ID, Table, Tool, Work};
 
 use crate::buffers::{self, DROPPED};
 use crate::error::{Code, Result};
+use crate::faults::Fault;
 use crate::records::{
     ApiCall, CONCURRENT_KERNEL, CONTEXT_SWITCH, DRIVER, KERNEL, MEMCPY, MEMSET, PEER_MEMCPY, RUNTIME, Record,
 };
@@ -136,24 +135,12 @@ extern "C" fn queued(work: &Work, placed: &Placed) {
     }
     switches::FIRST_WORK.fetch_min(placed.queued, Relaxed);
     switches::CONTEXT.store(placed.context, Relaxed);
-    static SEEN: AtomicU64 = AtomicU64::new(0);
-    static TO_DROP: LazyLock<Range<u64>> = LazyLock::new(records_to_drop);
-    if TO_DROP.contains(&SEEN.fetch_add(1, Relaxed)) {
-        DROPPED.fetch_add(1, Relaxed);
-    } else {
-        buffers::append(&Record::of_work(kind, work, placed), Some(placed));
+    match Fault::next(placed) {
+        Some(Fault::Dropped) => drop(DROPPED.fetch_add(1, Relaxed)),
+        fault => buffers::append(&Record::of_work(kind, work, placed), Some((placed, fault))),
     }
 }
 
 extern "C" fn settled(placed: &Placed) {
     buffers::settle(placed);
-}
-
-fn records_to_drop() -> Range<u64> {
-    let Ok(text) = std::env::var("STEPSCOPE_SIM_DROP") else { return 0..0 };
-    let range = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
-    range.unwrap_or_else(|| {
-        machine::report_error(&format!("STEPSCOPE_SIM_DROP is {text:?}, not a range such as 100..150"));
-        0..0
-    })
 }

@@ -21,6 +21,8 @@ functions! {
         set_thread_id_type = cuptiSetThreadIdType(kind: u32);
         set_clock = cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() -> u64);
         set_buffer_callbacks = cuptiActivityRegisterCallbacks(requested: BufferRequested, completed: BufferCompleted);
+        attribute = cuptiActivityGetAttribute(attribute: u32, bytes: &mut usize, value: &mut usize);
+        set_attribute = cuptiActivitySetAttribute(attribute: u32, bytes: &mut usize, value: &mut usize);
         enable = cuptiActivityEnable(kind: u32);
         disable = cuptiActivityDisable(kind: u32);
         trace_driver_call = cuptiActivityEnableDriverApi(id: u32, on: u8);

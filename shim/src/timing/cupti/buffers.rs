@@ -1,17 +1,19 @@
 //! The buffers that CUPTI fills, and what it drops.
 
 use super::records::{Activity, Record};
+use super::validation::Validator;
 use super::{LIBRARY, Library};
 use crate::cuda::Api;
 use crate::cuda::types::Handle;
 use crate::library::output;
 use crate::text::text_id;
-use crate::thread::guarded;
+use crate::thread::{guarded, warn};
 use crate::timing::activity_writer::{self, ActivityWriter};
+use crate::timing::lock;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{LazyLock, Mutex};
 use stepscope_wire::now;
 use stepscope_wire::record::DeviceOp;
 
@@ -21,10 +23,14 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// The latest end of an operation so far: what is found missing later is taken to come after it.
 static KNOWN_UNTIL: AtomicU64 = AtomicU64::new(0);
+/// When CUPTI was last asked what it has dropped. Threads' buffers come back out of turn, so this may be the earlier.
+static ASKED_AT: AtomicU64 = AtomicU64::new(0);
+static VALIDATOR: Mutex<Validator> = Mutex::new(Validator::new());
 static TOLD_OF_WORK: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn nothing_lost_before_now() {
     KNOWN_UNTIL.fetch_max(now(), Relaxed);
+    ASKED_AT.store(now(), Relaxed);
 }
 
 pub(super) fn has_told_of_work() -> bool {
@@ -52,7 +58,14 @@ pub(super) unsafe extern "C" fn completed(
         dump(buffer, filled);
         let activities = activities(library, buffer, filled);
         count_dropped(api, library, context, stream);
-        activity_writer::write(api, |out| publish(out, library, &activities, known_until));
+        let mut has_wrong_times = false;
+        activity_writer::write(api, |out| {
+            has_wrong_times = publish(out, library, &activities, &mut lock(api, &VALIDATOR), known_until);
+        });
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if has_wrong_times && !HAS_WARNED.swap(true, Relaxed) {
+            warn("CUPTI gave some of the GPU's work impossible times. That work counts as lost.");
+        }
         Some(())
     });
     // SAFETY: the buffer is from `requested`, and CUPTI has done with it.
@@ -80,16 +93,24 @@ fn activities(library: &Library, buffer: *mut u8, filled: usize) -> Vec<Activity
     activities
 }
 
-fn publish(out: &mut ActivityWriter, library: &Library, activities: &[Activity], known_until: u64) {
+/// Says whether any work had times that cannot be true, other than zeroes.
+fn publish(
+    out: &mut ActivityWriter,
+    library: &Library,
+    activities: &[Activity],
+    validator: &mut Validator,
+    known_until: u64,
+) -> bool {
+    let delivered = now();
     for activity in activities {
         if let &Activity::Call { kind, id, record } = activity
             && library.apis.iter().any(|api| api.kind == kind && api.is_wanted(id))
-            && record.end != 0
+            && validator.admit_call(&record, delivered)
         {
             out.correlation(record);
         }
     }
-    let mut untimed = 0;
+    let (mut untimed, mut untimed_since, mut has_wrong_times) = (0, u64::MAX, false);
     for activity in activities {
         // Switches with holes fit the kernels badly, and are then not believed.
         if let &Activity::Switch(switch) = activity {
@@ -97,8 +118,10 @@ fn publish(out: &mut ActivityWriter, library: &Library, activities: &[Activity],
         }
         let Activity::Op(op, name) = activity else { continue };
         TOLD_OF_WORK.store(true, Relaxed);
-        if op.start == 0 || op.end < op.start {
+        if !validator.admit_op(op, delivered) {
             untimed += 1;
+            untimed_since = untimed_since.min(validator.launch_of(op).unwrap_or(known_until));
+            has_wrong_times |= op.start != 0 && op.end != 0;
         } else {
             KNOWN_UNTIL.fetch_max(op.end, Relaxed);
             let name = text_id(out.writer, name.bytes());
@@ -106,14 +129,16 @@ fn publish(out: &mut ActivityWriter, library: &Library, activities: &[Activity],
         }
     }
     if untimed > 0 {
-        out.lose(known_until, untimed);
+        out.lose(untimed_since, untimed);
     }
+    has_wrong_times
 }
 
 pub(super) fn count_dropped(api: &Api, library: &Library, context: Handle, stream: u32) {
+    let since = ASKED_AT.swap(now(), Relaxed).min(KNOWN_UNTIL.load(Relaxed));
     if let Ok(dropped @ 1..) = output(|dropped| library.functions.dropped_records(context, stream, dropped)) {
         TOLD_OF_WORK.store(true, Relaxed);
         let dropped = dropped.try_into().unwrap_or(u32::MAX);
-        activity_writer::write(api, |activity| activity.lose(KNOWN_UNTIL.load(Relaxed), dropped));
+        activity_writer::write(api, |activity| activity.lose(since, dropped));
     }
 }

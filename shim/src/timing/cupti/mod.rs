@@ -5,6 +5,7 @@ mod buffers;
 mod locate;
 pub(super) mod other_subscriber;
 mod records;
+mod validation;
 
 use crate::cuda::types::Handle;
 use crate::cuda::{Api, queues_work};
@@ -20,6 +21,9 @@ const DEVICE_KINDS: [u32; 3] = [kind::CONCURRENT_KERNEL, kind::MEMCPY, kind::MEM
 const VERSION_WITH_SWITCHES: u32 = 130100;
 const THREAD_ID_SYSTEM: u32 = 1;
 const FLUSH_FORCED: u32 = 1;
+const ATTRIBUTE_POOL_LIMIT: u32 = 2;
+/// Of 3.2 MB and 100,000 records each. CUPTI's own limit of 250 would let it take 800 MB from a job that needs them.
+const MOST_DEVICE_BUFFERS: usize = 20;
 /// Above every callback id.
 const CALLBACK_IDS: u32 = 2048;
 
@@ -75,7 +79,9 @@ impl TracedApi {
 pub(super) struct Cupti {
     library: &'static Library,
     subscriber: Option<Handle>,
+    /// The settings as they were found.
     thread_id_type: u32,
+    pool_limit: Option<usize>,
 }
 
 impl Cupti {
@@ -94,13 +100,22 @@ impl Cupti {
         let apis = [(kind::DRIVER, 1), (kind::RUNTIME, 2)]
             .map(|(kind, domain)| TracedApi::new(&functions, kind, domain));
         let thread_id_type = output(|kind| functions.thread_id_type(kind)).unwrap_or(0);
+        let pool_limit =
+            output(|limit| functions.attribute(ATTRIBUTE_POOL_LIMIT, &mut size_of::<usize>(), limit)).ok();
         let library = LIBRARY.get_or_init(|| Library { functions, version, apis });
-        let cupti = Self { library, subscriber, thread_id_type };
+        let cupti = Self { library, subscriber, thread_id_type, pool_limit };
+        validation::start();
         cupti.configure().and_then(|()| cupti.enable()).inspect_err(|_| cupti.stop(api))?;
         Ok(cupti)
     }
 
+    fn limit_pool(&self, mut buffers: usize) {
+        let _ =
+            self.library.functions.set_attribute(ATTRIBUTE_POOL_LIMIT, &mut size_of::<usize>(), &mut buffers);
+    }
+
     fn configure(&self) -> Result<(), String> {
+        self.limit_pool(MOST_DEVICE_BUFFERS);
         let functions = &self.library.functions;
         functions
             .set_clock(timestamp)
@@ -153,7 +168,12 @@ impl Cupti {
         self.flush(api, FLUSH_FORCED);
         STOPPED.store(true, Relaxed);
         let _ = functions.set_thread_id_type(self.thread_id_type);
+        self.pool_limit.into_iter().for_each(|limit| self.limit_pool(limit));
         let _ = self.subscriber.map(|subscriber| functions.unsubscribe(subscriber));
+    }
+
+    pub fn has_gone_bad(&self) -> bool {
+        validation::has_gone_bad()
     }
 
     /// When the first kernel was launched, if CUPTI has told of none: it may not know this GPU.

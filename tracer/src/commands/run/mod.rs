@@ -27,7 +27,9 @@ pub fn run(options: &RunOptions, command: &[OsString], collector: Option<Elevate
     let inherited = Inherited::take_over().context("cannot watch for signals")?;
     let job = describe(options, command);
     let (output, file) = OutputDir::create(options.output.as_deref(), &job.command)?;
-    let file = FileWriter::start(file).inspect_err(|_| output.discard()).context("cannot start a process")?;
+    let file = FileWriter::start(file, options.max_size)
+        .inspect_err(|_| output.discard())
+        .context("cannot start a process")?;
     let is_folder_frozen = file.was_left_behind();
     let (environment, rings) = instrument(options, &output).inspect_err(|_| output.discard())?;
 

@@ -11,16 +11,26 @@ typedef CUpti_ActivityKernel9 Kernel;
 
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
+static CUpti_TimestampCallbackFunc read_clock;
 
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) { return 0; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return 0; }
-CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return 0; }
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { return read_clock = clock, 0; }
 CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return 0; }
 CUptiResult cuptiGetThreadIdType(CUpti_ActivityThreadIdType *type) { return 0; }
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *dropped) { return 0; }
 
 CUptiResult cuptiSetThreadIdType(CUpti_ActivityThreadIdType type) {
     if (type == CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM) puts("system thread ids");
+    return 0;
+}
+
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+    return *(size_t *)value = 250, *size != sizeof(size_t);
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+    if (attribute == CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT) printf("pool of %zu\n", *(size_t *)value);
     return 0;
 }
 
@@ -72,12 +82,14 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t filled, CUpti_Act
 }
 
 #define ADD(Type, ...) *(Type *)(buffer + filled) = (Type){__VA_ARGS__}, filled += STRIDE
-#define PLACE(n) .start = 100 * n, .end = 100 * n + 1, .deviceId = n, .streamId = 10 + n, .correlationId = 20 + n
+#define PLACE(n) .start = t + 100 * n, .end = t + 100 * n + 1, .deviceId = n, .streamId = 10 + n, .correlationId = 20 + n
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
 #ifndef SILENT
     if (flags != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) return 0;
     uint8_t *buffer;
+    uint64_t t = read_clock();
+    printf("clock %lu\n", t);
     size_t size, most, filled = 0;
     request(&buffer, &size, &most);
     ADD(Kernel, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, PLACE(1), .gridX = 2, .gridY = 3, .gridZ = 5, .name = "gemm");
@@ -86,11 +98,11 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     ADD(CUpti_ActivityMemcpyPtoP4, CUPTI_ACTIVITY_KIND_MEMCPY2, PLACE(3), .bytes = 7,
         .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_PTOP);
     ADD(CUpti_ActivityMemset4, CUPTI_ACTIVITY_KIND_MEMSET, PLACE(4), .bytes = 9);
-    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, .start = 1, .end = 2,
-        .threadId = 3, .correlationId = 4);
-    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020, .end = 1);
-    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyAsync_v3020, .start = 5,
-        .end = 6, .threadId = 7, .correlationId = 8);
+    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_DRIVER, CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel, .start = t + 1,
+        .end = t + 2, .threadId = 3, .correlationId = 4);
+    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020, .start = t, .end = t);
+    ADD(CUpti_ActivityAPI, CUPTI_ACTIVITY_KIND_RUNTIME, CUPTI_RUNTIME_TRACE_CBID_cudaMemcpyAsync_v3020,
+        .start = t + 5, .end = t + 6, .threadId = 7, .correlationId = 8);
     complete(NULL, 0, buffer, size, filled);
 #endif
     return 0;

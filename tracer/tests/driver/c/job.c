@@ -133,6 +133,36 @@ static void graph(void) { replay(spin, 64); }
 static void graph_with_collective(void) { replay(all_reduce, 64); }
 static void graph_with_large_copy(void) { replay(spin, 64 << 20); }
 
+// Replays a graph of 20 kernels until the file `done` appears, and then ten times more.
+static void long_replay(void) {
+    CUgraph graph;
+    CUgraphExec executable;
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (int i = 0; i < 20; i++) launch(spin, stream, MS / 10);
+    OK(cuStreamEndCapture(stream, &graph));
+    OK(cuGraphInstantiate(&executable, graph, 0));
+    for (int more = 10, replays = 0; more && replays < 10000; more -= !access("done", F_OK), replays++) {
+        OK(cuGraphLaunch(executable, stream));
+        OK(cuStreamSynchronize(stream));
+    }
+}
+
+static void *launch_on_a_stream_of_its_own(void *unused) {
+    OK(cuCtxSetCurrent(context));
+    launch(spin, CU_STREAM_PER_THREAD, 50 * MS);
+    return NULL;
+}
+
+// Another thread's kernel starts first, and its record comes back after those of this thread's later kernels.
+static void two_threads(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, launch_on_a_stream_of_its_own, NULL);
+    pthread_join(thread, NULL);
+    usleep(20000);
+    launch_several(3);
+    OK(cuCtxSynchronize());
+}
+
 static atomic_int forking = 1, launches;
 
 static void *launch_while_forking(void *unused) {
@@ -287,6 +317,8 @@ int main(int count, char **arguments) {
     JOB(graph);
     JOB(graph_with_collective);
     JOB(graph_with_large_copy);
+    JOB(long_replay);
+    JOB(two_threads);
     JOB(forks);
     JOB(forks_during_lookups);
     JOB(unfinished);
