@@ -168,3 +168,34 @@ fn without_privileges_there_is_one_notice_and_a_report() {
     assert_eq!(text(&output.stderr).matches("CAP_BPF").count(), 1, "{}", text(&output.stderr));
     assert_eq!(sandbox.json("out/report.json")["sources"]["host"]["method"], "perf");
 }
+
+#[test]
+fn an_imported_kernel_with_impossible_times_is_lost_and_changes_nothing_else() {
+    for (earlier, longer) in [(-1_700_000_000_000_000_i64, 0), (40_000, 40_000)] {
+        let step = |n: i64| {
+            let at = 1_000_000_000 + 10_000 * n;
+            let (start, length) = if n == 15 { (at + 50 - earlier, 3000 + longer) } else { (at + 50, 3000) };
+            [
+                json!({"ph": "X", "cat": "user_annotation", "name": format!("ProfilerStep#{n}"), "pid": 9, "tid": 9, "ts": at, "dur": 10_000}),
+                json!({"ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 9, "tid": 9, "ts": at + 10, "dur": 5, "args": {"correlation": n + 1}}),
+                json!({"ph": "X", "cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": start, "dur": length, "args": {"correlation": n + 1, "device": 0, "stream": 7}}),
+            ]
+        };
+        let sandbox = sandbox();
+        sandbox
+            .write("trace.json", json!({"traceEvents": Vec::from_iter((0..30).flat_map(step))}).to_string());
+        let report: Value =
+            serde_json::from_str(&stdout(&sandbox, &["report", "trace.json", "--json"])).unwrap();
+        let (rank, summary) = (&report["ranks"][0], &report["ranks"][0]["summary"]);
+        assert_eq!(
+            [&report["mean_step_ns"], &summary["compute_ns"], &rank["counts"]["lost"]],
+            [10_000_000, 29 * 3_000_000, 1]
+        );
+        assert!(summary["unknown_ns"].as_i64() >= Some(3_000_000), "{summary}");
+        assert!(
+            report["warnings"].to_string().contains("leave out 1 GPU operation"),
+            "{}",
+            report["warnings"]
+        );
+    }
+}

@@ -105,7 +105,10 @@ pub struct TimelineBuilder {
     pub(super) lanes: Vec<Lane>,
     pub(super) labels: Labels,
     pub(super) details: Vec<Detail>,
+    /// From the first event to the last. Device work joins it once its times have been checked.
     pub(super) watched: Option<Interval>,
+    pub(super) time_of_calls: Option<Interval>,
+    pub(super) time_of_ops: Option<Interval>,
     detail_ids: FxHashMap<Detail, u32>,
     lane_ids: FxHashMap<(Option<ProcessId>, u32), u32>,
     name_bytes: usize,
@@ -142,7 +145,7 @@ impl TimelineBuilder {
     /// Notes that the profiler was watching during `time`.
     #[inline]
     pub fn watch(&mut self, time: Interval) {
-        self.watched = Some(self.watched.map_or(time, |watched| watched.hull(time)));
+        widen(&mut self.watched, time);
     }
 
     #[inline]
@@ -162,6 +165,7 @@ impl TimelineBuilder {
     /// `call.stack` holds the frames that came with the call, if any; those of the thread are added.
     pub fn add_call(&mut self, thread: ThreadId, call: Call, correlation: Correlation) {
         self.watch(call.time);
+        widen(&mut self.time_of_calls, call.time);
         self.calls.push(thread.index(), RawCall { call, correlation });
     }
 
@@ -173,7 +177,7 @@ impl TimelineBuilder {
         correlation: Correlation,
     ) {
         if op.time.start != Timestamp::ZERO {
-            self.watch(op.time);
+            widen(&mut self.time_of_ops, op.time);
         }
         let lane = *self.lane_ids.entry((process, ordinal)).or_insert_with(|| {
             self.lanes.push(Lane { process, ordinal });
@@ -200,4 +204,9 @@ impl TimelineBuilder {
 pub fn valid_interval(start: i64, end: i64) -> Option<Interval> {
     (-Interval::LIMIT <= start && start <= end && end <= Interval::LIMIT)
         .then_some(Interval { start: Timestamp::from_ns(start), end: Timestamp::from_ns(end) })
+}
+
+#[inline]
+fn widen(hull: &mut Option<Interval>, time: Interval) {
+    *hull = Some(hull.map_or(time, |hull| hull.hull(time)));
 }

@@ -41,10 +41,13 @@ pub(super) fn complete(
                         .filter(|span| span.time.contains(at))
                         .map_or(0, |span| span.amount);
                 }
-                let own = (device, op.time.start);
+                let is_true = losses.check_start(device, &op, at, timeline);
+                let own = (device, if is_true { op.time.start } else { at });
                 first_work = Some(first_work.map_or(own, |first| own.min(first)));
-                losses.note_op(device, &op, Some(at));
-                ops.push(device, op);
+                if is_true {
+                    losses.note_op(device, &op, Some(at));
+                    ops.push(device, op);
+                }
             }
             losses.note_call(&mut call, first_work, timeline);
             calls.push(thread, call);

@@ -6,19 +6,21 @@ use super::losses::Losses;
 use super::nesting::Nester;
 use super::{aliases, calls, counted, derived, owners};
 use crate::spill::{Lists, Stored};
-use crate::{Device, SourceKind, SourceStatus, Timestamp, Trace};
+use crate::{Device, Interval, Ns, SourceKind, SourceStatus, Timestamp, Trace};
 use rustc_hash::FxHashMap;
 use std::sync::Mutex;
 
 /// Zero is a real start in a trace whose other events begin within this time of it.
 const NEAR_ZERO: Timestamp = Timestamp::from_ns(1_000_000_000);
+/// No queue is this long, so work that is further from every call has the times of another clock.
+const FARTHEST_FROM_CALLS: Ns = 3_600_000_000_000;
 /// Fewer operations are joined before a second thread would pay.
 const OPS_FOR_A_THREAD: usize = 1000;
 
 impl TimelineBuilder {
     /// `gpu_method` names what timed the device.
     pub fn finish(mut self, gpu_method: &str) -> Trace {
-        self.drop_unstamped_work();
+        self.drop_work_without_true_times();
         let origin = &mut self.tables.timeline.origin;
         origin.recorded = self.watched.unwrap_or_default();
         (origin.starts_late, origin.ends_early) = (true, true);
@@ -78,16 +80,25 @@ impl TimelineBuilder {
     }
 
     /// Of the work that starts at zero, what is real joins the rest.
-    fn drop_unstamped_work(&mut self) {
-        let starts_later = self.watched.is_some_and(|watched| watched.start > NEAR_ZERO);
-        if self.ops.len(FROM_ZERO) == 0 {
-            return;
+    fn drop_work_without_true_times(&mut self) {
+        let possible = self.time_of_calls.map_or(Interval::ALL, |calls| {
+            Interval::new(
+                calls.start.saturating_sub(FARTHEST_FROM_CALLS),
+                calls.end.saturating_add(FARTHEST_FROM_CALLS),
+            )
+        });
+        if self.ops.len(FROM_ZERO) == 0 && self.time_of_ops.is_none_or(|time| possible.encloses(time)) {
+            return self.time_of_ops.into_iter().for_each(|time| self.watch(time));
         }
+        let starts_later =
+            self.watched.iter().chain(&self.time_of_ops).map(|time| time.start).min() > Some(NEAR_ZERO);
         let mut all = std::mem::replace(&mut self.ops, Lists::new(&self.spill));
         all.sort();
         let mut dropped = 0;
         for raw @ RawOp { op, .. } in all.merge([STAMPED, FROM_ZERO]) {
-            if op.time.start != Timestamp::ZERO || (op.time.end != Timestamp::ZERO && !starts_later) {
+            let is_stamped =
+                op.time.start != Timestamp::ZERO || (op.time.end != Timestamp::ZERO && !starts_later);
+            if is_stamped && possible.encloses(op.time) {
                 self.watch(op.time);
                 self.ops.push(STAMPED, raw);
             } else {

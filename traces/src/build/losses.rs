@@ -7,6 +7,9 @@ use crate::{Call, CallKind, Device, DeviceOp, Interval, Ns, ProcessId, Timeline,
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
+/// How much earlier than its launch the skew of clocks can make work start.
+const MOST_SKEW: Ns = 10_000_000;
+
 /// It is shown each thread's calls in order, each after its operations.
 #[derive(Default)]
 pub(super) struct Losses {
@@ -21,6 +24,7 @@ pub(super) struct Losses {
     ops_without_launch: u64,
     launches_without_work: u64,
     early_ops: u64,
+    false_starts: u64,
     skew: Ns,
     thread: OfThread,
 }
@@ -50,6 +54,24 @@ impl Losses {
 
     pub fn begin_thread(&mut self, process: ProcessId) {
         self.thread = OfThread { process, ..OfThread::default() };
+    }
+
+    /// Says whether its start can be true. A skewed clock moves the end too, and a spoilt start does not.
+    #[inline]
+    pub fn check_start(
+        &mut self,
+        device: usize,
+        op: &DeviceOp,
+        launched: Timestamp,
+        timeline: &mut Timeline,
+    ) -> bool {
+        let is_false = launched - op.time.start > MOST_SKEW && op.time.end > launched;
+        if is_false {
+            self.false_starts += 1;
+            timeline.processes[self.thread.process.index()].lost += 1;
+            timeline.devices[device].gaps.push(Interval::new(launched, op.time.end));
+        }
+        !is_false
     }
 
     #[inline]
@@ -135,6 +157,12 @@ impl Losses {
             let ops = counted(self.ops_without_launch, "GPU operation");
             warnings
                 .push(format!("The trace has no launch for {ops}: the time counts, but has no call site."));
+        }
+        if self.false_starts > 0 {
+            let ops = counted(self.false_starts, "GPU operation");
+            warnings.push(format!(
+                "The figures leave out {ops} stamped long before the launch: that time is unknown."
+            ));
         }
         if self.early_ops > 0 {
             warnings.push(format!(
