@@ -33,6 +33,8 @@ class Backend(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def free_bytes(self) -> int: ...
+
 
 def digest(*tensors: torch.Tensor) -> str:
     """It launches no kernel and needs no NumPy."""

@@ -8,7 +8,7 @@ import statistics
 from typing import Callable
 
 import reference
-from runner import BARE, Failed, Json, NotRun, Run, Runner, require
+from runner import BARE, STEPS_BEFORE_STOP, WINDOW_STEPS, Failed, Json, NotRun, Run, Runner, require
 
 Check = Callable[[Runner, Json], None]
 
@@ -16,8 +16,10 @@ TIMED = ("cupti", "events")
 MODES = ("off", *TIMED)
 COMPARED_STEPS = 20
 POINTS = 2
-# The most that a mode may add to a step that keeps the GPU busy, in percent and beyond the noise.
-COMPUTE_BOUND_OVERHEAD = 3
+# In percent, beyond the noise.
+MOST_OVERHEAD = 3
+# CUPTI's capped pool, and as much again.
+MOST_MEMORY_GROWTH = 128 << 20
 
 
 def for_each(modes: tuple[str, ...], check: Callable[[str], None]) -> None:
@@ -89,7 +91,7 @@ def counts(runner: Runner, figures: Json) -> None:
         rank = runner.run("train", mode).rank
         found = figures[mode] = rank["counts"]
         linked = figures[f"{mode}_linked_fraction"] = rank["linked_fraction"]
-        require(mode == "off" or (linked or 0) >= 0.99, f"only {linked} of the kernels are linked to a launch")
+        require(mode == "off" or (linked or 0) >= 0.99, f"only {linked} of the kernels have their launch")
         witnessed = witness(runner, "train", mode)
         kernels, copies = len(witnessed.kernels), len(witnessed.copies)
         figures["reference"] = {"kernels": kernels, "copies": copies}
@@ -140,11 +142,54 @@ def overhead(runner: Runner, figures: Json) -> None:
         model["noise_percent"] = round(100 * abs(model["bare_ms"] - model["again_ms"]) / bare, 2)
         model.update({f"{mode}_percent": round(100 * (model[f"{mode}_ms"] / bare - 1), 2) for mode in MODES})
     needs_real_gpu(runner, "the simulator does not cost what a driver and CUPTI cost")
-    busy = figures["compute_bound"]
-    worst = max(busy[f"{mode}_percent"] for mode in MODES)
-    require(
-        worst <= COMPUTE_BOUND_OVERHEAD + busy["noise_percent"], f"a compute-bound step is {worst}% slower"
-    )
+    # Events are only the fallback, and cost two more calls a launch.
+    judged = {"compute_bound": MODES, "launch_bound": ("cupti",), "graph": ("cupti",)}
+    slow = [
+        f"{name} is {figures[name][f'{mode}_percent']}% slower with {mode}"
+        for name, modes in judged.items()
+        for mode in modes
+        if figures[name][f"{mode}_percent"] > MOST_OVERHEAD + figures[name]["noise_percent"]
+    ]
+    require(not slow, "; ".join(slow))
+
+
+def require_whole_steps(run: Run, runner: Runner, figures: Json) -> None:
+    """No step that is reported lacks its work."""
+    run.require_method()
+    usual = statistics.median(step["compute_ns"] for step in runner.run("train", "cupti").rank["steps"])
+    steps = [step for step in run.rank["steps"] if not step["warmup"]]
+    require(bool(steps), "no step was reported")
+    least = figures["least_compute"] = round(min(step["compute_ns"] for step in steps) / usual, 3)
+    figures["unknown_ns"] = sum(step["unknown_ns"] for step in steps)
+    figures["steps"] = len(run.rank["steps"])
+    require(least >= 0.8, f"a step has only {least} of the usual compute")
+
+
+def window(runner: Runner, figures: Json) -> None:
+    require_whole_steps(runner.run("windowed", "cupti"), runner, figures)
+    require(figures["steps"] == WINDOW_STEPS and figures["unknown_ns"] == 0, f"the window has {figures}")
+
+
+def stop_after(runner: Runner, figures: Json) -> None:
+    require_whole_steps(runner.run("stopped", "cupti"), runner, figures)
+    require(figures["steps"] == STEPS_BEFORE_STOP and figures["unknown_ns"] == 0, f"the run has {figures}")
+
+
+def kill(runner: Runner, figures: Json) -> None:
+    """From the first launch whose timings were lost, the gaps between kernels are rightly unknown."""
+    run = runner.run("killed", "cupti")
+    require_whole_steps(run, runner, figures)
+    require(not run.report["complete"], "the report calls a killed job complete")
+
+
+def long_graph(runner: Runner, figures: Json) -> None:
+    run = runner.run("long_graph", "auto")
+    found = figures["counts"] = run.rank["counts"]
+    figures["source"] = run.report["sources"]["gpu"]
+    growth = figures["memory_growth_bytes"] = run.output["memory_growth_bytes"]
+    replayed = figures["replayed_kernels"] = run.output["replayed_kernels"]
+    require(growth <= MOST_MEMORY_GROWTH, f"the GPU's free memory fell by {growth} bytes")
+    require(found["kernels"] >= replayed and found["lost"] == 0, f"{found} for {replayed} kernels")
 
 
 def graphs(runner: Runner, figures: Json) -> None:
@@ -225,18 +270,23 @@ def fixtures(runner: Runner, figures: Json) -> None:
     require(all(figures.values()), f"something was not saved: {figures}")
 
 
+# The most telling first, in case time runs out.
 CHECKS: dict[str, Check] = {
     "results-training": functools.partial(same_results, "train"),
-    "results-torch": functools.partial(real_results, "torch"),
-    "results-triton": functools.partial(real_results, "triton"),
-    "results-jax": functools.partial(real_results, "jax"),
     "counts": counts,
     "breakdown": breakdown,
     "overhead": overhead,
+    "long-graph": long_graph,
+    "stop-after": stop_after,
+    "kill": kill,
+    "window": window,
     "graphs": graphs,
-    "compile": compilation,
-    "forked-workers": forked_workers,
     "profiler-mid-run": profiler_mid_run,
+    "forked-workers": forked_workers,
+    "compile": compilation,
     "time-slicing": time_slicing,
     "fixtures": fixtures,
+    "results-torch": functools.partial(real_results, "torch", modes=TIMED),
+    "results-triton": functools.partial(real_results, "triton", modes=TIMED),
+    "results-jax": functools.partial(real_results, "jax", modes=TIMED),
 }

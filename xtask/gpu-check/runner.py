@@ -24,6 +24,13 @@ OUT_OF_TIME = "the time for all checks ran out"
 # What `stepscope run` sets to get into a job.
 HOOK_VARIABLES = ("LD_PRELOAD", "PYTHONPATH", "NVTX_INJECTION64_PATH")
 
+WINDOW_STEPS = 10
+STEPS_BEFORE_STOP = 20
+FLAGS = {
+    "windowed": ["--skip-steps", "120", "--max-steps", str(WINDOW_STEPS)],
+    "stopped": ["--stop-after", str(STEPS_BEFORE_STOP)],
+}
+
 
 class Failed(Exception):
     """A check found something wrong."""
@@ -55,6 +62,8 @@ class Run:
     deadline: float
     # Whether that is the deadline of all checks, and so no sign of a hang.
     cut_short: bool
+    # How it ends if all is well.
+    status: int
     timed_out: bool = False
 
     @property
@@ -94,13 +103,13 @@ class Run:
             self.stop()
         if self.timed_out and self.cut_short:
             raise NotRun(OUT_OF_TIME)
-        if self.process.returncode != 0:
+        if (self.folder / "output.json").exists() and "unavailable" in self.output:
+            raise NotRun(self.output["unavailable"])
+        if self.process.returncode != self.status or self.timed_out:
             ending = "ran out of time" if self.timed_out else f"ended with status {self.process.returncode}"
             printed = (self.folder / "printed.txt").read_text(errors="replace").strip()
             message = f"{self.folder.name} {ending}: {printed[-1500:]}"
             raise NotRun(f"without stepscope, {message}") if self.mode == BARE else Failed(message)
-        if "unavailable" in self.output:
-            raise NotRun(self.output["unavailable"])
         return self
 
 
@@ -157,7 +166,13 @@ class Runner:
             shared = self._caches / "simulator"
             shared.mkdir(parents=True, exist_ok=True)
             environment.update(STEPSCOPE_SIM_DIR=str(shared), STEPSCOPE_SIM_SLICE_US="2000")
-        command = [*self._wrapper(mode, folder), sys.executable, str(BUNDLE / "job.py"), job, str(folder)]
+        command = [
+            *self._wrapper(job, mode, folder),
+            sys.executable,
+            str(BUNDLE / "job.py"),
+            job,
+            str(folder),
+        ]
         with (folder / "printed.txt").open("wb") as printed:
             process = subprocess.Popen(
                 [*command, "simulated" if self.simulate else "cuda"],
@@ -168,12 +183,13 @@ class Runner:
                 start_new_session=True,
             )
         deadline = time.monotonic() + JOB_SECONDS
-        return Run(mode, folder, process, min(self._deadline, deadline), cut_short=self._deadline < deadline)
+        status = -signal.SIGKILL if job == "killed" else 0
+        return Run(mode, folder, process, min(self._deadline, deadline), self._deadline < deadline, status)
 
-    def _wrapper(self, mode: str, folder: Path) -> list[str]:
+    def _wrapper(self, job: str, mode: str, folder: Path) -> list[str]:
         run = [str(BUNDLE / "stepscope"), "run", "-o", str(folder), *(["--simulate-gpu"] * self.simulate)]
         if mode != BARE:
-            return [*run, "--gpu-timing", mode, "--"]
+            return [*run, "--gpu-timing", mode, *FLAGS.get(job, []), "--"]
         if not self.simulate:
             return []
         # Only stepscope can provide the simulator, so a bare job drops its hooks instead.

@@ -64,6 +64,9 @@ class SimulatedBackend:
     def synchronize(self) -> None:
         checked(cu.cuCtxSynchronize())
 
+    def free_bytes(self) -> int:
+        return int(cu.cuMemGetInfo()[1])
+
 
 class SimulatedModel:
     def __init__(self, backend: SimulatedBackend, kernels: int, nanoseconds: int) -> None:

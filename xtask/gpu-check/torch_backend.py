@@ -64,3 +64,6 @@ class TorchBackend:
     def synchronize(self) -> None:
         if self._on_gpu:
             torch.cuda.synchronize()
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info()[0] if self._on_gpu else 0

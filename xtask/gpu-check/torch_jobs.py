@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
+import os
+import signal
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,6 +20,7 @@ from torch_backend import TorchBackend
 
 TRAINING_STEPS = 30
 STALL_SECONDS = 0.01
+GRAPH_KERNELS = 100
 
 
 class SlowBatches(torch.utils.data.Dataset[torch.Tensor]):
@@ -117,7 +121,57 @@ def speed(job: Job) -> Json:
     """The first fifth of the steps warm up."""
     models = (("launch_bound", False, 200), ("compute_bound", True, 50))
     timed = {name: job.train(job.backend.model(busy), count)[count // 5 :] for name, busy, count in models}
-    return {"models": timed}
+    return {"models": {**timed, "graph": replays(job, 250)[50:]}}
+
+
+def replays(job: Job, count: int) -> list[tuple[int, int]]:
+    """The start and end of each."""
+    replay, _ = job.backend.capture(GRAPH_KERNELS)
+    times = []
+    for _ in range(count):
+        start = time.monotonic_ns()
+        replay()
+        job.backend.synchronize()
+        times.append((start, time.monotonic_ns()))
+    return times
+
+
+def long_graph(job: Job) -> Json:
+    """The first replays load all that the others need."""
+    count = 200 if job.kind == "simulated" else 10_000
+    replay, _ = job.backend.capture(GRAPH_KERNELS)
+    free = []
+    for number in range(count):
+        replay()
+        if number % 10 == 9:
+            job.backend.synchronize()
+            free.append(job.backend.free_bytes())
+    return {"replayed_kernels": count * GRAPH_KERNELS, "memory_growth_bytes": free[0] - min(free)}
+
+
+def windowed(job: Job) -> Json:
+    return {"steps": job.train(job.backend.model(compute_bound=True), 160, STALL_SECONDS)}
+
+
+def running_ahead(job: Job, steps: int) -> None:
+    """It never waits for the device, and does not expect to return."""
+    (job.folder / "output.json").write_text(json.dumps({"machine": {}}))
+    model = job.backend.model(compute_bound=True)
+    for batch in job.loader(steps, 0, 0):
+        model.optimizer.zero_grad()
+        model.forward_and_backward(batch)
+        model.optimizer.step()
+
+
+def stopped(job: Job) -> Json:
+    running_ahead(job, 100_000)
+    raise RuntimeError("--stop-after did not end the job")
+
+
+def killed(job: Job) -> Json:
+    running_ahead(job, 150)
+    os.kill(os.getpid(), signal.SIGKILL)
+    raise RuntimeError("it outlived SIGKILL")
 
 
 def graph(job: Job) -> Json:
@@ -178,6 +232,10 @@ JOBS: dict[str, Callable[[Job], Json]] = {
     "train_profiled": profiled(train),
     "graph": graph,
     "graph_profiled": profiled(graph),
+    "long_graph": long_graph,
+    "windowed": windowed,
+    "stopped": stopped,
+    "killed": killed,
     "interrupted": interrupted,
     "workers": workers,
     "speed": speed,

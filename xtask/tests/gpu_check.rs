@@ -22,8 +22,19 @@ fn the_rehearsal_passes_what_it_can_and_claims_nothing_more() {
     let out = tempfile::tempdir().unwrap();
     let (succeeded, verdict) = rehearse(out.path(), |command| command);
     assert!(succeeded && verdict["verdict"] == "incomplete" && verdict["simulated"] == true, "{verdict:#}");
-    let rehearsed =
-        ["results-training", "counts", "breakdown", "graphs", "forked-workers", "time-slicing", "fixtures"];
+    let rehearsed = [
+        "results-training",
+        "counts",
+        "breakdown",
+        "graphs",
+        "forked-workers",
+        "time-slicing",
+        "fixtures",
+        "long-graph",
+        "stop-after",
+        "kill",
+        "window",
+    ];
     for (name, check) in verdict["checks"].as_object().unwrap() {
         let needs_gpu = check["reason"].as_str().unwrap().starts_with("needs a real GPU");
         let expected = if rehearsed.contains(&name.as_str()) { ("pass", false) } else { ("not run", true) };
