@@ -45,6 +45,11 @@ pub struct History {
     pub is_in_line: bool,
     pub sampled_at: Ns,
     pub totals_read_at: Ns,
+    /// Whether a block has ended unseen since it was last sampled blindly, and when that was.
+    pub has_missed_blocks: bool,
+    pub probed_at: Ns,
+    /// Whether it may have moved on from the file or peer that its blocks are put down to.
+    pub wants_name: bool,
     /// What its last block added to the doubt.
     doubt: Ns,
 }
@@ -99,6 +104,8 @@ impl History {
                         _ => 0,
                     };
                     self.doubt = doubt;
+                    self.has_missed_blocks |= seen.is_none();
+                    self.wants_name = seen.is_none() && self.votes.is_name_stale(length, at);
                     // Every major fault is reported, so the blocks that need a vote are none.
                     seen.iter()
                         .filter(|_| !last.is_in_fault)

@@ -14,7 +14,7 @@ use stepscope_traces::Ns;
 use stepscope_traces::ThreadState::{self, Blocked, Runnable, Running};
 
 use crate::process_table::{Activity, ProcessTable, Task};
-use crate::procfs::{COST_RATIO, Proc, Schedstat, jittered};
+use crate::procfs::{COST_RATIO, Proc, Schedstat, Wait, jittered};
 use crate::source_thread::{Source, now};
 use history::History;
 use pace::Pace;
@@ -61,6 +61,8 @@ pub struct Switches {
     needs_survey: bool,
     released_at: Ns,
     pace: Pace,
+    /// If the job leaves us no CPU, the least time between two samples of a thread.
+    gap_beside_busy_job: Option<Ns>,
     /// Switches that came while another CPU's ring was full, and so cannot be trusted. `None` if none has been.
     discarded: Option<u64>,
 }
@@ -78,6 +80,7 @@ impl Switches {
             needs_survey: false,
             released_at: 0,
             pace: Pace::default(),
+            gap_beside_busy_job: None,
             discarded: None,
         })
     }
@@ -200,6 +203,35 @@ impl Switches {
         self.proc.as_mut().map_or(LONGEST_PERIOD, |proc| proc.update_tree(processes))
     }
 
+    /// Beside a busy job we get the CPU that a thread has just left. A short block is over before its record has been
+    /// read, and the thread then only waits for us. So such threads are sampled first, not knowing whether they are blocked.
+    fn probe_missed_threads(&mut self, least_gap: Ns) {
+        let (Some(proc), polled_at) = (&mut self.proc, now()) else { return };
+        let is_due = |history: &History| {
+            history.has_missed_blocks && (history.wants_name || polled_at - history.probed_at >= least_gap)
+        };
+        let due = self.threads.iter_mut().filter(|(_, history)| is_due(history)).take(SAMPLES_PER_POLL);
+        let probe = |(&task, history): (&Task, &mut History)| {
+            (history.has_missed_blocks, history.probed_at) = (false, now());
+            (task, history.probed_at, proc.wait(task), now())
+        };
+        let waits = due.map(probe).collect();
+        self.add_samples(waits);
+    }
+
+    fn add_samples(&mut self, waits: Vec<(Task, Ns, Wait, Ns)>) {
+        let Some(proc) = &mut self.proc else { return };
+        for (task, start, wait, end) in waits {
+            let (is_in_fault, activity) = (wait.is_in_fault(), proc.describe(task, wait));
+            self.samples.push_back(Sample {
+                task,
+                start,
+                end,
+                reading: Reading::Activity { activity, is_in_fault },
+            });
+        }
+    }
+
     /// Each block is sampled at most once, so a thread that stays asleep costs nothing.
     fn sample_blocked_threads(&mut self, least_gap: Ns) {
         let Some(proc) = &mut self.proc else { return };
@@ -224,15 +256,7 @@ impl Switches {
             not_due.extend(history.is_in_line.then_some(task));
         }
         self.line.extend(not_due);
-        for (task, start, wait, end) in waits {
-            let (is_in_fault, activity) = (wait.is_in_fault(), proc.describe(task, wait));
-            self.samples.push_back(Sample {
-                task,
-                start,
-                end,
-                reading: Reading::Activity { activity, is_in_fault },
-            });
-        }
+        self.add_samples(waits);
         for task in unsettled {
             let (start, totals, end) = (now(), Schedstat::of(task), now());
             self.samples.extend(totals.map(|totals| Sample {
@@ -254,6 +278,9 @@ impl Switches {
 
 impl Source for Switches {
     fn poll(&mut self, processes: &mut ProcessTable) -> Duration {
+        if let Some(gap) = self.gap_beside_busy_job.take() {
+            self.probe_missed_threads(gap);
+        }
         let are_rings_crowded = self.read_records(processes);
         if processes.closed_at.is_some() {
             return self.update_tree(processes);
@@ -262,9 +289,11 @@ impl Source for Switches {
         if std::mem::take(&mut self.needs_survey) {
             self.survey(processes);
         }
-        let is_close =
-            self.proc.as_mut().is_some_and(|proc| self.pace.is_close(proc.is_job_busy(processes), now()));
-        self.sample_blocked_threads(if is_close { 0 } else { RESTING_GAP });
+        let is_busy = self.proc.as_mut().map(|proc| proc.is_job_busy(processes));
+        let is_close = is_busy.is_some_and(|is_busy| self.pace.is_close(is_busy, now()));
+        let gap = if is_close { 0 } else { RESTING_GAP };
+        self.sample_blocked_threads(gap);
+        self.gap_beside_busy_job = (is_busy == Some(true)).then_some(gap);
         let pause = match (is_close, are_rings_crowded) {
             (true, _) => ((thread_cpu_time() - start) * COST_RATIO).clamp(PERIOD, LONGEST_PERIOD),
             (false, true) => LONGEST_PERIOD,

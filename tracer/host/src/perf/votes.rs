@@ -81,6 +81,14 @@ impl Votes {
             && self.named.front().is_some_and(|(_, latest)| latest.state == verdict.state)
     }
 
+    /// Whether the name that a block of this length would get `at` that time needs a new sample to bear it out.
+    pub fn is_name_stale(&mut self, length: Ns, at: Ns) -> bool {
+        let Some(verdict) = self.verdict(length) else { return false };
+        self.named
+            .front()
+            .is_some_and(|(named_at, latest)| latest.state == verdict.state && at - named_at > NAMES_HOLD / 4)
+    }
+
     fn count(&self, samples: &[&(Ns, Activity)]) -> Option<Activity> {
         let like = |state| samples.iter().copied().filter(move |(_, sample)| sample.state == state);
         let mut states = samples.iter().map(|(_, sample)| sample.state);

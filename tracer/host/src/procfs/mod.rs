@@ -15,6 +15,8 @@ use rustc_hash::FxHashSet;
 use stepscope_process::{Load, Stat};
 use stepscope_traces::{Ns, ThreadState};
 
+pub use waits::Wait;
+
 use crate::process_table::{Activity, ProcessTable, Task};
 
 /// Reading `/proc` takes at most about one part in this many of a CPU.
