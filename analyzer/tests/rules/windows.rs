@@ -221,6 +221,26 @@ fn inferred_steps_are_the_same_in_every_window() {
     );
 }
 
+#[test]
+fn an_inferred_step_begins_where_the_job_began_if_its_end_does_not_tell() {
+    for room in [ROOM + 300, 2 * ROOM] {
+        let mut job = Loop::new();
+        for _ in 0..200 {
+            for pass in ["forward", "backward"] {
+                (0..24).for_each(|index| _ = job.launch(&format!("{pass}_gemm_{}", index % 4), 200));
+            }
+            job.sync();
+        }
+        let job = [job.end().timeline()];
+        let [whole, windowed] = [u64::MAX - 1, room].map(|room| {
+            let report = in_windows(&job, &Options::default(), room);
+            Vec::from_iter(list(&report["ranks"][0]["steps"]).iter().map(|step| ns(&step["start_ns"])))
+        });
+        assert_eq!((whole.len(), &whole[..3]), (200, &windowed[..3]));
+        assert_eq!(whole, windowed);
+    }
+}
+
 /// Three ranks of one recording's clock. Rank 2 computes longer, and rank 0 evaluates alone, for several windows.
 fn cluster() -> Vec<Timeline> {
     let mut ranks = [(); 3].map(|()| Loop::new());

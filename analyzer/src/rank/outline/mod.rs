@@ -182,25 +182,27 @@ impl Sketch {
         let mut found: Vec<Vec<Pattern>> = needs_one.iter().map(|_| Vec::new()).collect();
         let (first, all) = (source.density.before(time.start), source.density.within(time));
         // The last comes first: most captures end where a step does.
-        let thirds = if all > events { 1..=3 } else { 3..=3 };
-        let look = |third: u64| {
-            let end = first + (all * third / 3).max(events.min(all));
+        let ends = if all > events { vec![all, events, all.midpoint(events)] } else { vec![all] };
+        let look = |end: u64| {
+            let edges = [end <= events && time.start == ALL.start, end == all];
+            let end = first + end;
             let [start, end] =
                 [end.saturating_sub(events).max(first), end].map(|it| source.density.reaching(it));
             let window = source.trace.read(Interval::new(start, end));
             let host = Host::new(&window, &source.kinds);
             let find = |(device, &needs_one): (&Device, &bool)| {
-                needs_one.then(|| Pattern::find(&host, device, &evaluations(&host, device), third == 3))?
+                needs_one.then(|| Pattern::find(&host, device, &evaluations(&host, device), edges))?
             };
             window.devices.iter().zip(&needs_one).map(find).collect::<Vec<_>>()
         };
-        let thirds = thirds.rev().filter(|_| needs_one.contains(&true)).collect();
-        for patterns in parallel::map(events as usize, thirds, look) {
+        let ends = ends.into_iter().filter(|_| needs_one.contains(&true)).collect();
+        for patterns in parallel::map(events as usize, ends, look) {
             found.iter_mut().zip(patterns).for_each(|(found, pattern)| found.extend(pattern));
         }
         let commonest = |mut found: Vec<Pattern>| {
             let votes = |&index: &usize| found.iter().filter(|other| other.is_like(&found[index])).count();
-            let best = (0..found.len()).rev().max_by_key(votes)?;
+            let best =
+                (0..found.len()).rev().max_by_key(|index| (votes(index), !found[*index].begins_anywhere))?;
             Some(found.swap_remove(best))
         };
         found.into_iter().map(commonest).collect()

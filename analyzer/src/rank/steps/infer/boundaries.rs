@@ -59,15 +59,20 @@ fn turns(launches: &Launches, cycle: &Cycle, opener: usize) -> Vec<Range<usize>>
 /// The index of the launch that opens a step: in the typical turn, or just after it. `breaks_off` says that
 /// the capture ends at no particular point of a step.
 pub(super) fn opener(launches: &Launches, cycle: &Cycle, breaks_off: bool) -> usize {
-    let (typical, total) = (&cycle.typical, launches.tokens.len());
-    let (head, tail) = (cycle.anchors[0] as usize, total - cycle.last_anchor());
+    let (typical, head) = (&cycle.typical, cycle.anchors[0] as usize);
+    let by_the_start = if head < cycle.length() { typical.end - head } else { typical.end };
+    opener_without_the_start(launches, cycle, breaks_off).unwrap_or(by_the_start)
+}
+
+/// By a pause that most turns have, or by where the capture ends.
+pub(super) fn opener_without_the_start(
+    launches: &Launches,
+    cycle: &Cycle,
+    breaks_off: bool,
+) -> Option<usize> {
+    let (typical, tail) = (&cycle.typical, launches.tokens.len() - cycle.last_anchor());
     let after_pause = launches.after_long_pause(typical.start + 1..typical.end + 1);
     let pauses = cycle.usually(|turn| launches.after_long_pause(turn.start + 1..turn.end + 1).is_some());
-    match after_pause {
-        Some(index) if pauses => index,
-        // Most captures end where a step does.
-        _ if tail <= cycle.length() && !breaks_off => typical.start + tail,
-        _ if head < cycle.length() => typical.end - head,
-        _ => typical.end,
-    }
+    // Most captures end where a step does.
+    after_pause.filter(|_| pauses).or((tail <= cycle.length() && !breaks_off).then_some(typical.start + tail))
 }

@@ -20,29 +20,41 @@ use launches::Launches;
 use stepscope_traces::Device;
 
 /// What one step launches, in order. With it, all windows of a trace find the same step and begin it alike.
-pub(crate) struct Pattern(Vec<u64>);
+pub(crate) struct Pattern {
+    contents: Vec<u64>,
+    /// Whether it begins merely where its window did, somewhere in the middle of the capture.
+    pub begins_anywhere: bool,
+}
 
 impl Pattern {
-    /// `is_the_end` says that the capture ends with this window.
-    pub fn find(host: &Host, device: &Device, evaluations: &IntervalMap, is_the_end: bool) -> Option<Self> {
+    /// The flags say whether the capture starts and ends with this window.
+    pub fn find(
+        host: &Host,
+        device: &Device,
+        evaluations: &IntervalMap,
+        [is_the_start, is_the_end]: [bool; 2],
+    ) -> Option<Self> {
         let (launches, cycle) = step_cycle(host, device, evaluations)?;
-        let opener = boundaries::opener(&launches, &cycle, !is_the_end || host.timeline.origin.incomplete);
+        let breaks_off = !is_the_end || host.timeline.origin.incomplete;
+        let opener = boundaries::opener(&launches, &cycle, breaks_off);
+        let begins_anywhere =
+            !is_the_start && boundaries::opener_without_the_start(&launches, &cycle, breaks_off).is_none();
         let typical = &cycle.typical;
         let turn = (opener.min(typical.end)..typical.end).chain(typical.start..opener.min(typical.end));
-        Some(Self(turn.map(|index| launches.content(index)).collect()))
+        Some(Self { contents: turn.map(|index| launches.content(index)).collect(), begins_anywhere })
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        is_near(self.0.len(), other.0.len())
+        is_near(self.contents.len(), other.contents.len())
     }
 
     /// The steps of a window, if it has this pattern.
     pub fn steps(&self, host: &Host, device: &Device, evaluations: &IntervalMap) -> Option<Inferred> {
         let (launches, cycle) = step_cycle(host, device, evaluations)?;
-        is_near(cycle.length(), self.0.len()).then_some(())?;
+        is_near(cycle.length(), self.contents.len()).then_some(())?;
         let agreement = |&first: &usize| {
             let own = (first..launches.tokens.len()).map(|index| launches.content(index));
-            own.zip(&self.0).take_while(|(own, usual)| own == *usual).count()
+            own.zip(&self.contents).take_while(|(own, usual)| own == *usual).count()
         };
         inferred(&launches, &cycle, (cycle.typical.start + 1..=cycle.typical.end).max_by_key(agreement)?)
     }
