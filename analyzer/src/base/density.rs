@@ -51,8 +51,12 @@ impl Density {
     /// The instant by which there have been so many. None and all of them are as far off as time goes.
     pub fn reaching(&self, count: u64) -> Timestamp {
         let next = self.0.partition_point(|&(_, so_far)| so_far < count as f64);
-        let Some(&(start, low)) = next.checked_sub(1).map(|index| &self.0[index]) else { return ALL.start };
-        let Some(&(end, high)) = self.0.get(next).filter(|_| count < self.total()) else { return ALL.end };
+        let Some(&(start, low)) = next.checked_sub(1).map(|index| &self.0[index]) else {
+            return Interval::ALL.start;
+        };
+        let Some(&(end, high)) = self.0.get(next).filter(|_| count < self.total()) else {
+            return Interval::ALL.end;
+        };
         start
             .saturating_add_unsigned(
                 (end.abs_diff(start) as f64 * (count as f64 - low) / (high - low)) as u64,
@@ -78,9 +82,6 @@ impl Density {
     }
 }
 
-/// Holds every time of every trace.
-pub(crate) const ALL: Interval = Interval::ALL;
-
 /// `time` on a clock that is ahead by so much.
 pub(crate) fn shifted(time: Interval, by: Ns) -> Interval {
     let shift = |at: Timestamp| at.saturating_add(by).clamped();
@@ -97,7 +98,10 @@ mod tests {
         let density =
             Density::new([(Interval::new(at(0), at(999)), 100), (Interval::new(at(9000), at(9099)), 300)]);
         assert_eq!([0, 500, 5000, 9050, 20_000].map(|ns| density.before(at(ns))), [0, 50, 100, 250, 400]);
-        let parts = density.split(ALL, 200);
-        assert_eq!(parts, [Interval::new(ALL.start, at(9033)), Interval::new(at(9033), ALL.end)]);
+        let parts = density.split(Interval::ALL, 200);
+        assert_eq!(
+            parts,
+            [Interval::new(Interval::ALL.start, at(9033)), Interval::new(at(9033), Interval::ALL.end)]
+        );
     }
 }

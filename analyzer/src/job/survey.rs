@@ -1,12 +1,11 @@
 //! A job's traces, read once: whole if they fit in memory, and otherwise for their outlines.
 
-use crate::base::density::ALL;
 use crate::base::parallel;
 use crate::rank::index::Source;
 use crate::rank::outline::{Sketch, Wanted};
 use crate::{Error, Options, Part};
 use std::collections::BTreeSet;
-use stepscope_traces::{Timeline, Timestamp, Trace};
+use stepscope_traces::{Interval, Timeline, Timestamp, Trace};
 
 pub struct Survey {
     pub(crate) job: Vec<Source>,
@@ -32,7 +31,8 @@ impl Survey {
         let events: u64 = survey.job.iter().chain(&survey.neighbours).map(|it| it.density.total()).sum();
         if events <= survey.options.room {
             let stored = survey.job.iter().chain(&survey.neighbours).filter(|it| !it.trace.is_whole());
-            let whole = parallel::map(events as usize, stored.collect(), |source| source.trace.read(ALL));
+            let whole =
+                parallel::map(events as usize, stored.collect(), |source| source.trace.read(Interval::ALL));
             survey.damage = survey.check()?;
             let stored =
                 survey.job.iter_mut().chain(&mut survey.neighbours).filter(|it| !it.trace.is_whole());

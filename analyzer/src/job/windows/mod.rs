@@ -8,7 +8,7 @@ mod sample;
 
 pub(crate) use sample::Profile;
 
-use crate::base::density::{ALL, shifted};
+use crate::base::density::shifted;
 use crate::base::intervals::hull;
 use crate::base::parallel;
 use crate::rank::contention::CoTenants;
@@ -48,7 +48,10 @@ impl<'a> Windows<'a> {
         let plan = Plan::new(job, neighbours, ranks, is_narrowed, if fits { u64::MAX } else { room });
         let resident = fits.then(|| {
             let whole = |source: &'a Source| {
-                Some((Bounds { core: plan.core(source.place, &(0..1)), read: ALL }, source.timeline()))
+                Some((
+                    Bounds { core: plan.core(source.place, &(0..1)), read: Interval::ALL },
+                    source.timeline(),
+                ))
             };
             let others: Vec<_> = neighbours.iter().map(Source::timeline).collect();
             attribute(job, &job.iter().map(whole).collect::<Vec<_>>(), &others, ranks)

@@ -5,7 +5,7 @@
 //! clocks differ. A step or an evaluation that is too large for a stretch is cut where it is. A window is a few stretches
 //! in a row; a sample is a few from all over.
 
-use crate::base::density::{ALL, Density, shifted};
+use crate::base::density::{Density, shifted};
 use crate::base::intervals::{IntervalMap, hull};
 use crate::rank::index::Source;
 use crate::rank::trace::{Rank, RankTrace};
@@ -37,7 +37,8 @@ impl Plan {
         let mut traces: Vec<Vec<&RankTrace>> = job.iter().map(|_| Vec::new()).collect();
         ranks.iter().flat_map(|rank| &rank.traces).for_each(|trace| traces[trace.source].push(trace));
         let wanted = |traces: &Vec<&RankTrace>| {
-            hull(traces.iter().map(|it| if is_narrowed { it.recorded } else { ALL })).unwrap_or_default()
+            hull(traces.iter().map(|it| if is_narrowed { it.recorded } else { Interval::ALL }))
+                .unwrap_or_default()
         };
         let wanted: Vec<Interval> = traces.iter().map(wanted).collect();
         if room == u64::MAX {

@@ -12,7 +12,6 @@ pub(crate) use source::{Census, Inferred, Outline, Source};
 pub(crate) use stacks::Path;
 pub(crate) use states::StateInterval;
 
-use crate::base::density::ALL;
 use crate::catalog::kernels::Kinds;
 use std::sync::OnceLock;
 use stepscope_traces::ordered::SearchHint;
@@ -85,8 +84,10 @@ impl<'a> Host<'a> {
     }
 
     pub fn census(&self) -> &Census {
-        self.outline()
-            .map_or_else(|| self.census.get_or_init(|| Census::of(self.timeline, ALL)), |it| &it.census)
+        self.outline().map_or_else(
+            || self.census.get_or_init(|| Census::of(self.timeline, Interval::ALL)),
+            |it| &it.census,
+        )
     }
 
     /// The place of one of its devices.

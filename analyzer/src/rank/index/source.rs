@@ -1,6 +1,6 @@
 //! One trace of a job: whole if it is small, and otherwise as an outline and windows.
 
-use crate::base::density::{ALL, Density};
+use crate::base::density::Density;
 use crate::base::intervals::starting_in;
 use crate::catalog::kernels::Kinds;
 use rustc_hash::FxHashMap;
@@ -103,7 +103,7 @@ impl Source {
     /// A timeline with at least the events of `time`, and what it takes to explain them from before.
     pub fn window(&self, time: Interval) -> Cow<'_, Timeline> {
         let Some(outline) = &self.outline else {
-            let is_at_hand = self.trace.is_whole() && (time == ALL || self.density.total() == 0);
+            let is_at_hand = self.trace.is_whole() && (time == Interval::ALL || self.density.total() == 0);
             return if is_at_hand {
                 Cow::Borrowed(&self.trace.timeline)
             } else {

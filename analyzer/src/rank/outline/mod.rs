@@ -12,7 +12,6 @@ mod thinning;
 use super::index::{Census, Host, Inferred, Outline, Source, frames};
 use super::processes;
 use super::steps::{Detected, Marks, Pattern, StepSource, detect, is_marker};
-use crate::base::density::ALL;
 use crate::base::intervals::{IntervalMap, hull};
 use crate::base::parallel;
 use crate::catalog::range_names::is_named;
@@ -98,7 +97,10 @@ impl Sketch {
         hull(self.steps.iter().map(|(_, Detected { times, .. })| {
             let first = wanted.start.min(times.len()).checked_sub(SPARE_STEPS);
             let last = times.get(wanted.end.saturating_add(SPARE_STEPS));
-            Interval::new(first.map_or(ALL.start, |it| times[it].start), last.map_or(ALL.end, |it| it.end))
+            Interval::new(
+                first.map_or(Interval::ALL.start, |it| times[it].start),
+                last.map_or(Interval::ALL.end, |it| it.end),
+            )
         }))
     }
 
@@ -108,15 +110,16 @@ impl Sketch {
         let is_sure = self.steps.iter().all(|&(process, _)| self.is_sure(source, process))
             && devices.iter().any(|device| self.is_sure(source, device.process)) != devices.is_empty();
         let time = match wanted {
-            Wanted::Steps(steps) if is_sure => self.time_of(steps).unwrap_or(ALL),
+            Wanted::Steps(steps) if is_sure => self.time_of(steps).unwrap_or(Interval::ALL),
             &Wanted::From(start) => {
                 let index =
                     |(_, steps): &(_, Detected)| steps.times.partition_point(|time| time.end <= start);
                 let first = self.steps.iter().map(index).min().filter(|_| is_sure);
                 let by_steps = first.and_then(|first| self.time_of(&(first..usize::MAX)));
-                by_steps.unwrap_or(source.density.widened(Interval::new(start, ALL.end), events / 4))
+                by_steps
+                    .unwrap_or(source.density.widened(Interval::new(start, Interval::ALL.end), events / 4))
             }
-            _ => ALL,
+            _ => Interval::ALL,
         };
         let patterns = self.patterns(source, time, events);
         let margin = if patterns.iter().any(Option::is_some) { events / 8 } else { 0 };
@@ -141,7 +144,7 @@ impl Sketch {
         let mut inferred: Vec<Option<Inferred>> = vec![None; devices.len()];
         let mut surveyed = Interval::new(time.start, time.start);
         // The device may be far behind the host, so windows go on until it has run what was launched in `time`.
-        let later = source.density.split(Interval::new(time.end, ALL.end), events / 8);
+        let later = source.density.split(Interval::new(time.end, Interval::ALL.end), events / 8);
         let cores = source.density.split(time, events).into_iter().chain(later);
         parallel::fold(events as usize, cores, survey, |(core, more, counts, found)| {
             let has_caught_up = core.end >= time.end && !more.runs_work_from_before(time.end);
@@ -163,7 +166,7 @@ impl Sketch {
         }
         let mut timeline = self.marks;
         kept.add_to(&mut timeline);
-        if time.start > ALL.start && self.steps.is_empty() {
+        if time.start > Interval::ALL.start && self.steps.is_empty() {
             timeline.origin.starts_late = true;
             timeline.warnings.extend(inferred.iter().any(Option::is_some).then(|| UNNUMBERED.into()));
         }
@@ -184,7 +187,7 @@ impl Sketch {
         // The last comes first: most captures end where a step does.
         let ends = if all > events { vec![all, events, all.midpoint(events)] } else { vec![all] };
         let look = |end: u64| {
-            let edges = [end <= events && time.start == ALL.start, end == all];
+            let edges = [end <= events && time.start == Interval::ALL.start, end == all];
             let end = first + end;
             let [start, end] =
                 [end.saturating_sub(events).max(first), end].map(|it| source.density.reaching(it));
